@@ -1,0 +1,29 @@
+"""Errors and warnings. A message names the file, the cause and the remedy, never a cell's value."""
+
+from typing import Any
+
+
+class OddsmillError(Exception):
+    """The job failed, and nothing was published."""
+
+
+class UsageError(OddsmillError, ValueError):
+    """An option is out of range, or options contradict each other."""
+
+
+class ModelError(OddsmillError):
+    """A model file is wrong, or lacks something that the job needs."""
+
+
+class InputError(OddsmillError):
+    """The records are missing, damaged or unfit for the model."""
+
+
+class OutputError(OddsmillError):
+    """A result folder cannot be written or read."""
+
+
+class SetAsideWarning(UserWarning):
+    """Some rows got no risk. `rejected` is a `pyarrow.Table` of them and their reasons."""
+
+    rejected: Any

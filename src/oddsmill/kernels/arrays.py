@@ -1,0 +1,39 @@
+"""The array types of kernels, and where their memory comes from.
+
+Every array is contiguous and has one dimension. A kernel that only reads an array takes the
+`Const` type, which accepts writable arrays too, so nothing is ever compiled twice.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Floats = Annotated[NDArray[np.float64], np.float64]
+ConstFloats = Annotated[NDArray[np.float64], np.float64, "const"]
+Codes = Annotated[NDArray[np.int32], np.int32]
+ConstCodes = Annotated[NDArray[np.int32], np.int32, "const"]
+Integers = Annotated[NDArray[np.int64], np.int64]
+ConstIntegers = Annotated[NDArray[np.int64], np.int64, "const"]
+Bytes = Annotated[NDArray[np.uint8], np.uint8]
+ConstBytes = Annotated[NDArray[np.uint8], np.uint8, "const"]
+
+# A row of a structured array, as a kernel sees it.
+Record = Any
+
+
+def allocate(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Return an uninitialised array from Arrow's pool.
+
+    The pool reuses memory between shards. malloc hands it back to the system, and faulting it in
+    again costs more than most kernels do.
+    """
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+def filled(size: int, value: float, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Return an array from Arrow's pool that holds `value` everywhere."""
+    array = allocate(size, dtype)
+    array.fill(value)
+    return array

@@ -1,0 +1,97 @@
+"""Machine operations that numba's Python lacks, as portable LLVM.
+
+Those that touch memory check their whole range under NUMBA_BOUNDSCHECK=1, as indexing does.
+"""
+
+from typing import Any
+
+import numba.extending
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+
+def _operation(definition: Any) -> Any:
+    return numba.extending.intrinsic(prefer_literal=True)(definition)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: int) -> Any:
+    """Return a pointer to `array[at : at + count]` as one vector."""
+    view = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for index in (at, builder.add(at, at.type(count - 1))):
+            cgutils.do_boundscheck(context, builder, index, view.nitems)
+    vector = ir.VectorType(context.get_data_type(kind.dtype), count)
+    return builder.bitcast(builder.gep(view.data, [at]), vector.as_pointer())
+
+
+@_operation
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c, rounded once: the same bits on every processor."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), emit
+
+
+@_operation
+def bits_of(typing: Any, number: Any) -> Any:
+    """Return the bits of a float64 as an int64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(64))
+
+    return types.int64(types.float64), emit
+
+
+@_operation
+def float_of(typing: Any, bits: Any) -> Any:
+    """Return the float64 with the bits of an int64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.DoubleType())
+
+    return types.float64(types.int64), emit
+
+
+@_operation
+def load(typing: Any, data: Any, at: Any, size: Any) -> Any:
+    """Return the little-endian integer in `data[at : at + size]`. `size` is a literal up to 8."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, data, arguments[0], arguments[1], size.literal_value)
+        word = ir.IntType(8 * size.literal_value)
+        value = builder.load(builder.bitcast(address, word.as_pointer()), align=1)
+        return builder.zext(value, ir.IntType(64))
+
+    return types.int64(data, types.int64, size), emit
+
+
+@_operation
+def add_lanes(typing: Any, target: Any, at: Any, source: Any, start: Any, lanes: Any) -> Any:
+    """Do `target[at : at + lanes] += source[start : start + lanes]` for a literal `lanes`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        count = lanes.literal_value
+        into = _address(context, builder, target, arguments[0], arguments[1], count)
+        taken = _address(context, builder, source, arguments[2], arguments[3], count)
+        add = builder.fadd if isinstance(target.dtype, types.Float) else builder.add
+        builder.store(add(builder.load(into, align=1), builder.load(taken, align=1)), into, align=1)
+
+    return types.void(target, types.int64, source, types.int64, lanes), emit
+
+
+@_operation
+def store_eight(typing: Any, target: Any, at: Any, source: Any, start: Any, shift: Any) -> Any:
+    """Do `target[at : at + 8] = source[start : start + 8] + shift` on int32 arrays."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        into = _address(context, builder, target, arguments[0], arguments[1], 8)
+        taken = _address(context, builder, source, arguments[2], arguments[3], 8)
+        zeros = ir.Constant(ir.VectorType(ir.IntType(32), 8), None)
+        first = builder.insert_element(zeros, arguments[4], ir.IntType(32)(0))
+        shifts = builder.shuffle_vector(first, zeros, zeros)
+        builder.store(builder.add(builder.load(taken, align=1), shifts), into, align=1)
+
+    return types.void(target, types.int64, source, types.int64, types.int32), emit

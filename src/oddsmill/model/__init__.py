@@ -1,0 +1,1 @@
+"""A logistic model, its terms, its file, and the arithmetic of odds."""

@@ -1,0 +1,27 @@
+"""Odds arithmetic, after Horsch, Giger and Metz (2008)."""
+
+# Prevalences stay this far inside (0, 1), so that no odds ratio overflows.
+SMALLEST_PREVALENCE = 1e-12
+
+
+def is_prevalence(value: float) -> bool:
+    return SMALLEST_PREVALENCE <= value <= 1 - SMALLEST_PREVALENCE
+
+
+def odds(probability: float) -> float:
+    return probability / (1 - probability)
+
+
+def odds_ratio(from_prevalence: float, to_prevalence: float) -> float:
+    """Return k, by which Bayes' rule multiplies every record's odds when the prevalence changes."""
+    return odds(to_prevalence) / odds(from_prevalence)
+
+
+def best_threshold(rud: float, scaled_prevalence: float, clinical_prevalence: float) -> float:
+    """Return the threshold on scaled risk with the highest expected utility in the clinic.
+
+    `rud` is the ratio of utility differences, (U_TN - U_FP) / (U_TP - U_FN). Flagging pays when
+    a record's odds at the clinical prevalence reach it.
+    """
+    scaled_rud = odds_ratio(clinical_prevalence, scaled_prevalence) * rud
+    return scaled_rud / (scaled_rud + 1)

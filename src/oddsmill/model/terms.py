@@ -1,0 +1,94 @@
+"""The three kinds of term. Each adds to the log-odds an effect that depends on one column."""
+
+import functools
+import itertools
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+
+from oddsmill.model.levels import level_key
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Factor(Frozen):
+    """An effect for each level. `missing` names the level that a blank means."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    column: str = Field(min_length=1)
+    levels: dict[str, Number] = Field(min_length=1)
+    missing: str | None = None
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        seen: dict[str, str] = {}
+        for level in self.levels:
+            key = level_key(level)
+            if not key:
+                raise ValueError("a level is blank; name it, and give that name as 'missing'")
+            if seen.setdefault(key, level) != level:
+                raise ValueError(
+                    f"the levels {seen[key]!r} and {level!r} match the same values; keep one"
+                )
+        if self.missing is not None and level_key(self.missing) not in seen:
+            raise ValueError(f"'missing' is {self.missing!r}, which is not one of the levels")
+        return self
+
+    def effect(self, text: str) -> float:
+        """Return the effect of a value as spelled, or NaN if it has none. A blank is ''."""
+        effect = self._effects.get(text)
+        return self._effects.get(level_key(text), math.nan) if effect is None else effect
+
+    @functools.cached_property
+    def _effects(self) -> dict[str, float]:
+        effects = {level_key(level): effect for level, effect in self.levels.items()}
+        blank = math.nan if self.missing is None else effects[level_key(self.missing)]
+        return {**self.levels, **effects, "": blank}
+
+
+class Slope(Frozen):
+    """An effect in proportion to a number."""
+
+    column: str = Field(min_length=1)
+    slope: Number
+
+
+class Bands(Frozen):
+    """An effect for each band of a number. A value on a cut is in the band above."""
+
+    column: str = Field(min_length=1)
+    cuts: tuple[Number, ...] = Field(min_length=1)
+    effects: tuple[Number, ...]
+
+    @model_validator(mode="after")
+    def _check_bands(self) -> Self:
+        if any(low >= high for low, high in itertools.pairwise(self.cuts)):
+            raise ValueError("'cuts' must rise from first to last")
+        if len(self.effects) != len(self.cuts) + 1:
+            raise ValueError(
+                f"{len(self.cuts)} cuts need {len(self.cuts) + 1} effects, not {len(self.effects)}"
+            )
+        return self
+
+
+def _kind(term: Any) -> str | None:
+    keys = term if isinstance(term, dict) else getattr(term, "__dict__", ())
+    return next((key for key in ("levels", "slope", "cuts") if key in keys), None)
+
+
+Term = Annotated[
+    Annotated[Factor, Tag("levels")]
+    | Annotated[Slope, Tag("slope")]
+    | Annotated[Bands, Tag("cuts")],
+    Discriminator(
+        _kind,
+        custom_error_type="term",
+        custom_error_message="it needs one of the keys 'levels', 'slope' or 'cuts'",
+    ),
+]
