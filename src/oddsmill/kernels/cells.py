@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Codes, ConstBytes, ConstIntegers
+from oddsmill.kernels.arrays import Codes, ConstBytes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel, step
 
 GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio, as an int64
@@ -56,3 +56,10 @@ def number_cells(
             slot = (slot + 1) & mask
         codes[row] = base + code
     return count
+
+
+@kernel
+def count_from(first: int, out: Integers) -> None:
+    """Fill `out` with consecutive row numbers."""
+    for row in range(len(out)):
+        out[row] = first + row

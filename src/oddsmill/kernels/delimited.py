@@ -13,11 +13,14 @@ FIELD_START, PLAIN, QUOTED, CLOSED = range(4)
 
 
 @kernel
-def scan_records(text: Bytes, separator: int, fields: int) -> tuple[int, int, int]:
+def scan_records(
+    text: Bytes, separator: int, fields: int, may_be_blank: bool
+) -> tuple[int, int, int]:
     """Return a verdict, the end of the last sound record and the number of records.
 
-    Lines of nothing but spaces and separators are overwritten with line feeds. In a file of one
-    column such a line may be a blank record, so it is refused unless no record follows.
+    Lines of nothing but spaces and separators are overwritten with line feeds. If a record
+    `may_be_blank` in every field, such a line is ambiguous and refused, except bare line ends
+    that no record follows.
     """
     state, found, end, records, line_start = FIELD_START, 1, 0, 0, 0
     filled = after_empty = False
@@ -32,8 +35,10 @@ def scan_records(text: Bytes, separator: int, fields: int) -> tuple[int, int, in
             if byte == RETURN and (at + 1 == len(text) or text[at + 1] == LINE_FEED):
                 continue
             if not filled:
+                after_empty = may_be_blank and found == fields
+                if after_empty and fields > 1:
+                    return EMPTY_LINE, end, records
                 text[line_start:at] = LINE_FEED
-                after_empty = fields == 1
             elif after_empty or found != fields:
                 return (EMPTY_LINE if after_empty else RAGGED), end, records
             records += filled

@@ -69,7 +69,9 @@ def scaled(risk: float, odds_ratio: float) -> float:
 
 
 @kernel
-def scale_risks(risks: ConstFloats, sites: ConstCodes, odds_ratios: ConstFloats, out: Floats) -> None:
+def scale_risks(
+    risks: ConstFloats, sites: ConstCodes, odds_ratios: ConstFloats, out: Floats
+) -> None:
     """Multiply each risk's odds by its site's ratio. With no `sites` there is one ratio."""
     if len(sites) == 0:
         odds_ratio = odds_ratios[0]

@@ -24,7 +24,9 @@ def add_slope(log_odds: Floats, values: ConstFloats, slope: float) -> int:
 
 
 @kernel
-def add_bands(log_odds: Floats, values: ConstFloats, cuts: ConstFloats, effects: ConstFloats) -> int:
+def add_bands(
+    log_odds: Floats, values: ConstFloats, cuts: ConstFloats, effects: ConstFloats
+) -> int:
     """Add the effect of each value's band. Return how many values are not finite."""
     faults = 0
     for row in range(len(log_odds)):

@@ -20,8 +20,8 @@ LARGEST_FILE = 64 << 20
 class Model(Frozen):
     """A logistic model: the log-odds are the intercept plus each term's effect, in order."""
 
-    format: int = Field(FORMAT, strict=True, ge=FORMAT, le=FORMAT)
-    name: str = Field("model", min_length=1)
+    format: int = Field(default=FORMAT, strict=True, ge=FORMAT, le=FORMAT)
+    name: str = Field(default="model", min_length=1)
     intercept: Number
     prevalence: Number | None = None
     terms: tuple[Term, ...]
@@ -70,7 +70,9 @@ def _read_json(path: Path) -> Any:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
         if len(content) > LARGEST_FILE:
-            raise ModelError(f"{path} is over {LARGEST_FILE >> 20} MiB, too large for a model file.")
+            raise ModelError(
+                f"{path} is over {LARGEST_FILE >> 20} MiB, too large for a model file."
+            )
         return json.loads(content, object_pairs_hook=_without_repeats)
     except OSError as error:
         raise ModelError(f"Cannot read the model file {path}: {error.strerror}.") from None
@@ -101,4 +103,6 @@ def _describe(fault: Any, content: dict[str, Any]) -> str:
     if fault["type"] == "missing":
         return f"{place}the key {key!r} is missing"
     message = fault["msg"].removeprefix("Value error, ").replace("Input", "it")
-    return f"{place}{key!r} is wrong: {message.replace('tuple', 'list')}" if key else place + message
+    return (
+        f"{place}{key!r} is wrong: {message.replace('tuple', 'list')}" if key else place + message
+    )

@@ -1,0 +1,5 @@
+"""`python -m oddsmill`."""
+
+from oddsmill.cli import main
+
+main()

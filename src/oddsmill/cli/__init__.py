@@ -1,0 +1,51 @@
+"""The command line: options and display only. Heavy imports wait until a command runs."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from oddsmill.cli.demo import demo
+from oddsmill.cli.score import score
+from oddsmill.errors import OddsmillError, UsageError
+from oddsmill.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(score)
+app.command()(demo)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"oddsmill {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _oddsmill(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Score records with logistic risk models.
+
+    Exit status: 0 done; 1 failed, nothing published; 2 wrong usage; 3 published, but some rows
+    were set aside.
+    """
+
+
+def main() -> None:
+    # A scheduler ends a job with SIGTERM. Unwinding removes the unfinished files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="oddsmill")
+    except OddsmillError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,74 @@
+"""Print a run: its summary to stdout, its warnings to stderr."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oddsmill.scoring.run import ScoreRun, ScoreSummary
+
+SHOWN_REASONS = 5
+SHOWN_SITES = 12
+
+
+def show_run(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> None:
+    summary = run.summary
+    if as_json:
+        print(json.dumps({"out": str(out), **dataclasses.asdict(summary)}, indent=1))
+    elif not quiet:
+        lines = [("Rows", f"{summary.rows:,}"), ("Set aside", f"{summary.set_aside:,}")]
+        for score in summary.scores:
+            own = list(_score_lines(score, summary.scored))
+            if len(summary.scores) > 1:
+                own = [(score.name, ""), *((f"  {label}", text) for label, text in own)]
+            lines += own
+        speed = f"{summary.rows_per_second:,.0f} rows per second ({summary.seconds:.2f} s)"
+        for label, text in [*lines, ("Speed", speed), ("Result", str(out))]:
+            print(f"{label:<19} {text}".rstrip())
+    sys.stdout.flush()
+    if summary.set_aside:
+        reasons = "; ".join(map(str, summary.reasons[:SHOWN_REASONS]))
+        more = "; and other causes" * (len(summary.reasons) > SHOWN_REASONS)
+        print(
+            f"Warning: {summary.set_aside:,} of {summary.rows:,} rows got no risk: "
+            f"{reasons}{more}. They are listed in {out / '_rejected'}.",
+            file=sys.stderr,
+        )
+    for note in summary.notes:
+        print(f"Note: {note}", file=sys.stderr)
+
+
+def show_rows(columns: dict[str, list[Any]]) -> None:
+    for row in (columns, *zip(*columns.values(), strict=True)):
+        print(
+            "".join(
+                f"{f'{cell:.6f}' if isinstance(cell, float) else str(cell):>13}" for cell in row
+            )
+        )
+
+
+def _score_lines(score: "ScoreSummary", scored: int) -> Iterator[tuple[str, str]]:
+    if score.flagged is not None:
+        share = score.flagged / max(scored, 1)
+        yield "Flagged", f"{score.flagged:,} ({share:.2%}) at threshold {score.threshold:.6g}"
+    yield "Mean risk", _risk(score.mean_risk)
+    if score.prevalence is not None:
+        yield "Mean scaled risk", _beside(score.mean_scaled_risk, score.prevalence)
+    sites = [site for site in score.sites if site.scored]
+    # The widest gaps come first, since not every site is shown.
+    sites.sort(key=lambda site: -round(abs((site.mean_scaled_risk or 0) / site.prevalence - 1), 9))
+    for site in sites[:SHOWN_SITES]:
+        yield f"  at {site.site!r}", _beside(site.mean_scaled_risk, site.prevalence)
+    if len(sites) > SHOWN_SITES:
+        yield "", f"and {len(sites) - SHOWN_SITES:,} more sites in _run.json"
+
+
+def _beside(mean: float | None, prevalence: float) -> str:
+    return f"{_risk(mean)} (prevalence asked for: {prevalence:.4g})"
+
+
+def _risk(value: float | None) -> str:
+    return "none" if value is None else f"{value:.4g}"

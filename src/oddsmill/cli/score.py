@@ -1,0 +1,106 @@
+"""`oddsmill score`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from oddsmill.cli.display import show_run
+from oddsmill.cli.options import Json, Quiet, Workers, limit_threads, number
+
+
+def _number(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, parser=lambda text: number(str(text)), help=help)
+
+
+def score(
+    records: Annotated[
+        list[str],
+        typer.Argument(metavar="RECORDS...", help="Files, folders or globs: Parquet, Arrow, CSV."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The result folder.")],
+    model: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A model file. May repeat.")
+    ] = None,
+    risk: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Another classifier's probabilities. May repeat."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="A column to copy into the result. May repeat."),
+    ] = None,
+    from_prevalence: Annotated[
+        list[float] | None,
+        _number("P", "The prevalence built into --risk: once, or once for each."),
+    ] = None,
+    prevalence: Annotated[
+        str | None,
+        typer.Option(
+            metavar="P|FILE", help="Scale to this prevalence, or to a table: site, prevalence."
+        ),
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="That table's site column.  [default: site]")
+    ] = None,
+    scaling: Annotated[
+        Literal["formula", "mean"],
+        typer.Option(help="Bayes' rule, or the shift that makes mean risk equal the prevalence."),
+    ] = "formula",
+    threshold: Annotated[float | None, _number("T", "Flag (scaled) risks of at least T.")] = None,
+    rud: Annotated[
+        float | None, _number("R", "Set the threshold from the ratio of utility differences.")
+    ] = None,
+    clinical_prevalence: Annotated[
+        float | None, _number("P", "The patients' prevalence, for --rud.  [default: --prevalence]")
+    ] = None,
+    max_rejected: Annotated[
+        float, _number("F", "Fail if more than this share of rows is set aside.")
+    ] = 0.1,
+    format: Annotated[
+        Literal["arrow", "parquet"], typer.Option(help="The result's files.")
+    ] = "arrow",
+    decoder: Annotated[
+        Literal["pages", "polars"],
+        typer.Option(help="How Parquet is read. The result is the same."),
+    ] = "pages",
+    workers: Workers = None,
+    json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Give each record its risk, scaled and flagged on request."""
+    limit_threads(workers)
+    from oddsmill.scoring import verb
+
+    run = verb.score(
+        records,
+        model=model,
+        risk=risk,
+        out=out,
+        keep=keep,
+        from_prevalence=from_prevalence,
+        prevalence=None if prevalence is None else _number_or_file(prevalence),
+        by=by,
+        scaling=scaling,
+        threshold=threshold,
+        rud=rud,
+        clinical_prevalence=clinical_prevalence,
+        max_rejected=max_rejected,
+        format=format,
+        decoder=decoder,
+        workers=workers,
+        quiet=quiet,
+    )
+    show_run(run, out, json, quiet)
+    raise typer.Exit(3 if run.summary.set_aside else 0)
+
+
+def _number_or_file(text: str) -> float | Path:
+    with contextlib.suppress(typer.BadParameter):
+        return number(text)
+    if not Path(text).exists():
+        raise typer.BadParameter(
+            f"{text!r} is neither a number such as 0.02 nor a file.", param_hint="'--prevalence'"
+        )
+    return Path(text)

@@ -1,0 +1,1 @@
+"""Run shards on an executor, and show their progress."""

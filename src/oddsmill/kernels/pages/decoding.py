@@ -1,0 +1,140 @@
+"""Add the effects of data pages to a shard's rows.
+
+Codes come from the same loop: they are the sum, into zeros, of effects that equal the codes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Record
+from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.pages import tables
+from oddsmill.kernels.pages.body import locate
+from oddsmill.kernels.pages.runs import LOOKUP_SIZE, Effects, add_indexed, find_present
+
+# The log-odds of this many rows stay in the second-level cache while every term visits them.
+BLOCK_ROWS = 1 << 14
+
+# The stored bytes, the expanded bytes and the dictionary entries.
+Content = tuple[ConstBytes, ConstBytes, ConstCodes]
+# Room for a page's present rows, for the look-up and two pages of effects, and for its flags.
+Scratch = tuple[Codes, Any, Bytes]
+
+
+@step
+def add_page(
+    out: Effects, page: Record, content: Content, effects: Effects, scratch: Scratch
+) -> int:
+    """Add one page's effects, and return its number of blanks, or -1 if it is damaged."""
+    stored, expanded, entries = content
+    rows, spare, unsound = scratch
+    first, count = page["first_row"], page["count"]
+    data = stored if page["expanded_at"] == tables.STORED else expanded
+    levels_at, at, end = locate(page, data)
+    if at < 0:
+        return -1
+    present = count
+    if page["levels_size"] != tables.NO_LEVELS:
+        inside = page["levels_size"] == tables.LEVELS_INSIDE
+        levels, levels_end = (data, at) if inside else (stored, page["start"])
+        present = find_present(levels, levels_at, levels_end, count, rows)
+    if present < 0 or 0 <= page["nulls"] != count - present:
+        return -1
+
+    whole = first >= 0 and first + count <= len(out)
+    direct = whole and present == count
+    target = out[first : first + count] if direct else spare[LOOKUP_SIZE : LOOKUP_SIZE + present]
+    if not direct:
+        for index in range(present):
+            target[index] = 0
+    dictionary = entries[page["entries_at"] : page["entries_at"] + page["entries"]]
+    if page["kind"] == tables.PLAIN:
+        if len(dictionary) < present:
+            return -1
+        for index in range(present):
+            target[index] += effects[dictionary[index]]
+    elif present and not add_indexed(target, data, at, end, dictionary, effects, spare, unsound):
+        return -1
+    if direct:
+        return 0
+
+    if whole and effects[0] == 0:
+        for index in range(present):
+            out[np.uint64(first + rows[index])] += target[index]
+        return int(count - present)
+    if present < count:
+        spread = spare[LOOKUP_SIZE + count : LOOKUP_SIZE + 2 * count]
+        blank = effects[0]
+        for index in range(count):
+            spread[index] = blank
+        for index in range(present):
+            spread[np.uint32(rows[index])] = target[index]
+        target = spread
+    for row in range(max(first, 0), min(first + count, len(out))):
+        out[np.uint64(row)] += target[np.uint64(row - first)]
+    return int(count - present)
+
+
+@step
+def add_terms(
+    out: Effects,
+    terms: tables.Terms,
+    pages: tables.Pages,
+    content: Content,
+    effects: Effects,
+    scratch: Scratch,
+) -> int:
+    """Add the terms block by block. None passes the one before it, so their order holds."""
+    goal = 0
+    while goal < len(out):
+        goal += BLOCK_ROWS
+        limit = goal if goal < len(out) else 1 << 62
+        for term in terms:
+            while term["next_page"] < term["end_page"]:
+                page = pages[term["next_page"]]
+                if page["first_row"] + page["count"] > limit:
+                    limit = min(limit, page["first_row"])
+                    break
+                blanks = add_page(out, page, content, effects[term["effects_at"] :], scratch)
+                if blanks < 0:
+                    return int(page["chunk"])
+                term["blanks"] += blanks
+                term["next_page"] += 1
+    return -1
+
+
+@kernel
+def add_effects(
+    log_odds: Floats,
+    terms: tables.Terms,
+    pages: tables.Pages,
+    stored: ConstBytes,
+    expanded: ConstBytes,
+    entries: ConstCodes,
+    effects: Floats,
+    rows: Codes,
+    spare: Floats,
+    unsound: Bytes,
+) -> int:
+    """Add the terms' effects to the log-odds. Return the chunk at fault, or -1."""
+    content, scratch = (stored, expanded, entries), (rows, spare, unsound)
+    return add_terms(log_odds, terms, pages, content, effects, scratch)
+
+
+@kernel
+def add_codes(
+    codes: Codes,
+    terms: tables.Terms,
+    pages: tables.Pages,
+    stored: ConstBytes,
+    expanded: ConstBytes,
+    entries: ConstCodes,
+    effects: Codes,
+    rows: Codes,
+    spare: Codes,
+    unsound: Bytes,
+) -> int:
+    """Do the same on integers."""
+    content, scratch = (stored, expanded, entries), (rows, spare, unsound)
+    return add_terms(codes, terms, pages, content, effects, scratch)

@@ -1,0 +1,121 @@
+"""Walk the pages of column chunks: check their headers and checksums, and list them."""
+
+from oddsmill.kernels.arrays import ConstBytes, Integers, Record
+from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.pages import tables
+from oddsmill.kernels.pages.checksum import ONES, crc32
+from oddsmill.kernels.pages.thrift import ABSENT, SPAN, read_header
+
+# Field numbers and enumerations of parquet.thrift.
+TYPE, FULL_SIZE, SIZE, CRC = 1, 2, 3, 4
+DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = range(4)
+V1_COUNT, V1_ENCODING, V1_LEVEL_ENCODING = (5 * SPAN + field for field in (1, 2, 3))
+DICTIONARY_COUNT, DICTIONARY_ENCODING = (7 * SPAN + field for field in (1, 2))
+V2_COUNT, V2_NULLS, V2_ENCODING, V2_LEVELS, V2_REPETITIONS, V2_COMPRESSED = (
+    8 * SPAN + field for field in (1, 2, 4, 5, 6, 7)
+)
+PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
+
+# The most that one stored byte can become, by codec.
+EXPANSION = (1, 22, 1032, 1 << 15, 255, 1 << 31)
+# A longer page goes to Polars, which bounds the decoder's scratch space.
+LONGEST_PAGE = 1 << 22
+
+
+@step
+def describe(page: Record, chunk: Record, fields: Integers) -> int:
+    """Fill in the page from its header, and return a verdict."""
+    page["nulls"] = -1
+    page["levels_size"] = tables.NO_LEVELS
+    compressed, known = chunk["codec"] != tables.UNCOMPRESSED, True
+    if fields[TYPE] == DICTIONARY_PAGE:
+        page["count"], encoding = fields[DICTIONARY_COUNT], fields[DICTIONARY_ENCODING]
+        known = encoding == PLAIN or encoding == PLAIN_DICTIONARY
+        if page["count"] > 8 * page["full_size"]:
+            return tables.BAD_SIZE
+    elif fields[TYPE] == DATA_PAGE:
+        page["count"], encoding = fields[V1_COUNT], fields[V1_ENCODING]
+        if chunk["optional"]:
+            page["levels_size"] = tables.LEVELS_INSIDE
+            known = fields[V1_LEVEL_ENCODING] == RLE
+    elif fields[TYPE] == DATA_PAGE_V2:
+        page["count"], encoding = fields[V2_COUNT], fields[V2_ENCODING]
+        page["nulls"] = fields[V2_NULLS]
+        levels = fields[V2_LEVELS] + fields[V2_REPETITIONS]
+        if min(fields[V2_LEVELS], fields[V2_REPETITIONS], page["size"] - levels) < 0:
+            return tables.BAD_SIZE
+        if not 0 <= page["nulls"] <= page["count"]:
+            return tables.BAD_COUNT
+        if chunk["optional"]:
+            page["levels_size"] = fields[V2_LEVELS]
+        page["start"] += levels
+        page["size"] -= levels
+        page["full_size"] -= levels
+        compressed &= fields[V2_COMPRESSED] != 0
+    else:
+        return tables.BAD_HEADER
+    if page["count"] < 0 or encoding < 0:
+        return tables.BAD_HEADER
+    if not 0 <= page["full_size"] <= page["size"] * EXPANSION[chunk["codec"] * compressed]:
+        return tables.BAD_SIZE
+    page["expanded_at"] = 0 if compressed and page["size"] else tables.STORED
+    if fields[TYPE] == DICTIONARY_PAGE:
+        page["kind"] = tables.DICTIONARY
+    else:
+        page["kind"] = tables.PLAIN if encoding == PLAIN else tables.INDICES
+        known &= encoding == PLAIN or encoding == PLAIN_DICTIONARY or encoding == RLE_DICTIONARY
+    if not known or page["count"] > LONGEST_PAGE:
+        chunk["handled"] = 0
+    return tables.SOUND
+
+
+@kernel
+def list_pages(
+    stored: ConstBytes, chunks: tables.Chunks, rows: int, fields: Integers, pages: tables.Pages
+) -> tuple[int, int]:
+    """Check every page, and list those of handled chunks that a shard of `rows` rows needs.
+
+    Return SOUND and the number listed, or another verdict and the chunk at fault.
+    """
+    listed = 0
+    for index in range(len(chunks)):
+        chunk = chunks[index]
+        at, end = chunk["start"], chunk["start"] + chunk["size"]
+        if not 0 <= at <= end <= len(stored):
+            return tables.BAD_SIZE, index
+        first_page, values, has_dictionary = listed, 0, False
+        while at < end:
+            at = read_header(stored, at, end, fields)
+            if at < 0:
+                return tables.BAD_HEADER, index
+            if listed == len(pages):
+                return tables.TABLE_FULL, index
+            if not (0 <= fields[SIZE] <= end - at and fields[FULL_SIZE] <= chunk["full_size"]):
+                return tables.BAD_SIZE, index
+            page = pages[listed]
+            page["chunk"], page["first_row"] = index, chunk["first_row"] + values
+            page["start"], page["size"], page["full_size"] = at, fields[SIZE], fields[FULL_SIZE]
+            at += fields[SIZE]
+            if fields[CRC] != ABSENT and crc32(stored, page["start"], at) != fields[CRC] & ONES:
+                return tables.BAD_CHECKSUM, index
+            if fields[TYPE] == INDEX_PAGE:
+                continue
+            verdict = describe(page, chunk, fields)
+            if verdict != tables.SOUND:
+                return verdict, index
+            if page["kind"] == tables.DICTIONARY:
+                if has_dictionary or values:
+                    return tables.BAD_HEADER, index
+                has_dictionary = True
+                listed += chunk["handled"]
+            else:
+                values += page["count"]
+                if not has_dictionary:
+                    chunk["handled"] = 0
+                if max(page["first_row"], 0) < min(page["first_row"] + page["count"], rows):
+                    listed += chunk["handled"]
+        if values != chunk["values"]:
+            return tables.BAD_COUNT, index
+        if not chunk["handled"]:
+            listed = first_page
+    return tables.SOUND, listed

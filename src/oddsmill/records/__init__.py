@@ -1,0 +1,1 @@
+"""Find the files of a store, cut it into shards, and turn their columns into effects."""

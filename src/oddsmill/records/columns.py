@@ -1,0 +1,106 @@
+"""From a shard's columns to log-odds. This is the one place that chooses a decoder."""
+
+import collections
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from oddsmill.kernels.arrays import Floats
+from oddsmill.model.terms import Factor, Term
+from oddsmill.records.faults import Faults
+from oddsmill.records.pages.decoder import PageDecoder
+from oddsmill.records.shards import Shard
+from oddsmill.records.values import Coded, Numbers, add_numbers, level_effects, to_coded, to_numbers
+
+# Polars holds 16 bytes for each cell of text, so wide models are read a few columns at a time.
+CELLS_PER_READ = 1 << 21
+
+# A column, whether it is wanted as levels, and a range of the shard's rows.
+Use = tuple[str, bool, int, int]
+
+
+class ShardColumns:
+    """Adds terms' effects to a shard's rows, reading each column once however often it is used."""
+
+    def __init__(self, shard: Shard, terms: Sequence[Term], use_pages: bool) -> None:
+        """`terms` lists every term that `add_effects` will be given, in order."""
+        self.shard = shard
+        self.faults = Faults(shard.rows)
+        self.pages = PageDecoder(shard, use_pages)
+        self._uses = collections.Counter(use for term in terms for use in self._polars_uses(term))
+        self._loaded: dict[Use, Coded | Numbers] = {}
+
+    def add_effects(self, total: Floats, terms: Sequence[Term]) -> None:
+        """Add the terms in order. A row with a value that has no effect joins `faults`."""
+        waiting: list[Term] = []
+        for term in terms:
+            if self.pages.handles(term.column):
+                waiting.append(term)
+            for use in self._polars_uses(term):
+                self._add_from_pages(total, waiting)
+                waiting = []
+                column, start, stop = self._take(use), use[2], use[3]
+                column.add(total[start:stop], term, self.faults, start)  # type: ignore[arg-type]
+        self._add_from_pages(total, waiting)
+
+    def kept(self) -> dict[str, pl.Series]:
+        return self._read(self.shard.needs.kept, 0, self.shard.rows)
+
+    def _add_from_pages(self, total: Floats, terms: list[Term]) -> None:
+        if not terms:
+            return
+        effects = [self._effects_of_values(term) for term in terms]
+        blanks = self.pages.add_effects(total, [term.column for term in terms], effects)
+        for term, table, blank in zip(terms, effects, blanks, strict=True):
+            if (blank and math.isnan(table[0])) or np.isnan(table[1:]).any():
+                coded = Coded(self.pages.values(term.column), self.pages.codes(term.column))
+                for start, stop in self.pages.ranges(term.column, handled=True):
+                    part = Coded(coded.values, coded.codes[start:stop])
+                    part.report(term.column, table, self.faults, start)
+
+    def _effects_of_values(self, term: Term) -> Floats:
+        if isinstance(term, Factor):
+            return level_effects(term, self.pages.values(term.column))
+        numbers = self.pages.integers(term.column).astype(np.float64)
+        effects = np.zeros(len(numbers) + 1)
+        effects[0] = math.nan
+        add_numbers(effects[1:], numbers, term, pl.Int64())
+        return effects
+
+    def _polars_uses(self, term: Term) -> list[Use]:
+        ranges = self.pages.ranges(term.column, handled=False)
+        return [(term.column, isinstance(term, Factor), start, stop) for start, stop in ranges]
+
+    def _take(self, use: Use) -> Coded | Numbers:
+        if use not in self._loaded:
+            self._load(use)
+        self._uses[use] -= 1
+        if self._uses[use]:
+            return self._loaded[use]
+        del self._uses[use]
+        return self._loaded.pop(use)
+
+    def _load(self, first: Use) -> None:
+        """Read a column, with the next few that are wanted for the same rows."""
+        rows = first[2:]
+        wanted = [use for use in self._uses if use[2:] == rows and use not in self._loaded]
+        names = list(dict.fromkeys(use[0] for use in (first, *wanted)))
+        columns = self._read(names[: max(CELLS_PER_READ // (rows[1] - rows[0]), 1)], *rows)
+        for use in wanted:
+            if use[0] in columns:
+                try:
+                    self._loaded[use] = (to_coded if use[1] else to_numbers)(columns[use[0]])
+                except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
+                    raise self.shard.not_text(use[0]) from None
+
+    def _read(self, names: Sequence[str], start: int, stop: int) -> dict[str, pl.Series]:
+        if self.shard.is_parquet:
+            return self.shard.slice(start, stop).read(names)
+        return {name: self._all_columns[name] for name in names}
+
+    @functools.cached_property
+    def _all_columns(self) -> dict[str, pl.Series]:
+        return self.shard.read(self.shard.needs.columns)

@@ -1,0 +1,60 @@
+"""The rows of a shard that get no risk, and why."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from oddsmill.kernels.arrays import Integers
+
+BLANK = "blank"
+UNKNOWN_LEVEL = "unknown level"
+NOT_A_NUMBER = "not a number"
+DECIMAL_COMMA = "comma in a number"
+NOT_FINITE = "not finite"
+
+# Given rows, returns their values as text and a reason for each.
+Explain = Callable[[Integers], tuple[pl.Series, pl.Series]]
+
+SCHEMA = {"row": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
+
+
+class Faults:
+    """Keeps the first fault found in each row, so that rows and reasons add up."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self._found: list[pl.DataFrame] = []
+
+    def __len__(self) -> int:
+        return sum(frame.height for frame in self._found)
+
+    @functools.cached_property
+    def mask(self) -> NDArray[np.bool_]:
+        return np.zeros(self._rows, np.bool_)
+
+    def add(
+        self, column: str | None, bad: NDArray[np.bool_], explain: Explain, start: int = 0
+    ) -> None:
+        """Set aside the rows marked in `bad`, which begins at row `start` of the shard."""
+        rows = np.flatnonzero(bad)
+        rows = rows[~self.mask[start + rows]]
+        if len(rows):
+            self.mask[start + rows] = True
+            values, reasons = explain(rows)
+            found = {"row": start + rows, "column": column, "value": values, "reason": reasons}
+            self._found.append(pl.DataFrame(found).cast(pl.Schema(SCHEMA)))
+
+    @contextlib.contextmanager
+    def renaming(self, reason: str, new_reason: str) -> Iterator[None]:
+        """Give another name to one reason among the faults found meanwhile."""
+        known = len(self._found)
+        yield
+        renamed = pl.col("reason").replace(reason, new_reason)
+        self._found[known:] = [frame.with_columns(renamed) for frame in self._found[known:]]
+
+    def frame(self) -> pl.DataFrame:
+        return pl.concat(self._found).sort("row") if self._found else pl.DataFrame(schema=SCHEMA)

@@ -1,0 +1,145 @@
+"""List the files of a store. Libraries that do this skip empty files and retype partitions."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from oddsmill.errors import InputError, UsageError
+
+FORMATS = {
+    **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "ipc"),
+    **dict.fromkeys([".csv", ".tsv"], "csv"),
+}
+MAGIC = {b"PAR1": "parquet", b"ARRO": "ipc"}
+NEVER_RECORDS = {".json", ".md", ".crc", ".log", ".toml"}
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+READABLE = "Parquet, Arrow IPC or CSV"
+
+
+@dataclass
+class Listing:
+    """The record files in input order, each with its format, and the files passed over."""
+
+    files: dict[Path, str] = field(default_factory=dict)
+    ignored: list[Path] = field(default_factory=list)
+
+
+def find_files(places: Sequence[str | os.PathLike[str]], out: Path | None = None) -> Listing:
+    """List files, folders and globs. Refuse an `out` folder that overlaps them."""
+    listing, seen = Listing(), set[tuple[int, int]]()
+    for place in map(Path, places):
+        before = len(listing.files)
+        matches = [place] if os.path.lexists(place) else _expand(place)
+        try:
+            for path in sorted(_walk(matches, seen, out), key=_natural_order):
+                kind = _format(path, named=path == place)
+                if kind:
+                    listing.files[path] = kind
+                elif path.suffix.lower() not in NEVER_RECORDS:
+                    listing.ignored.append(path)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        if len(listing.files) == before == 0:
+            raise InputError(f"{place} holds no records: found no {READABLE} file there.")
+        if out and not os.path.lexists(place) and _could_match(place, out):
+            raise _overlap(out, place)
+    return listing
+
+
+def partition_values(location: str) -> dict[str, str | None]:
+    """Return the values in the `column=value` folders above a file, as text."""
+    pairs = (folder.split("=", 1) for folder in Path(location).parts[:-1])
+    return {
+        unquote(pair[0]): None if pair[1] == NULL_PARTITION else unquote(pair[1])
+        for pair in pairs
+        if len(pair) == 2
+    }
+
+
+def _expand(pattern: Path) -> list[Path]:
+    fixed = len(_fixed_part(pattern).parts)
+    if fixed == len(pattern.parts):
+        raise InputError(f"{pattern} does not exist.")
+    matches = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    return [match for match in matches if not any(map(_hidden, match.parts[fixed:]))]
+
+
+def _fixed_part(pattern: Path) -> Path:
+    return next(part for part in (pattern, *pattern.parents) if not glob.has_magic(str(part)))
+
+
+def _could_match(pattern: Path, out: Path) -> bool:
+    """Tell whether a glob could find the result on the next run."""
+    fixed = _fixed_part(pattern)
+    if not out.resolve().is_relative_to(fixed.resolve()):
+        return False
+    wild, below = pattern.parts[len(fixed.parts) :], out.resolve().relative_to(fixed.resolve())
+    return "**" in wild or (
+        len(below.parts) <= len(wild)
+        and all(Path(name).match(part) for name, part in zip(below.parts, wild, strict=False))
+    )
+
+
+def _overlap(out: Path, place: Path) -> UsageError:
+    return UsageError(
+        f"The result folder {out} overlaps the input {place}. Choose a folder apart from it."
+    )
+
+
+def _hidden(name: str) -> bool:
+    """Writers keep unfinished work and notes under such names, as in `_temporary`."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _walk(paths: Sequence[Path], seen: set[tuple[int, int]], out: Path | None) -> Iterator[Path]:
+    """Yield each file once, through links too."""
+    target = out.resolve() if out else None
+    checked = None
+    for path in sorted(paths):
+        folder = path.is_dir()
+        if target and (folder or path.parent != checked or path.is_symlink()):
+            real, checked = path.resolve(), None if path.is_symlink() else path.parent
+            if real.is_relative_to(target) or target.is_relative_to(real):
+                raise _overlap(out or target, path)
+        status = path.stat()
+        if (status.st_dev, status.st_ino) in seen:
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        if not folder:
+            if not path.is_file():
+                raise InputError(f"{path} is not an ordinary file. Save the records to one first.")
+            yield path
+        elif (path / "_delta_log").exists():
+            raise InputError(
+                f"{path} is a Delta table, whose folder also holds deleted rows. "
+                "Export it to plain Parquet, or pass it to oddsmill.score as a frame."
+            )
+        else:
+            yield from _walk(
+                [inner for inner in path.iterdir() if not _hidden(inner.name)], seen, out
+            )
+
+
+def _format(path: Path, named: bool) -> str | None:
+    kind = FORMATS.get(path.suffix.lower())
+    if kind is None and (named or not path.suffix):
+        with path.open("rb") as file:
+            kind = MAGIC.get(file.read(4))
+    if kind is None and named:
+        if path.suffix.lower() == ".txt":
+            return "csv"
+        raise InputError(f"{path} is not a {READABLE} file. Save the records as one of those.")
+    return kind
+
+
+def _natural_order(path: Path) -> list[tuple[list[int | str], str]]:
+    """Put part-2 before part-10."""
+    return [
+        ([int(run) if at % 2 else run for at, run in enumerate(re.split("([0-9]+)", name))], name)
+        for name in path.parts
+    ]

@@ -1,0 +1,1 @@
+"""Score Parquet columns on their dictionary-coded pages, without materialising them."""

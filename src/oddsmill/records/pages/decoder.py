@@ -1,0 +1,180 @@
+"""Decode the dictionary-coded predictor columns of one shard, as sums or as codes."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from oddsmill.kernels.arrays import Codes, Floats, allocate, filled
+from oddsmill.kernels.pages import decoding, dictionaries, runs, tables
+from oddsmill.records.pages.expanding import expand_pages
+from oddsmill.records.pages.listing import (
+    check_chunks,
+    damage,
+    list_pages,
+    read_chunks,
+    shard_chunks,
+)
+from oddsmill.records.shards import Shard
+
+# Past these, further chunks of a shard go to Polars.
+MOST_BYTES = 128 << 20
+MOST_VALUES = 1 << 18
+
+
+class PageDecoder:
+    """Takes the chunks that it can, and checks the others before Polars reads them."""
+
+    def __init__(self, shard: Shard, enabled: bool) -> None:
+        self._shard = shard
+        self._numbers = {column: number for number, column in enumerate(shard.needs.columns)}
+        self._gaps: dict[int, list[tuple[int, int]]] = {}
+        self._handled: set[int] = set()
+        self.chunk_counts = {"pages": 0, "polars": 0}
+        if not shard.is_parquet:
+            return
+        chunks = shard_chunks(shard)
+        taken = self._choose(chunks) & enabled
+        if not taken.all():
+            check_chunks(shard, chunks.compress(~taken))
+        self._chunks = chunks.compress(taken)
+        if taken.any():
+            self._prepare()
+        self._account(chunks)
+
+    def handles(self, column: str) -> bool:
+        """Tell whether any of the column's chunks is decoded here."""
+        return self._numbers[column] in self._handled
+
+    def ranges(self, column: str, handled: bool) -> list[tuple[int, int]]:
+        """Return the ranges of rows that are decoded here, or those left to Polars."""
+        rows = self._shard.rows
+        gaps = self._gaps.get(self._numbers[column], []) if self.handles(column) else [(0, rows)]
+        if not handled:
+            return gaps
+        edges = [0, *(edge for gap in gaps for edge in gap), rows]
+        return [pair for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1]]
+
+    def values(self, column: str) -> list[str | None]:
+        """Return the value of each code as text. Code 0 is a blank."""
+        if self._shard.types[column].is_integer():
+            return [None, *map(str, self.integers(column).tolist())]
+        first, last = self._value_bounds[self._numbers[column] : self._numbers[column] + 2]
+        edges = self._edges[first : last + 1].tolist()
+        try:
+            return [None, *(self._spellings[a:b].decode() for a, b in pairwise(edges))]
+        except UnicodeDecodeError:
+            raise self._shard.not_text(column) from None
+
+    def integers(self, column: str) -> NDArray[np.integer[Any]]:
+        """Return the values of codes 1 and up of an integer column."""
+        number = self._numbers[column]
+        first, last = self._value_bounds[number : number + 2]
+        size = self._chunks["value_size"][np.searchsorted(self._chunks["column"], number)]
+        stored = np.frombuffer(self._spellings[self._edges[first] : self._edges[last]], f"<i{size}")
+        return stored.astype(str(self._shard.types[column]).lower())
+
+    def add_effects(
+        self, total: Floats, columns: Sequence[str], effects: Sequence[Floats]
+    ) -> list[int]:
+        """Add `effects[code]` for each column in turn. Return how many blanks each had."""
+        return self._add(decoding.add_effects, total, columns, effects)
+
+    def codes(self, column: str) -> Codes:
+        """Return each row's code. Rows that are left to Polars get 0."""
+        number = self._numbers[column]
+        count = self._value_bounds[number + 1] - self._value_bounds[number]
+        codes = filled(self._shard.rows, 0, np.int32)
+        self._add(decoding.add_codes, codes, [column], [np.arange(count + 1, dtype=np.int32)])
+        return codes
+
+    def _choose(self, chunks: tables.Chunks) -> NDArray[np.bool_]:
+        needs, types = self._shard.needs, self._shard.types
+        wanted = np.array(
+            [
+                (column in needs.levels and column not in needs.numbers)
+                or (column in needs.numbers and types.get(column, pl.Null()).is_integer())
+                for column in needs.columns
+            ],
+            np.bool_,
+        )
+        taken: NDArray[np.bool_] = wanted[chunks["column"]]
+        taken &= (chunks["value_size"] != tables.OPAQUE) & (chunks["codec"] != tables.OTHER_CODEC)
+        sizes = np.minimum(np.maximum(chunks["size"], chunks["full_size"]), MOST_BYTES + 1)
+        taken &= sizes <= MOST_BYTES
+        return taken & (np.cumsum(sizes * taken) <= MOST_BYTES)
+
+    def _prepare(self) -> None:
+        """Read and expand the pages, and code their dictionaries."""
+        shard, chunks = self._shard, self._chunks
+        chunks["handled"] = 1
+        stored = read_chunks(shard, chunks)
+        pages = list_pages(shard, stored, chunks)
+        expanded = expand_pages(shard, stored, chunks, pages)
+        lists_values = pages["kind"] != tables.INDICES
+        sizes = np.maximum(pages["size"], pages["full_size"])[lists_values]
+        # No value takes fewer than four bytes, so a header cannot inflate these.
+        count = int(np.minimum(pages["count"][lists_values], sizes // 4).sum())
+        entries, spellings = allocate(count, np.int32), allocate(int(sizes.sum()), np.uint8)
+        values = allocate(min(count, MOST_VALUES), tables.VALUE)
+        slots = np.zeros(2 << len(values).bit_length(), np.int32)
+        distinct, culprit = dictionaries.code_entries(
+            stored, expanded, chunks, pages, slots, values, spellings, entries
+        )
+        if culprit >= 0:
+            raise damage(shard, chunks, culprit, tables.BAD_VALUES)
+        numbers = np.arange(len(self._numbers) + 1)
+        self._value_bounds = np.searchsorted(values["column"][:distinct], numbers).tolist()
+        self._edges = np.append(0, np.cumsum(values["size"][:distinct]))
+        self._spellings = spellings[: self._edges[-1]].tobytes()
+        self._content = (stored, expanded, entries)
+        is_data = (pages["kind"] != tables.DICTIONARY) & (chunks["handled"][pages["chunk"]] == 1)
+        self._pages = pages.compress(is_data)
+        self._page_bounds = np.searchsorted(chunks["column"][self._pages["chunk"]], numbers)
+        self._longest_page = int(self._pages["count"].max(initial=0))
+
+    def _account(self, chunks: tables.Chunks) -> None:
+        """Note which rows of which columns are left to Polars."""
+        mine = self._chunks.compress(self._chunks["handled"] == 1)
+        self._handled = set(mine["column"].tolist())
+        # A row group that is cut between shards counts in the first.
+        self.chunk_counts["pages"] = int((mine["first_row"] >= 0).sum())
+        self.chunk_counts["polars"] = (
+            int((chunks["first_row"] >= 0).sum()) - self.chunk_counts["pages"]
+        )
+        size = len(self._numbers)
+        partial = np.bincount(mine["column"], minlength=size) < np.bincount(
+            chunks["column"], minlength=size
+        )
+        for number in self._handled.intersection(np.flatnonzero(partial).tolist()):
+            own = mine.compress(mine["column"] == number)
+            starts = np.append(0, own["first_row"] + own["rows"])
+            stops = np.append(own["first_row"], self._shard.rows)
+            self._gaps[number] = [
+                (a, b) for a, b in zip(starts.tolist(), stops.tolist(), strict=True) if a < b
+            ]
+
+    def _add(
+        self,
+        add: Callable[..., int],
+        out: NDArray[Any],
+        columns: Sequence[str],
+        effects: Sequence[NDArray[Any]],
+    ) -> list[int]:
+        numbers = np.array([self._numbers[column] for column in columns])
+        terms = np.zeros(len(columns), tables.TERM)
+        terms["next_page"] = self._page_bounds[numbers]
+        terms["end_page"] = self._page_bounds[numbers + 1]
+        terms["effects_at"] = np.cumsum([0, *map(len, effects[:-1])])
+        scratch = (
+            allocate(self._longest_page + 8, np.int32),
+            allocate(runs.LOOKUP_SIZE + 2 * self._longest_page, out.dtype),
+            allocate(runs.LOOKUP_KEYS, np.uint8),
+        )
+        culprit = add(out, terms, self._pages, *self._content, np.concatenate(effects), *scratch)
+        if culprit >= 0:
+            raise damage(self._shard, self._chunks, culprit, tables.BAD_VALUES)
+        return list(terms["blanks"].tolist())

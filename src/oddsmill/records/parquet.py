@@ -1,0 +1,158 @@
+"""Parquet files: their footers from pyarrow, their rows from Polars."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from oddsmill.errors import InputError
+from oddsmill.kernels.pages import tables
+from oddsmill.records.source import Needs, Source
+
+# pyarrow calls LZ4_RAW "LZ4", and the older Hadoop framing "UNKNOWN".
+CODECS = {
+    "UNCOMPRESSED": tables.UNCOMPRESSED,
+    "SNAPPY": tables.SNAPPY,
+    "GZIP": tables.GZIP,
+    "ZSTD": tables.ZSTD,
+    "LZ4": tables.LZ4,
+}
+INTEGER_SIZES = {"INT32": 4, "INT64": 8}
+TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
+LONGEST_ROW_GROUP = (1 << 31) - 1
+# With more row groups than this, parsing the footer again costs more than keeping it.
+LONG_FOOTER = 32
+
+
+@dataclass(eq=False)
+class Layout:
+    """What files with the same schema share."""
+
+    schema: pq.ParquetSchema
+    arrow_schema: pa.Schema
+    types: dict[str, pl.DataType]
+    leaves: list[int]  # the Parquet columns that the job reads
+    template: tables.Chunks  # a row for each, with the fields that follow from the schema
+    flat: list[bool]
+
+
+class ParquetSource(Source):
+    shard_rows = 1 << 20
+
+    layout: Layout
+    chunks: tables.Chunks  # row groups by leaves
+
+    def __init__(self, path: Path, needs: Needs, layouts: list[Layout]) -> None:
+        """Read the footer. `layouts` holds those of the store's other files, and may grow."""
+        super().__init__(path)
+        with self.reading():
+            footer = self._read_footer()
+            self.layout = self._find_layout(footer.schema, needs, layouts)
+            self.types = self.layout.types
+            groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+            sizes = [group.num_rows for group in groups]
+            self.bounds = [0, *itertools.accumulate(sizes)]
+            if self.rows != footer.num_rows or not all(0 <= n <= LONGEST_ROW_GROUP for n in sizes):
+                raise self.damaged("the row counts in its footer do not add up")
+            if any(group.num_columns != footer.num_columns for group in groups):
+                raise self.damaged("its footer does not list every column in every row group")
+            self.chunks = self._list_chunks(groups)
+
+    def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
+        with self.reading():
+            lazy = _kept_scan(self) if len(self.bounds) > LONG_FOOTER else scan([self])
+            return lazy.select(columns).slice(start, stop - start).collect()
+
+    def _read_footer(self) -> pq.FileMetaData:
+        with pa.OSFile(self.name) as file:
+            if file.size() < 12 or file.read_at(4, file.size() - 4) != b"PAR1":
+                raise InputError(
+                    f"{self.name} has no Parquet footer: it is truncated, still being written, "
+                    "encrypted or not Parquet. Restore it, or write it again."
+                )
+            reader = pq.ParquetReader()
+            reader.open(file)
+            return reader.metadata
+
+    def _find_layout(self, schema: pq.ParquetSchema, needs: Needs, known: list[Layout]) -> Layout:
+        # Field metadata stays in the comparison, since Polars keeps an Enum's levels there.
+        arrow_schema = schema.to_arrow_schema().remove_metadata()
+        for layout in known[-8:]:
+            if layout.schema.equals(schema) and layout.arrow_schema.equals(arrow_schema, True):
+                return layout
+        types = dict(scan([self]).collect_schema())
+        owners = [field.name for field in arrow_schema for _ in range(_leaf_count(field.type))]
+        if len(owners) != len(schema) or len(types) != len(arrow_schema):
+            raise self.damaged("its schema repeats a column or is inconsistent")
+        numbers = {column: number for number, column in enumerate(needs.columns)}
+        leaves = [leaf for leaf, owner in enumerate(owners) if owner in numbers]
+        template, flat = np.zeros(len(leaves), tables.CHUNK), []
+        for chunk, leaf in zip(template, leaves, strict=True):
+            column, owner = schema.column(leaf), owners[leaf]
+            chunk["column"] = numbers[owner]
+            chunk["optional"] = column.max_definition_level > 0
+            chunk["value_size"] = _value_size(column, types.get(owner, pl.Null()))
+            flat.append(column.max_repetition_level == 0)
+        known.append(Layout(schema, arrow_schema, types, leaves, template, flat))
+        return known[-1]
+
+    def _list_chunks(self, groups: list[pq.RowGroupMetaData]) -> tables.Chunks:
+        leaves = self.layout.leaves
+        facts = [
+            (
+                column.dictionary_page_offset or 0,
+                column.data_page_offset,
+                column.total_compressed_size,
+                column.total_uncompressed_size,
+                column.num_values,
+                CODECS.get(column.compression, tables.OTHER_CODEC),
+            )
+            for group in groups
+            for column in map(group.column, leaves)
+        ]
+        columns = np.array(facts, np.int64).reshape(len(groups), len(leaves), 6).transpose(2, 0, 1)
+        dictionary, data, size, full_size, values, codec = columns
+        bounds = np.array(self.bounds)[:, None]
+        start, rows = np.where(dictionary > 0, dictionary, data), bounds[1:] - bounds[:-1]
+        inside = (start >= 0) & (size >= 0) & (size <= self.stamp[0] - start) & (full_size >= 0)
+        if not (inside & ((values == rows) | np.logical_not(self.layout.flat))).all():
+            raise self.damaged("its footer gives a column an impossible place or length")
+        chunks = np.empty(start.shape, tables.CHUNK)
+        chunks[:] = self.layout.template
+        chunks["start"], chunks["size"], chunks["full_size"] = start, size, full_size
+        chunks["values"], chunks["codec"] = values, codec
+        chunks["first_row"], chunks["rows"] = bounds[:-1], rows
+        return chunks
+
+
+def scan(sources: Sequence[Source]) -> pl.LazyFrame:
+    """Scan files of one layout, with none of Polars' own guesses about paths."""
+    paths = [Path(source.name).absolute() for source in sources]
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, credential_provider=None)
+
+
+@functools.lru_cache(maxsize=2)
+def _kept_scan(source: ParquetSource) -> pl.LazyFrame:
+    lazy = scan([source])
+    lazy.collect_schema()
+    return lazy
+
+
+def _leaf_count(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaf_count(kind.field(index).type) for index in range(kind.num_fields)) or 1
+
+
+def _value_size(column: pq.ColumnSchema, dtype: pl.DataType) -> int:
+    if column.max_repetition_level or column.max_definition_level > 1:
+        return tables.OPAQUE
+    if dtype.is_integer():
+        return INTEGER_SIZES.get(column.physical_type, tables.OPAQUE)
+    is_text = isinstance(dtype, TEXT_TYPES) and column.physical_type == "BYTE_ARRAY"
+    return tables.TEXT if is_text else tables.OPAQUE

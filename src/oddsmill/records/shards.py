@@ -1,0 +1,129 @@
+"""Cut a store into shards: runs of rows that one worker handles at a time."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from oddsmill.errors import InputError
+from oddsmill.kernels.arrays import ConstIntegers, Integers
+from oddsmill.records.parquet import ParquetSource, scan
+from oddsmill.records.source import READER_ERRORS, Needs, Source
+from oddsmill.records.store import Store
+
+SHARDS_PER_WORKER = 4
+FEWEST_ROWS = 1 << 16
+MOST_FILES = 128
+# Cutting a block repeats some of its reading, so one is cut only past this many full shards. The
+# product with `shard_rows` must stay below the 2**23 rows that the kernels' totals allow.
+LONGEST_BLOCK = 2
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows `start` to `stop` of one source."""
+
+    source: Source
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+class Shard:
+    """Consecutive rows of sources with one layout."""
+
+    def __init__(self, pieces: Sequence[Piece], needs: Needs) -> None:
+        self.pieces, self.needs = pieces, needs
+        self.bounds = [0, *itertools.accumulate(piece.rows for piece in pieces)]
+        self.rows = self.bounds[-1]
+        self.types = pieces[0].source.types
+        self.is_parquet = isinstance(pieces[0].source, ParquetSource)
+
+    def slice(self, start: int, stop: int) -> "Shard":
+        pieces = [
+            Piece(piece.source, piece.start + max(start - at, 0), piece.stop - max(end - stop, 0))
+            for piece, (at, end) in zip(self.pieces, itertools.pairwise(self.bounds), strict=True)
+            if at < stop and end > start
+        ]
+        return Shard(pieces, self.needs)
+
+    def trace(self, rows: ConstIntegers) -> tuple[Integers, Integers]:
+        """Return the piece of each of the shard's rows, and its row in that piece's source."""
+        pieces = np.searchsorted(self.bounds, rows, side="right") - 1
+        shifts = np.array([piece.start for piece in self.pieces]) - self.bounds[:-1]
+        return pieces, rows + shifts[pieces]
+
+    def read(self, columns: Sequence[str]) -> dict[str, pl.Series]:
+        """Read columns through Polars, or from partition folders where the files lack them."""
+        held = [column for column in columns if column in self.types]
+        found = self._read_held(held).to_dict() if held else {}
+        return {name: found[name] if name in found else self._partition(name) for name in columns}
+
+    def not_text(self, column: str) -> InputError:
+        """Return the error for bytes that are not UTF-8, naming the file that holds them."""
+        for piece in self.pieces:
+            try:
+                piece.source.read([column], piece.start, piece.stop).cast(pl.String)
+            except (InputError, *READER_ERRORS):
+                break
+        return InputError(
+            f"The column {column!r} of {piece.source.name} is not UTF-8 text. "
+            "Convert it, or restore the file if it is damaged."
+        )
+
+    def _read_held(self, columns: list[str]) -> pl.DataFrame:
+        if self.is_parquet and len(self.pieces) > 1:
+            lazy = scan([piece.source for piece in self.pieces]).select(columns)
+            try:
+                frame = lazy.slice(self.pieces[0].start, self.rows).collect()
+                if frame.height == self.rows:
+                    return frame
+            except READER_ERRORS:
+                pass  # Reading the files one by one names the one at fault.
+        frames = []
+        for piece in self.pieces:
+            frames.append(piece.source.read(columns, piece.start, piece.stop).select(columns))
+            if frames[-1].height != piece.rows:
+                raise piece.source.damaged("it does not hold the rows that it declares")
+        return pl.concat(frames)
+
+    def _partition(self, column: str) -> pl.Series:
+        values = pl.Series(column, [p.source.partition[column] for p in self.pieces], pl.String)
+        numbers = np.arange(len(self.pieces), dtype=np.uint32)
+        return values.gather(numbers.repeat(np.diff(self.bounds)))
+
+
+def plan_shards(store: Store, workers: int) -> list[Shard]:
+    """Pack the store's blocks, in order, into shards that keep `workers` equally busy."""
+    share = max(store.rows // (SHARDS_PER_WORKER * workers), FEWEST_ROWS)
+    fair = max(-(-store.rows // workers), FEWEST_ROWS)
+    shards: list[list[Piece]] = []
+    rows = 0
+    for source in store.sources:
+        for start, stop in _blocks(source, min(LONGEST_BLOCK * source.shard_rows, fair)):
+            last = shards[-1] if shards else []
+            fits = last and rows + stop - start <= min(share, source.shard_rows)
+            if fits and last[-1].source is source:
+                last[-1] = Piece(source, last[-1].start, stop)
+            elif fits and len(last) < MOST_FILES and last[-1].source.layout == source.layout:
+                last.append(Piece(source, start, stop))
+            else:
+                shards.append([Piece(source, start, stop)])
+                rows = 0
+            rows += stop - start
+    return [Shard(pieces, store.needs) for pieces in shards]
+
+
+def _blocks(source: Source, longest: int) -> Iterator[tuple[int, int]]:
+    for start, stop in itertools.pairwise(source.bounds):
+        parts = -(-(stop - start) // longest)
+        for part in range(parts):
+            yield (
+                start + (stop - start) * part // parts,
+                start + (stop - start) * (part + 1) // parts,
+            )

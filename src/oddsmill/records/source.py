@@ -1,0 +1,105 @@
+"""What every kind of input provides: its columns, its row count, and any range of its rows."""
+
+import abc
+import bisect
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import polars as pl
+import pyarrow as pa
+
+from oddsmill.errors import InputError
+from oddsmill.records.finding import partition_values
+
+# A Rust panic in Polars is no Exception.
+READER_ERRORS = (
+    OSError,
+    UnicodeError,
+    pa.ArrowException,
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns that a job reads: as levels, as numbers, and to copy into its result."""
+
+    levels: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return self.levels + self.numbers
+
+    @functools.cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(self.predictors + self.kept))
+
+
+class Source(abc.ABC):
+    """One file or frame. Its rows lie in blocks, such as row groups, that are read separately."""
+
+    # Set so that a shard's columns fit in a small, fixed amount of memory.
+    shard_rows: ClassVar[int] = 1 << 17
+
+    types: Mapping[str, pl.DataType]
+    bounds: list[int]  # the first row of each block, then the number of rows
+    layout: object  # sources with equal layouts can share a shard
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.name = str(path) if path else "The frame"
+        self.location = os.path.abspath(path) if path else None  # noqa: PTH100
+        self.partition = partition_values(self.location) if self.location else {}
+        self.stamp = self._stamp()
+
+    @property
+    def rows(self) -> int:
+        return self.bounds[-1]
+
+    @abc.abstractmethod
+    def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
+        """Return rows `start` to `stop` of columns that the source itself holds."""
+
+    def blocks(self, start: int, stop: int) -> range:
+        """Return the blocks that hold these rows."""
+        return range(bisect.bisect(self.bounds, start) - 1, bisect.bisect_left(self.bounds, stop))
+
+    def check_unchanged(self) -> None:
+        if self._stamp() != self.stamp:
+            raise InputError(
+                f"{self.name} changed while it was read. Run again when it is complete."
+            )
+
+    def damaged(self, cause: str) -> InputError:
+        self.check_unchanged()
+        return InputError(f"{self.name} is damaged: {cause}. Restore it, or write it again.")
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn a library's failure into an error that names this source."""
+        try:
+            yield
+        except READER_ERRORS as error:
+            if isinstance(error, OSError) and error.errno:
+                raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
+            words = " ".join(str(error).split("\n")[0].split())[:160].rstrip(".")
+            raise self.damaged(f"its reader reports {words!r}") from error
+
+    def _stamp(self) -> tuple[int, ...]:
+        if self.path is None:
+            return ()
+        try:
+            status = self.path.stat()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror}.") from None
+        if status.st_size == 0:
+            raise InputError(f"{self.name} is empty (zero bytes). Restore it, or remove it.")
+        return status.st_size, status.st_mtime_ns, status.st_ino

@@ -1,0 +1,86 @@
+"""Open a store: find its sources, and check that each has what the job needs."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from oddsmill.errors import InputError
+from oddsmill.records.finding import find_files
+from oddsmill.records.frames import FrameSource
+from oddsmill.records.ipc import IpcSource
+from oddsmill.records.parquet import Layout, ParquetSource
+from oddsmill.records.source import Needs, Source
+
+
+@dataclass(frozen=True)
+class Store:
+    sources: Sequence[Source]
+    needs: Needs
+    ignored: Sequence[Path]
+
+    @property
+    def rows(self) -> int:
+        return sum(source.rows for source in self.sources)
+
+
+def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
+    """Open paths or a frame. `out` is a folder that will be written, and must lie apart."""
+    places = [records] if isinstance(records, str | os.PathLike) else records
+    if isinstance(places, list | tuple) and all(isinstance(p, str | os.PathLike) for p in places):
+        listing = find_files(places, out)
+        layouts: list[Layout] = []
+        sources = [_open_file(path, kind, needs, layouts) for path, kind in listing.files.items()]
+        store, name = Store(sources, needs, listing.ignored), ", ".join(map(str, places[:3]))
+    else:
+        store, name = Store([FrameSource(records, needs)], needs, []), "The frame"
+    checked = None
+    for source in store.sources:
+        if (source.layout, source.partition.keys()) != checked:
+            _check_columns(source, needs)
+            checked = (source.layout, source.partition.keys())
+    if store.rows == 0:
+        raise InputError(f"{name or 'The list of files'} holds no records.")
+    return store
+
+
+def _open_file(path: Path, kind: str, needs: Needs, layouts: list[Layout]) -> Source:
+    if kind == "parquet":
+        return ParquetSource(path, needs, layouts)
+    if kind == "ipc":
+        return IpcSource(path)
+    from oddsmill.records.delimited import CsvSource
+
+    return CsvSource(path, needs)
+
+
+def _check_columns(source: Source, needs: Needs) -> None:
+    missing = [c for c in needs.columns if c not in source.types and c not in source.partition]
+    if missing:
+        raise _missing_columns(source, missing, needs)
+    for column in needs.predictors:
+        dtype = source.types.get(column, pl.String())
+        if dtype.is_nested() or dtype.is_object() or dtype == pl.Duration:
+            raise InputError(
+                f"The column {column!r} of {source.name} holds {dtype.base_type()} values, which "
+                "are neither levels nor numbers. Convert it to text or numbers."
+            )
+
+
+def _missing_columns(source: Source, missing: list[str], needs: Needs) -> InputError:
+    # Only a near match is quoted: the "header" of a CSV file that lacks one is a patient's record.
+    column = missing[0]
+    spare = {name.casefold(): name for name in source.types if name not in needs.columns}
+    near = difflib.get_close_matches(column.casefold(), spare, n=1, cutoff=0.7)
+    others = ", ".join(map(repr, missing[1:4])) + (" and more" if len(missing) > 4 else "")
+    use = "is needed for scoring" if column in needs.predictors else "was asked for"
+    return InputError(
+        f"{source.name} has no column {column!r}, which {use}. "
+        + (f"It also lacks {others}. " if others else "")
+        + (f"It has {spare[near[0]]!r}. Rename that column" if near else "Add the column")
+        + ", or use a model and options that do not name it."
+    )

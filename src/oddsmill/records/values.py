@@ -1,0 +1,166 @@
+"""A column in the form that a term needs: codes for levels, floats for slopes and bands."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from oddsmill.kernels import cells, terms
+from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
+from oddsmill.model.terms import Bands, Factor, Slope
+from oddsmill.records import faults
+
+# A hash table for this many distinct cells stays in the first-level cache.
+FEW_CELLS = 1 << 10
+MOST_CHUNKS = 32
+NO_NULLS = np.zeros(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row `i` holds `values[codes[i]]`. Code 0 is a null, and a value may have several codes."""
+
+    values: Sequence[str | None]
+    codes: Codes
+    from_floats: bool = False
+
+    def add(self, total: Floats, term: Factor, found: faults.Faults, start: int) -> None:
+        effects = level_effects(term, self.values, self.from_floats)
+        terms.add_levels(total, self.codes, effects)
+        if np.isnan(effects[1:]).any() or (math.isnan(effects[0]) and not self.codes.all()):
+            self.report(term.column, effects, found, start)
+
+    def report(self, column: str, effects: ConstFloats, found: faults.Faults, start: int) -> None:
+        """Set aside the rows whose value has no effect."""
+
+        def explain(rows: Integers) -> tuple[pl.Series, pl.Series]:
+            values = pl.Series(self.values, dtype=pl.String)
+            reasons = pl.Series([_level_fault(value, self.from_floats) for value in self.values])
+            return values.gather(self.codes[rows]), reasons.gather(self.codes[rows])
+
+        found.add(column, np.isnan(effects).take(self.codes), explain, start)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column as it was read, and as float64 with NaN where it holds no number."""
+
+    cells: pl.Series
+    floats: pl.Series
+
+    def add(self, total: Floats, term: Slope | Bands, found: faults.Faults, start: int) -> None:
+        at = unusable = 0
+        for chunk in self.floats.get_chunks():
+            values = chunk.to_numpy()
+            unusable += add_numbers(total[at : at + len(values)], values, term, self.cells.dtype)
+            at += len(values)
+        if unusable:
+            found.add(term.column, ~np.isfinite(self.floats.to_numpy()), self._explain, start)
+
+    def _explain(self, rows: Integers) -> tuple[pl.Series, pl.Series]:
+        values = self.cells.gather(rows).cast(pl.String)
+        text = pl.lit(values).str.strip_chars().fill_null("")
+        reasons = (
+            pl.when(text == "")
+            .then(pl.lit(faults.BLANK))
+            .when(self.floats.gather(rows).is_not_null())
+            .then(pl.lit(faults.NOT_FINITE))
+            .when(text.str.contains(r"^[+-]?[0-9.]*,[0-9,.]+$"))
+            .then(pl.lit(faults.DECIMAL_COMMA))
+            .otherwise(pl.lit(faults.NOT_A_NUMBER))
+        )
+        return values, pl.select(reasons).to_series()
+
+
+def level_effects(term: Factor, values: Sequence[str | None], from_floats: bool = False) -> Floats:
+    """Return each value's effect, or NaN where it has none."""
+    if not from_floats:
+        return np.array([term.effect(value or "") for value in values])
+    numbers = [Decimal(value) if value else None for value in values]
+    return np.array(
+        [
+            term.effect("") if n is None else term.effect(f"{n:f}") if n.is_finite() else math.nan
+            for n in numbers
+        ]
+    )
+
+
+def add_numbers(total: Floats, values: ConstFloats, term: Slope | Bands, dtype: pl.DataType) -> int:
+    """Add a term's effects, and return how many values are not finite."""
+    if isinstance(term, Slope):
+        return terms.add_slope(total, values, term.slope)
+    # 0.7 as a float32 is below 0.7 as a float64, yet it is on that cut.
+    narrow = str(dtype).lower() if dtype.is_float() else "float64"
+    with np.errstate(over="ignore"):
+        cuts = np.array(term.cuts).astype(narrow).astype(np.float64)
+    return terms.add_bands(total, values, cuts, np.array(term.effects))
+
+
+def to_numbers(series: pl.Series) -> Numbers:
+    series = series.rechunk() if series.n_chunks() > MOST_CHUNKS else series
+    if series.dtype.is_float() or series.dtype.is_integer() or series.dtype == pl.Boolean:
+        return Numbers(series, series if series.dtype == pl.Float64 else series.cast(pl.Float64))
+    return Numbers(series, series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False))
+
+
+def to_coded(series: pl.Series) -> Coded:
+    series = series.rechunk() if series.n_chunks() > MOST_CHUNKS else series
+    if series.dtype.is_float():
+        keys = series.cast(pl.Float64)
+    elif series.dtype.is_decimal() or series.dtype in (pl.Int128, pl.UInt128, pl.Binary, pl.Null):
+        keys = series.cast(pl.String)
+    else:
+        keys = series.to_physical()
+        keys = keys if keys.dtype == pl.String else keys.cast(pl.Int64, wrap_numerical=True)
+    numbered = _number(keys, FEW_CELLS)
+    if numbered is None and keys.dtype == pl.String:
+        # Equal long strings can lie at different addresses. Polars compares their content.
+        keys = keys.cast(pl.Categorical(pl.Categories.random())).to_physical().cast(pl.Int64)
+    numbered = numbered or _number(keys, len(keys))
+    assert numbered is not None
+    firsts, codes = numbered
+    values = series.gather(firsts).cast(pl.String).to_list()
+    return Coded([None, *values], codes, series.dtype.is_float())
+
+
+def number_words(
+    words: ConstIntegers,
+    codes: Codes,
+    most: int,
+    validity: NDArray[np.uint8] = NO_NULLS,
+    first_bit: int = 0,
+    base: int = 0,
+) -> Codes | None:
+    """Fill `codes` as `number_cells` does. Return each code's first row, or None past `most`."""
+    slots, firsts = np.zeros(2 << most.bit_length(), np.int32), allocate(most, np.int32)
+    count = cells.number_cells(words, validity, first_bit, base, slots, firsts, codes)
+    return firsts[:count] if count >= 0 else None
+
+
+def _number(keys: pl.Series, most: int) -> tuple[Integers, Codes] | None:
+    """Number 8-byte values, or strings by their 16-byte views."""
+    codes, width = allocate(len(keys), np.int32), 2 if keys.dtype == pl.String else 1
+    firsts, at, base = [], 0, 0
+    for chunk in filter(len, keys.get_chunks()):
+        array = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
+        validity, data, *_ = array.buffers()
+        words = np.frombuffer(data, np.int64, width * len(array), 8 * width * array.offset)
+        bitmap = np.frombuffer(validity, np.uint8) if array.null_count else NO_NULLS
+        target = codes[at : at + len(array)]
+        rows = number_words(words, target, min(most, len(array)), bitmap, array.offset, base)
+        if rows is None:
+            return None
+        firsts.append(rows.astype(np.int64) + at)
+        at, base = at + len(array), base + len(rows)
+    return np.concatenate(firsts), codes
+
+
+def _level_fault(value: str | None, from_floats: bool) -> str:
+    if value is None or not value.strip():
+        return faults.BLANK
+    finite = not from_floats or math.isfinite(float(value))
+    return faults.UNKNOWN_LEVEL if finite else faults.NOT_FINITE

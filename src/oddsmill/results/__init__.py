@@ -1,0 +1,1 @@
+"""Publish a result folder whole, and read it back."""

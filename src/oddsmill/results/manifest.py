@@ -1,0 +1,45 @@
+"""`_run.json`, which says what a result is and which files make it up."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from oddsmill.errors import OutputError
+
+NAME = "_run.json"
+FORMAT = 1
+# A listed file is deleted when its result is replaced, so it must lie inside the folder.
+SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
+
+Manifest = dict[str, Any]
+
+
+def load(path: Path) -> Manifest | None:
+    """Return the manifest at `path`, or None if there is no such file."""
+    try:
+        manifest: Manifest = json.loads(path.read_bytes())
+        if manifest["format"] > FORMAT and manifest["oddsmill"]:
+            raise OutputError(
+                f"{path} is in result format {manifest['format']}, and this oddsmill reads format "
+                f"{FORMAT}. Upgrade oddsmill."
+            )
+        if manifest["oddsmill"] and all(map(SAFE_NAME.fullmatch, files(manifest))):
+            return manifest
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise OutputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise OutputError(
+        f"{path} is damaged, or oddsmill did not write it. Score again into another folder."
+    )
+
+
+def files(manifest: Manifest | None) -> list[str]:
+    """Return the files of a result, relative to its folder."""
+    if manifest is None:
+        return []
+    parts = [part["file"] for table in manifest["tables"].values() for part in table]
+    return parts + list(manifest.get("other_files", []))

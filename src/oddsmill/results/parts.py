@@ -1,0 +1,46 @@
+"""Write and read one file of a table."""
+
+import os
+from pathlib import Path
+from typing import TypedDict
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+class Part(TypedDict):
+    file: str
+    rows: int
+    bytes: int
+
+
+def write_part(table: pa.Table, folder: Path, name: str) -> Part:
+    """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says."""
+    path = folder / name
+    path.parent.mkdir(exist_ok=True)
+    with pa.OSFile(str(path), "wb") as file:
+        if path.suffix == ".parquet":
+            # Ids and risks are seldom repeated enough to pay for a dictionary.
+            coded = [field.name for field in table.schema if not pa.types.is_primitive(field.type)]
+            pq.write_table(table, file, use_dictionary=coded, write_page_checksum=True)
+        else:
+            with pa.ipc.new_file(file, table.schema) as writer:
+                writer.write_table(table)
+        if hasattr(os, "posix_fadvise"):
+            # Starts the write to disk, so that it overlaps the next shard and not the final sync.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return Part(file=name, rows=table.num_rows, bytes=file.tell())
+
+
+def read_part(folder: Path, part: Part) -> pa.Table:
+    """Map an Arrow file or decode a Parquet one. Raise ValueError if its size has changed."""
+    with pa.memory_map(str(folder / part["file"])) as file:
+        if file.size() != part["bytes"]:
+            raise ValueError(f"it has {file.size():,} bytes, not {part['bytes']:,}")
+        if part["file"].endswith(".parquet"):
+            table = pq.ParquetFile(file, page_checksum_verification=True).read()
+        else:
+            table = pa.ipc.open_file(file).read_all()
+    if table.num_rows != part["rows"]:
+        raise ValueError(f"it has {table.num_rows:,} rows, not {part['rows']:,}")
+    return table

@@ -1,0 +1,165 @@
+"""Replace a result whole, and touch nothing else in its folder.
+
+A run writes into a hidden work folder, under names that no other run uses. Then it swaps the whole
+result folder in one step, so that even `DIR/*.arrow` is always one run. Where that is impossible,
+it moves its files in and replaces `_run.json` last, which is the step that `read` goes by.
+Whichever manifest lost stays in the work folder until the files that it lists are deleted, so the
+next run can finish what a killed one left.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from oddsmill.errors import OutputError
+from oddsmill.results import manifest
+from oddsmill.results.filesystem import exchange, sync
+from oddsmill.version import __version__
+
+LOCK = ".oddsmill-lock"
+WORK = ".oddsmill-work"
+TABLE_SUFFIXES = (".arrow", ".parquet")
+
+
+class Publication:
+    """The next result of a locked folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.run = secrets.token_hex(4)
+        self.staging = folder / WORK / "new"
+        self._earlier = folder / WORK / "earlier.json"
+        self._beside = folder.parent / f".{folder.name[:200]}.oddsmill-swap"
+
+    def prepare(self) -> None:
+        self.tidy()
+        for name in self._foreign():
+            if name.endswith(TABLE_SUFFIXES):
+                raise OutputError(
+                    f"{self.folder} holds {name}, which oddsmill did not write and which would be "
+                    "read as part of the result. Move it, or choose another folder."
+                )
+        self.staging.mkdir(parents=True)
+
+    def publish(self, content: dict[str, Any]) -> None:
+        """Make the staged files that `content` lists, under "tables", the folder's result."""
+        content = {"format": manifest.FORMAT, "oddsmill": __version__, "run": self.run, **content}
+        names = manifest.files(content)
+        for name in self._foreign():
+            if name in names:
+                raise OutputError(
+                    f"{self.folder} holds {name}, which oddsmill did not write and will not "
+                    "replace. Move it, or choose another folder."
+                )
+        subfolders = {Path(name).parent for name in names}
+        draft = self.staging.parent / "draft.json"
+        draft.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        for path in (*(self.staging / name for name in names), draft):
+            sync(path)
+        draft.rename(self.staging / manifest.NAME)
+        for subfolder in subfolders:
+            sync(self.staging / subfolder)
+        if not self._swap():
+            self._move_in(names, subfolders)
+
+    def tidy(self) -> None:
+        """Delete what oddsmill wrote here and is no part of the current result."""
+        current = manifest.files(manifest.load(self.folder / manifest.NAME))
+        for loser in (self._earlier, self.staging / manifest.NAME):
+            _delete(self.folder, set(manifest.files(manifest.load(loser))) - set(current))
+        if (self.folder / WORK).exists():
+            shutil.rmtree(self.folder / WORK)
+        if self._beside.exists():
+            # Deleted by name, in case a user's file arrived in the instant before the swap.
+            names = manifest.files(manifest.load(self._beside / manifest.NAME))
+            shutil.rmtree(self._beside / WORK, ignore_errors=True)
+            _delete(self._beside, [*names, LOCK, manifest.NAME])
+            with contextlib.suppress(OSError):
+                self._beside.rmdir()
+
+    def _foreign(self) -> list[str]:
+        own = set(manifest.files(manifest.load(self.folder / manifest.NAME)))
+        subfolders = {name.split("/")[0] for name in own if "/" in name}
+        present = [path.name for path in self.folder.iterdir()]
+        for subfolder in subfolders.intersection(present):
+            present += [f"{subfolder}/{path.name}" for path in (self.folder / subfolder).iterdir()]
+        return sorted(set(present) - own - subfolders - {LOCK, WORK, manifest.NAME})
+
+    def _swap(self) -> bool:
+        # A swap would strand a user's files, and any shell or program that stands in the folder.
+        if self._foreign() or Path.cwd().is_relative_to(self.folder):
+            return False
+        try:
+            status = self.folder.stat()
+            os.chown(self.staging, status.st_uid, status.st_gid)
+            shutil.copystat(self.folder, self.staging)
+            os.utime(self.staging)
+            os.link(self.folder / LOCK, self.staging / LOCK)
+            self.staging.rename(self._beside)
+        except OSError:
+            return False
+        if not exchange(self._beside, self.folder):
+            self._beside.rename(self.staging)
+            return False
+        sync(self.folder.parent)
+        return True
+
+    def _move_in(self, names: list[str], subfolders: set[Path]) -> None:
+        if (self.folder / manifest.NAME).exists():
+            draft = self._earlier.with_suffix(".draft")
+            shutil.copyfile(self.folder / manifest.NAME, draft)
+            sync(draft)
+            draft.rename(self._earlier)
+        for name in names:
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self.staging / name).rename(self.folder / name)
+        for subfolder in subfolders:
+            sync(self.folder / subfolder)
+        (self.staging / manifest.NAME).rename(self.folder / manifest.NAME)
+        sync(self.folder)
+
+
+@contextlib.contextmanager
+def publication(out: Path) -> Iterator[Publication]:
+    """Lock a result folder. Unless `publish` is called, its result stays as it was."""
+    folder = out.resolve()
+    is_new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / LOCK, timeout=0):
+            next_result = Publication(folder)
+            try:
+                next_result.prepare()
+                yield next_result
+            finally:
+                # What cannot be deleted now is deleted by the next run.
+                with contextlib.suppress(OSError, OutputError):
+                    next_result.tidy()
+                    if not (folder / manifest.NAME).exists():
+                        (folder / LOCK).unlink()
+                        if is_new:
+                            folder.rmdir()
+    except filelock.Timeout:
+        raise OutputError(f"Another run is writing to {out}. Wait for it to end.") from None
+    except FileExistsError:
+        raise OutputError(f"{out} is a file, and the result needs a folder.") from None
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise OutputError(
+            f"Cannot write to {out}: {cause}. Any earlier result is intact."
+        ) from error
+
+
+def _delete(folder: Path, names: set[str] | list[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    for subfolder in {Path(name).parent for name in names} - {Path()}:
+        with contextlib.suppress(OSError):
+            (folder / subfolder).rmdir()

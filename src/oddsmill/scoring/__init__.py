@@ -1,0 +1,1 @@
+"""The `score` verb, and scaling of arrays."""

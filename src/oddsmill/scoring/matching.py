@@ -1,0 +1,68 @@
+"""Find the shift of the log-odds that makes the mean risk equal the prevalence.
+
+One pass summarises the risks by `kernels.moments`, and the shift is solved on that summary.
+"""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from oddsmill.errors import InputError
+from oddsmill.kernels import moments
+from oddsmill.kernels.arrays import ConstCodes, ConstFloats, allocate
+from oddsmill.records.shards import Shard
+from oddsmill.records.values import number_words
+from oddsmill.scoring.options import Job
+from oddsmill.scoring.prevalences import Prevalences
+from oddsmill.scoring.risks import shard_risks
+
+SUMS = [f"sum_{order}" for order in range(moments.MOMENTS)]
+
+
+def summarise_shard(job: Job, number: int, shard: Shard) -> list[pl.DataFrame]:
+    """Return for each score a row of sums for each site and bin."""
+    scored = shard_risks(job, shard)
+    kept = ~scored.columns.faults.mask if scored.columns.faults else slice(None)
+    sites = scored.sites[kept] if len(scored.sites) else scored.sites
+    return [summarise(risks[kept], sites) for risks in scored.risks]
+
+
+def summarise(risks: ConstFloats, sites: ConstCodes) -> pl.DataFrame:
+    rows = len(risks)
+    keys, offsets = allocate(rows, np.int64), allocate(rows, np.float64)
+    moments.bin_risks(risks, sites, keys, offsets)
+    groups = allocate(rows, np.int32)
+    firsts = number_words(keys, groups, rows, base=-1)
+    assert firsts is not None
+    sums = np.zeros((len(firsts), moments.MOMENTS), np.int64)
+    moments.add_moments(groups, offsets, sums.ravel())
+    frame = pl.DataFrame(sums, schema=SUMS, orient="row").cast(pl.Int128)
+    return frame.with_columns(key=keys[firsts])
+
+
+def merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([first, second]).group_by("key").sum().select(*SUMS, "key")
+
+
+def solve(summary: pl.DataFrame, prevalences: Prevalences, name: str) -> tuple[float, ...]:
+    """Return each site's odds ratio. A site with no scored rows gets 1."""
+    summary = summary.sort("key")
+    keys = summary["key"].to_numpy()
+    sums = summary.select(SUMS).cast(pl.Float64).to_numpy(order="c")
+    bins = keys & ((1 << moments.BIN_BITS) - 1)
+    bounds = np.searchsorted(keys >> moments.BIN_BITS, np.arange(len(prevalences.values) + 1))
+    ratios = []
+    for site, prevalence in enumerate(prevalences.values):
+        own = slice(bounds[site], bounds[site + 1])
+        has_rows = own.start < own.stop
+        ratios.append(
+            moments.solve_odds_ratio(bins[own], sums[own].ravel(), prevalence) if has_rows else 1.0
+        )
+        if math.isnan(ratios[-1]):
+            where = f" in row {site + 1} of the prevalence table" if prevalences.term else ""
+            raise InputError(
+                f"No shift gives {name!r} a mean risk of {prevalence:g}{where}: too many of its "
+                "risks are exactly 0 or 1. Use --scaling formula."
+            )
+    return tuple(ratios)

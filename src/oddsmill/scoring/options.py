@@ -1,0 +1,203 @@
+"""Check the options of `score`, and turn them into a job that a worker can run."""
+
+import collections
+import dataclasses
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oddsmill.errors import ModelError, UsageError
+from oddsmill.model import odds
+from oddsmill.model.model import Model
+from oddsmill.model.terms import Factor, Slope, Term
+from oddsmill.records.source import Needs
+from oddsmill.scoring.prevalences import Prevalences, check_prevalence, read_prevalences
+
+ModelLike = Model | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Score:
+    """One risk column of the result: a model's, or an outside classifier's."""
+
+    name: str
+    suffix: str
+    model: Model | None
+    terms: tuple[Term, ...]
+    training_prevalence: float | None
+    threshold: float | None = None
+    odds_ratios: tuple[float, ...] = ()  # one, or one for each site; none without scaling
+
+    def column(self, kind: str) -> str:
+        return kind + self.suffix
+
+
+@dataclass(frozen=True)
+class Job:
+    scores: tuple[Score, ...]
+    prevalences: Prevalences | None
+    keep: tuple[str, ...]
+    use_pages: bool
+
+    @property
+    def site_term(self) -> Factor | None:
+        return self.prevalences.term if self.prevalences else None
+
+    @property
+    def terms(self) -> list[Term]:
+        terms = [term for score in self.scores for term in score.terms]
+        return [*terms, self.site_term] if self.site_term else terms
+
+    @property
+    def needs(self) -> Needs:
+        levels = tuple(term.column for term in self.terms if isinstance(term, Factor))
+        numbers = tuple(term.column for term in self.terms if not isinstance(term, Factor))
+        return Needs(levels, numbers, self.keep)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `score` that shape its result, as `score` documents them."""
+
+    model: ModelLike | Sequence[ModelLike] | None
+    risk: str | Sequence[str] | None
+    from_prevalence: float | Sequence[float] | None
+    prevalence: Any
+    by: str | None
+    scaling: str
+    threshold: float | None
+    rud: float | None
+    clinical_prevalence: float | None
+    keep: str | Sequence[str] | None
+    max_rejected: float
+    format: str
+    decoder: str
+
+    def to_job(self) -> Job:
+        self._check()
+        prevalences = read_prevalences(self.prevalence, self.by)
+        scores = [self._finish(score, prevalences) for score in self._scores()]
+        job = Job(tuple(scores), prevalences, self._kept(), self.decoder == "pages")
+        self._check_names(job)
+        return job
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        """Return the options for `_run.json`."""
+        return {
+            **vars(self),
+            "model": [score.name for score in job.scores if score.model],
+            "risk": _listed(self.risk),
+            "from_prevalence": [float(value) for value in _listed(self.from_prevalence)],
+            "prevalence": job.prevalences and job.prevalences.describe(),
+            "by": job.site_term and job.site_term.column,
+            "keep": list(job.keep),
+            **{
+                name: None if vars(self)[name] is None else float(vars(self)[name])
+                for name in ("threshold", "rud", "clinical_prevalence", "max_rejected")
+            },
+        }
+
+    def _check(self) -> None:
+        choices = {
+            "scaling": ("formula", "mean"),
+            "format": ("arrow", "parquet"),
+            "decoder": ("pages", "polars"),
+        }
+        for option, allowed in choices.items():
+            if vars(self)[option] not in allowed:
+                raise UsageError(f"--{option} must be {allowed[0]} or {allowed[1]}.")
+        for option, value in (("threshold", self.threshold), ("max-rejected", self.max_rejected)):
+            if value is not None and not 0 <= value <= 1:
+                raise UsageError(f"--{option} must be from 0 to 1, as 0.02 for 2%, not {value}.")
+        if self.rud is not None and not 1e-12 <= self.rud <= 1e12:
+            raise UsageError(f"--rud must be a positive ratio, such as 1/49, not {self.rud}.")
+        if self.clinical_prevalence is not None:
+            check_prevalence(self.clinical_prevalence, "--clinical-prevalence")
+        scaled, has_rud = self.prevalence is not None, self.rud is not None
+        has_clinical = self.clinical_prevalence is not None
+        has_training = bool(_listed(self.from_prevalence))
+        conflicts = {
+            "Give --model FILE, or --risk COL for a column of probabilities.": not (
+                _listed(self.model) or _listed(self.risk)
+            ),
+            "Give --threshold or --rud, not both.": has_rud and self.threshold is not None,
+            "--rud needs the prevalence among the patients: give --clinical-prevalence, or scale "
+            "to it with --prevalence.": has_rud and not (has_clinical or scaled),
+            "--clinical-prevalence is used only with --rud. To scale risks, give --prevalence.": (
+                has_clinical and not has_rud
+            ),
+            "--scaling mean needs --prevalence.": self.scaling == "mean" and not scaled,
+            "--from-prevalence goes with --risk. A model's training prevalence is the key "
+            "'prevalence' in its file.": has_training and not _listed(self.risk),
+            "--from-prevalence needs --prevalence or --rud.": has_training
+            and not (scaled or has_rud),
+        }
+        for message, broken in conflicts.items():
+            if broken:
+                raise UsageError(message)
+
+    def _scores(self) -> list[Score]:
+        given, risks = _listed(self.model), _listed(self.risk)
+        training = [check_prevalence(p, "--from-prevalence") for p in _listed(self.from_prevalence)]
+        if len(training) not in (0, 1, len(risks)):
+            raise UsageError("Give --from-prevalence once, or once for each --risk.")
+        needs_training = (
+            self.rud is not None if self.prevalence is None else self.scaling == "formula"
+        )
+        if risks and needs_training and not training:
+            raise UsageError("--risk needs --from-prevalence: the prevalence built into it.")
+        several = len(given) + len(risks) > 1
+        scores = []
+        for item in given:
+            model = item if isinstance(item, Model) else Model.load(item)
+            if needs_training and model.prevalence is None:
+                raise ModelError(
+                    f"{f'The model {model.name!r}' if item is model else item} does not state the "
+                    "prevalence of its training data, so its risks cannot be scaled. Add the key "
+                    "'prevalence' to it."
+                )
+            suffix = f"_{model.name}" * several
+            scores.append(Score(model.name, suffix, model, model.terms, model.prevalence))
+        for number, column in enumerate(risks):
+            # One times the column, added to zero, is the column, with every check of a number.
+            terms = (Slope(column=column, slope=1.0),)
+            prevalence = training[number % len(training)] if training else None
+            scores.append(Score(column, f"_{column}" * several, None, terms, prevalence))
+        return scores
+
+    def _finish(self, score: Score, prevalences: Prevalences | None) -> Score:
+        """Give a score its threshold and, for the formula, its odds ratios."""
+        threshold, ratios = None if self.threshold is None else float(self.threshold), []
+        training = score.training_prevalence or math.nan
+        if self.rud is not None:
+            if prevalences and prevalences.term and self.clinical_prevalence is not None:
+                raise UsageError(
+                    "With a table of prevalences, each site's is its clinical one. "
+                    "Leave out --clinical-prevalence."
+                )
+            scaled = prevalences.values[0] if prevalences else training
+            clinical = float(self.clinical_prevalence or scaled)
+            threshold = odds.best_threshold(float(self.rud), scaled, clinical)
+        if prevalences and self.scaling == "formula":
+            ratios = [odds.odds_ratio(training, prevalence) for prevalence in prevalences.values]
+        return dataclasses.replace(score, threshold=threshold, odds_ratios=tuple(ratios))
+
+    def _kept(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_listed(self.keep)))
+
+    def _check_names(self, job: Job) -> None:
+        name, count = collections.Counter(score.name for score in job.scores).most_common(1)[0]
+        if count > 1:
+            raise UsageError(f"{count} models or risk columns are named {name!r}. Rename one.")
+        kinds = ["risk"] + ["scaled_risk"] * bool(job.prevalences)
+        kinds += ["flagged"] * (job.scores[0].threshold is not None)
+        for column in {s.column(kind) for s in job.scores for kind in kinds} & set(job.keep):
+            raise UsageError(f"--keep {column} clashes with the result's own column of that name.")
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]

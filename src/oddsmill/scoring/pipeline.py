@@ -1,0 +1,142 @@
+"""Run a scoring job over a store: plan the shards, score them, reconcile, publish."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import datetime
+import functools
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from oddsmill.errors import InputError, OddsmillError
+from oddsmill.execution.progress import progress
+from oddsmill.execution.running import run_shards, threads
+from oddsmill.records.kept import kept_types
+from oddsmill.records.shards import Shard, plan_shards
+from oddsmill.records.store import Store, open_store
+from oddsmill.results.publishing import publication
+from oddsmill.scoring import matching
+from oddsmill.scoring.options import Job, Options
+from oddsmill.scoring.run import ScoreRun, list_reasons, summarise
+from oddsmill.scoring.shard import Destination, score_shard
+from oddsmill.scoring.tally import Tally
+
+
+def run_job(
+    records: Any, options: Options, out: Path | None, workers: int, quiet: bool
+) -> ScoreRun:
+    started, clock = datetime.datetime.now(datetime.UTC), time.perf_counter()
+    job = options.to_job()
+    store = open_store(records, job.needs, out)
+    types, shards = kept_types(store), plan_shards(store, workers)
+    planned = time.perf_counter() - clock
+    with publication(out) if out else contextlib.nullcontext() as result:
+        destination = Destination(result.staging, result.run, options.format) if result else None
+        with threads(workers) as executor:
+            if options.scaling == "mean":
+                job = _match_means(job, shards, executor, quiet)
+            work = functools.partial(score_shard, job, types, destination)
+            tally, tables = _score(work, store, shards, executor, options.max_rejected, quiet)
+        _reconcile(store, tally)
+        summary = summarise(job, tally, _notes(store), time.perf_counter() - clock)
+        if result is None:
+            return ScoreRun(summary, None, {n: pa.concat_tables(t) for n, t in tables.items()})
+        result.publish(
+            {
+                "verb": "score",
+                "started": started.isoformat(timespec="seconds"),
+                "options": {**options.describe(job), "workers": workers},
+                **dataclasses.asdict(summary),
+                "planning_seconds": planned,
+                "inputs": [
+                    {"file": source.location, "rows": source.rows} for source in store.sources
+                ],
+                "ignored_files": [str(path.absolute()) for path in store.ignored],
+                "tables": tables,
+            }
+        )
+    seconds = time.perf_counter() - clock
+    summary = dataclasses.replace(summary, seconds=seconds, rows_per_second=summary.rows / seconds)
+    return ScoreRun(summary, result.folder)
+
+
+def _match_means(
+    job: Job, shards: list[Shard], executor: concurrent.futures.Executor, quiet: bool
+) -> Job:
+    """Make a first pass for the odds ratios that give each site its prevalence as mean risk."""
+    assert job.prevalences is not None
+    work = functools.partial(matching.summarise_shard, dataclasses.replace(job, keep=()))
+    merged = None
+    with progress("Matching", sum(shard.rows for shard in shards), quiet) as advance:
+        for shard, summaries in zip(shards, run_shards(executor, work, shards), strict=True):
+            merged = list(map(matching.merge, merged, summaries)) if merged else summaries
+            advance(shard.rows)
+    scores = tuple(
+        dataclasses.replace(score, odds_ratios=matching.solve(summary, job.prevalences, score.name))
+        for score, summary in zip(job.scores, merged or [], strict=True)
+    )
+    return dataclasses.replace(job, scores=scores)
+
+
+def _score(
+    work: Any,
+    store: Store,
+    shards: list[Shard],
+    executor: concurrent.futures.Executor,
+    max_rejected: float,
+    quiet: bool,
+) -> tuple[Tally, dict[str, list[Any]]]:
+    tables: dict[str, list[Any]] = {"scores": [], "rejected": []}
+    tally, rows = None, store.rows
+    with progress("Scoring", rows, quiet) as advance:
+        for result in run_shards(executor, work, shards):
+            if tally is None:
+                tally = result.tally
+            else:
+                tally.add(result.tally)
+            if tally.reasons.total() / rows > max_rejected:
+                raise _too_many_rejected(tally, rows, max_rejected)
+            tables["scores"].append(result.scores)
+            if result.rejected is not None:
+                tables["rejected"].append(result.rejected)
+            advance(result.tally.rows)
+    assert tally is not None
+    return tally, tables
+
+
+def _too_many_rejected(tally: Tally, rows: int, max_rejected: float) -> InputError:
+    reasons = list_reasons(tally)
+    among = f"{rows:,}" if tally.rows == rows else f"the first {tally.rows:,} of {rows:,}"
+    causes = "; ".join(
+        f"{reason}, first in {reason.first_file}" if reason.first_file else str(reason)
+        for reason in reasons[:3]
+    )
+    return InputError(
+        f"{tally.reasons.total():,} of {among} rows cannot be scored, more than --max-rejected "
+        f"{max_rejected:g} allows, so nothing was published: {causes}"
+        f"{'; and other causes' * (len(reasons) > 3)}. Correct the records or the model. With "
+        "--max-rejected 1, the other rows are scored and each of these is listed with its value."
+    )
+
+
+def _reconcile(store: Store, tally: Tally) -> None:
+    """Show that the input stood still, and that every row got a risk or a reason."""
+    for source in store.sources:
+        source.check_unchanged()
+    for score in tally.scores:
+        accounted = score.risks[:, 0].sum() + tally.reasons.total()
+        if accounted != store.rows:
+            raise OddsmillError(
+                f"The input declares {store.rows:,} rows, but {accounted:,} were scored or set "
+                "aside, so nothing was published. This is a fault in oddsmill: please report it."
+            )
+
+
+def _notes(store: Store) -> list[str]:
+    if not store.ignored:
+        return []
+    others = f" and {len(store.ignored) - 1:,} more" if len(store.ignored) > 1 else ""
+    return [f"Not read, as not named like Parquet, Arrow IPC or CSV: {store.ignored[0]}{others}."]

@@ -1,0 +1,86 @@
+"""The prevalence to scale to: one number, or one for each site."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.model.levels import level_key
+from oddsmill.model.odds import is_prevalence
+from oddsmill.model.terms import Factor
+from oddsmill.records.shards import plan_shards
+from oddsmill.records.source import Needs
+from oddsmill.records.store import open_store
+
+MOST_SITES = 100_000
+
+
+@dataclass(frozen=True)
+class Prevalences:
+    values: tuple[float, ...]
+    # For a table: a term whose "effect" is the site's place in `values`.
+    term: Factor | None = None
+
+    @property
+    def sites(self) -> list[str]:
+        return list(self.term.levels) if self.term else []
+
+    def describe(self) -> float | dict[str, float]:
+        return dict(zip(self.sites, self.values, strict=True)) if self.term else self.values[0]
+
+
+def check_prevalence(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not is_prevalence(float(value)):
+        raise UsageError(f"{name} must lie between 0 and 1, as 0.03 for 3%, not {value!r}.")
+    return float(value)
+
+
+def read_prevalences(prevalence: Any, by: str | None) -> Prevalences | None:
+    """Take a number, a mapping of sites to numbers, or a table with `by` and `prevalence`."""
+    if prevalence is None or isinstance(prevalence, numbers.Real):
+        if by is not None:
+            raise UsageError("--by goes with a table of prevalences.")
+        if prevalence is None:
+            return None
+        return Prevalences((check_prevalence(prevalence, "--prevalence"),))
+    by = by or "site"
+    if isinstance(prevalence, Mapping):
+        name, rows = "The table of prevalences", list(prevalence.items())
+    else:
+        name, rows = _read_table(prevalence, by)
+    if not 0 < len(rows) <= MOST_SITES:
+        raise InputError(f"{name} must list from 1 to {MOST_SITES:,} sites, not {len(rows):,}.")
+    places: dict[str, int] = {}
+    for number, (site, value) in enumerate(rows, 1):
+        key = level_key("" if site is None else str(site))
+        if not key or places.setdefault(key, number) != number:
+            fault = f"repeats the {by} of row {places[key]}" if key else f"has a blank {by}"
+            raise InputError(f"{name}: row {number} {fault}. List each once.")
+        if not is_prevalence(_to_number(value)):
+            raise InputError(f"{name}: row {number} needs a prevalence between 0 and 1, as 0.03.")
+    levels = {str(site).strip(): float(place) for place, (site, _) in enumerate(rows)}
+    values = tuple(_to_number(value) for _, value in rows)
+    return Prevalences(values, Factor(column=by, levels=levels))
+
+
+def _read_table(table: Any, by: str) -> tuple[str, list[tuple[Any, Any]]]:
+    store = open_store(table, Needs(kept=(by, "prevalence")))
+    rows: list[tuple[Any, Any]] = []
+    for shard in plan_shards(store, workers=1):
+        if len(rows) <= MOST_SITES:
+            columns = shard.read([by, "prevalence"])
+            rows += zip(columns[by].cast(pl.String), columns["prevalence"], strict=True)
+    return store.sources[0].name, rows
+
+
+def _to_number(value: Any) -> float:
+    # Below 1, a comma can only be a decimal one.
+    text = str(value).strip().replace(",", ".")
+    try:
+        return float(text[:-1].strip() + "e-2" if text.endswith("%") else text)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,154 @@
+"""What a run of `score` did, as it goes into `_run.json` and the closing summary."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from oddsmill.results.reading import read
+from oddsmill.scoring.options import Job, Score
+from oddsmill.scoring.tally import ScoreTally, Tally, mean
+
+# A mean scaled risk this many times above or below the prevalence earns a note.
+WIDE_GAP = 1.25
+
+
+@dataclass(frozen=True)
+class Reason:
+    """How many rows one fault set aside. `column` is None if no single one is to blame."""
+
+    column: str | None
+    reason: str
+    rows: int
+    first_file: str | None
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} {self.reason}" + (f" in {self.column!r}" if self.column else "")
+
+
+@dataclass(frozen=True)
+class SiteSummary:
+    site: str
+    scored: int
+    prevalence: float
+    mean_risk: float | None
+    mean_scaled_risk: float | None
+    odds_ratio: float
+
+
+@dataclass(frozen=True)
+class ScoreSummary:
+    """One model or risk column. With a table, `prevalence` is its mean over the scored rows."""
+
+    name: str
+    model_digest: str | None
+    training_prevalence: float | None
+    mean_risk: float | None
+    prevalence: float | None
+    mean_scaled_risk: float | None
+    odds_ratio: float | None
+    threshold: float | None
+    flagged: int | None
+    sites: list[SiteSummary]
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    scored: int
+    set_aside: int
+    reasons: list[Reason]
+    scores: list[ScoreSummary]
+    column_chunks: dict[str, int]
+    notes: list[str]
+    seconds: float
+    rows_per_second: float
+
+
+@dataclass(frozen=True)
+class ScoreRun:
+    """A finished run: its `summary`, its `table` of scores and its `rejected` rows."""
+
+    summary: Summary
+    out: Path | None = None
+    _tables: dict[str, pa.Table] = field(default_factory=dict, repr=False)
+
+    @property
+    def table(self) -> pa.Table:
+        return read(self.out) if self.out else self._tables["scores"]
+
+    @property
+    def rejected(self) -> pa.Table:
+        return read(self.out, "rejected") if self.out else self._tables["rejected"]
+
+
+def list_reasons(tally: Tally) -> list[Reason]:
+    """Return the reasons, commonest first."""
+    reasons = [Reason(*cause, n, tally.first_files[cause]) for cause, n in tally.reasons.items()]
+    return sorted(reasons, key=lambda reason: (-reason.rows, str(reason)))
+
+
+def summarise(job: Job, tally: Tally, notes: list[str], seconds: float) -> Summary:
+    scores = [_summarise_score(job, *pair) for pair in zip(job.scores, tally.scores, strict=True)]
+    set_aside = tally.reasons.total()
+    return Summary(
+        rows=tally.rows,
+        scored=tally.rows - set_aside,
+        set_aside=set_aside,
+        reasons=list_reasons(tally),
+        scores=scores,
+        column_chunks=dict(tally.chunks),
+        notes=[*notes, *filter(None, map(_gap_note, scores))],
+        seconds=seconds,
+        rows_per_second=tally.rows / seconds,
+    )
+
+
+def _summarise_score(job: Job, score: Score, tally: ScoreTally) -> ScoreSummary:
+    prevalence, sites = None, []
+    if job.prevalences and tally.scaled is not None:
+        sites = [
+            SiteSummary(site, risks[0], value, mean(risks), mean(scaled), ratio)
+            for site, value, risks, scaled, ratio in zip(
+                job.prevalences.sites,
+                job.prevalences.values,
+                tally.risks,
+                tally.scaled,
+                score.odds_ratios,
+                strict=False,
+            )
+        ]
+        if not sites:
+            prevalence = job.prevalences.values[0]
+        elif scored := sum(site.scored for site in sites):
+            prevalence = math.fsum(site.prevalence * site.scored for site in sites) / scored
+    return ScoreSummary(
+        name=score.name,
+        model_digest=score.model.digest if score.model else None,
+        training_prevalence=score.training_prevalence,
+        mean_risk=mean(tally.risks),
+        prevalence=prevalence,
+        mean_scaled_risk=None if tally.scaled is None else mean(tally.scaled),
+        odds_ratio=score.odds_ratios[0] if score.odds_ratios and not sites else None,
+        threshold=score.threshold,
+        flagged=None if score.threshold is None else tally.flagged,
+        sites=sites,
+    )
+
+
+def _gap_note(score: ScoreSummary) -> str | None:
+    groups: list[SiteSummary] | list[ScoreSummary] = score.sites or [score]
+    wide = sum(
+        not 1 / WIDE_GAP <= group.mean_scaled_risk / group.prevalence <= WIDE_GAP
+        for group in groups
+        if group.mean_scaled_risk is not None and group.prevalence
+    )
+    if not wide:
+        return None
+    where = f" at {wide:,} of {len(score.sites):,} sites" if score.sites else ""
+    return (
+        f"The mean scaled risk of {score.name!r} is far from the prevalence asked for{where}. "
+        "If these records are a sample of that population, the formula does not suit them: use "
+        "--scaling mean. If they are a selected set, such as a study's, the gap is expected."
+    )

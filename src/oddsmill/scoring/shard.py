@@ -1,0 +1,137 @@
+"""Score one shard into Arrow tables, and return a summary that merges with the others."""
+
+import collections
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from oddsmill.kernels.arrays import ConstCodes, ConstFloats, allocate
+from oddsmill.kernels.cells import count_from
+from oddsmill.kernels.risks import TOTAL_FIELDS, flag_risks, scale_risks, total_risks
+from oddsmill.records.faults import Faults
+from oddsmill.records.kept import cast_kept
+from oddsmill.records.shards import Shard
+from oddsmill.results.parts import Part, write_part
+from oddsmill.scoring.options import Job
+from oddsmill.scoring.risks import shard_risks
+from oddsmill.scoring.tally import ScoreTally, Tally
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where parts are staged. Their names sort in input order, and differ from run to run."""
+
+    folder: Path
+    run: str
+    format: str
+
+    def write(self, table: pa.Table, number: int, rejected: bool = False) -> Part:
+        name = f"part-{number:08d}-{self.run}"
+        name = f"_rejected/{name}.arrow" if rejected else f"{name}.{self.format}"
+        return write_part(table, self.folder, name)
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    """The tables themselves, or the parts that hold them."""
+
+    tally: Tally
+    scores: pa.Table | Part
+    rejected: pa.Table | Part | None
+
+
+def score_shard(
+    job: Job,
+    kept_types: dict[str, pl.DataType],
+    destination: Destination | None,
+    number: int,
+    shard: Shard,
+) -> ShardResult:
+    scored = shard_risks(job, shard)
+    faults = scored.columns.faults
+    columns = {
+        name: _to_arrow(cast_kept(series, kept_types[name], shard))
+        for name, series in scored.columns.kept().items()
+    } or _origins(shard)
+    validity = _bitmap(~faults.mask) if faults else None
+
+    def add_column(name: str, kind: pa.DataType, data: Any) -> None:
+        buffers = [validity, pa.py_buffer(data)]
+        columns[name] = pa.Array.from_buffers(kind, shard.rows, buffers, null_count=len(faults))
+
+    tallies = []
+    site_count = len(job.prevalences.values) if job.prevalences else 1
+    for score, risks in zip(job.scores, scored.risks, strict=True):
+        add_column(score.column("risk"), pa.float64(), risks)
+        tally = ScoreTally(_totals(risks, scored.sites, site_count))
+        if score.odds_ratios:
+            unscaled, risks = risks, allocate(shard.rows, np.float64)
+            scale_risks(unscaled, scored.sites, np.array(score.odds_ratios), risks)
+            add_column(score.column("scaled_risk"), pa.float64(), risks)
+            tally.scaled = _totals(risks, scored.sites, site_count)
+        if score.threshold is not None:
+            flags = allocate(shard.rows, np.uint8)
+            tally.flagged = flag_risks(risks, score.threshold, flags)
+            add_column(score.column("flagged"), pa.bool_(), _bitmap(flags))
+        tallies.append(tally)
+
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
+    total = Tally(shard.rows, tallies, collections.Counter(scored.columns.pages.chunk_counts))
+    # The first shard always gives a table of rejected rows, so that there is one to read.
+    rejected = _rejected(shard, faults, total) if faults or number == 0 else None
+    if destination is None:
+        return ShardResult(total, table, rejected)
+    rejected_part = None if rejected is None else destination.write(rejected, number, rejected=True)
+    return ShardResult(total, destination.write(table, number), rejected_part)
+
+
+def _totals(risks: ConstFloats, sites: ConstCodes, site_count: int) -> NDArray[np.object_]:
+    totals = np.zeros((site_count, TOTAL_FIELDS), np.int64)
+    total_risks(risks, sites, totals.ravel())
+    return totals.astype(object)
+
+
+def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _to_arrow(series: pl.Series) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk.to_arrow() for chunk in series.get_chunks()])
+
+
+def _file_names(shard: Shard) -> pl.Series:
+    return pl.Series([piece.source.location for piece in shard.pieces], dtype=pl.String)
+
+
+def _origins(shard: Shard) -> dict[str, pa.Array]:
+    """Return the columns that lead back to the input when none is kept."""
+    files, rows = allocate(shard.rows, np.int16), allocate(shard.rows, np.int64)
+    for number, (piece, at) in enumerate(zip(shard.pieces, shard.bounds, strict=False)):
+        files[at : at + piece.rows] = number
+        count_from(piece.start, rows[at : at + piece.rows])
+    columns = {"row": pa.Array.from_buffers(pa.int64(), shard.rows, [None, pa.py_buffer(rows)])}
+    if shard.pieces[0].source.path is None:
+        return columns
+    numbers = pa.Array.from_buffers(pa.int16(), shard.rows, [None, pa.py_buffer(files)])
+    names = _file_names(shard).to_arrow()
+    return {"file": pa.DictionaryArray.from_arrays(numbers, names, safe=False), **columns}
+
+
+def _rejected(shard: Shard, faults: Faults, tally: Tally) -> pa.Table:
+    """List the rows set aside by file and row, and count them in the tally."""
+    found = faults.frame()
+    pieces, rows = shard.trace(found["row"].to_numpy())
+    found = found.with_columns(file=_file_names(shard).gather(pieces), row=rows)
+    if faults:
+        counts = found.group_by("column", "reason", maintain_order=True).agg(
+            pl.len(), pl.first("file")
+        )
+        for column, reason, count, file in counts.rows():
+            tally.reasons[column, reason] = count
+            tally.first_files[column, reason] = file
+    return found.select("file", "row", "column", "value", "reason").to_arrow()

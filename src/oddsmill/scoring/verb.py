@@ -1,0 +1,97 @@
+"""`oddsmill.score`."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from oddsmill.errors import SetAsideWarning, UsageError
+from oddsmill.execution.running import available_cores
+from oddsmill.scoring.options import ModelLike, Options
+from oddsmill.scoring.pipeline import run_job
+
+MOST_WORKERS = 1024
+
+
+def score(
+    records: Any,
+    *,
+    model: ModelLike | Sequence[ModelLike] | None = None,
+    risk: str | Sequence[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    from_prevalence: float | Sequence[float] | None = None,
+    prevalence: Any = None,
+    by: str | None = None,
+    scaling: Literal["formula", "mean"] = "formula",
+    threshold: float | None = None,
+    rud: float | None = None,
+    clinical_prevalence: float | None = None,
+    max_rejected: float = 0.1,
+    format: Literal["arrow", "parquet"] = "arrow",
+    decoder: Literal["pages", "polars"] = "pages",
+    workers: int | None = None,
+    quiet: bool = False,
+    details: bool = False,
+) -> Any:
+    """Give each record its risk, in input order.
+
+    Args:
+        records: A file, folder or glob of Parquet, Arrow IPC or CSV, or a list of those; a Polars
+            frame or lazy frame; or anything with the Arrow C stream interface.
+        model: A model file or `Model`, or a list of them.
+        risk: A column that holds another classifier's probabilities, or a list of them.
+        out: The folder to publish to. Without it the result stays in memory.
+        keep: Columns to copy into the result. Without any, it has `file` and `row`.
+        from_prevalence: The prevalence built into the `risk` columns: one, or one for each.
+        prevalence: Adds `scaled_risk`. A number, a mapping of sites to numbers, or a file or
+            frame with a site column and a `prevalence` column.
+        by: The site column of the records and of that table; "site" by default.
+        scaling: "formula" for Bayes' rule, or "mean" for the shift that makes the mean risk equal
+            the prevalence.
+        threshold: Adds `flagged`, true where the (scaled) risk is at least this.
+        rud: Sets the threshold from this ratio of utility differences.
+        clinical_prevalence: The prevalence among the patients, for `rud`; `prevalence` by default.
+        max_rejected: The share of rows that may be set aside before the run fails.
+        format: The format of the files in `out`.
+        decoder: "polars" reads every column through Polars. The result is the same.
+        workers: The number of threads; all cores by default.
+        quiet: Shows no progress bar on a terminal.
+        details: Returns a `ScoreRun` without `out` too.
+
+    Returns:
+        A `pyarrow.Table`, or with `out` or `details` a `ScoreRun`. When only the table is
+        returned, rows set aside raise a `SetAsideWarning` that lists them.
+    """
+    if workers is not None and not 1 <= workers <= MOST_WORKERS:
+        raise UsageError(f"--workers must be from 1 to {MOST_WORKERS}, not {workers}.")
+    if out is None and format != "arrow":
+        raise UsageError("format= needs out=.")
+    options = Options(
+        model=model,
+        risk=risk,
+        from_prevalence=from_prevalence,
+        prevalence=prevalence,
+        by=by,
+        scaling=scaling,
+        threshold=threshold,
+        rud=rud,
+        clinical_prevalence=clinical_prevalence,
+        keep=keep,
+        max_rejected=max_rejected,
+        format=format,
+        decoder=decoder,
+    )
+    folder = None if out is None else Path(out)
+    run = run_job(records, options, folder, workers or available_cores(), quiet)
+    if folder or details:
+        return run
+    if run.summary.set_aside:
+        warning = SetAsideWarning(
+            f"{run.summary.set_aside:,} of {run.summary.rows:,} rows got no risk: "
+            f"{'; '.join(map(str, run.summary.reasons[:3]))}. With details=True they are listed."
+        )
+        warning.rejected = run.rejected
+        warnings.warn(warning, stacklevel=2)
+    return run.table

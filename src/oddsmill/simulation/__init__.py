@@ -1,0 +1,1 @@
+"""Synthetic records, and the demo that scores them."""
