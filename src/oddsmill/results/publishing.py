@@ -35,6 +35,7 @@ class Publication:
         self.folder = folder
         self.run = secrets.token_hex(4)
         self.staging = folder / WORK / "new"
+        self._settled: set[str] = set()
         self._earlier = folder / WORK / "earlier.json"
         self._beside = folder.parent / f".{folder.name[:200]}.oddsmill-swap"
 
@@ -47,6 +48,11 @@ class Publication:
                     "read as part of the result. Move it, or choose another folder."
                 )
         self.staging.mkdir(parents=True)
+
+    def settle(self, name: str) -> None:
+        """Put a staged file on disk now, while workers are busy, and not when publishing."""
+        sync(self.staging / name)
+        self._settled.add(name)
 
     def publish(self, content: dict[str, Any]) -> None:
         """Make the staged files that `content` lists, under "tables", the folder's result."""
@@ -61,7 +67,7 @@ class Publication:
         subfolders = {Path(name).parent for name in names}
         draft = self.staging.parent / "draft.json"
         draft.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-        for path in (*(self.staging / name for name in names), draft):
+        for path in (*(self.staging / name for name in set(names) - self._settled), draft):
             sync(path)
         draft.rename(self.staging / manifest.NAME)
         for subfolder in subfolders:

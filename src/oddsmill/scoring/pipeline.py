@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import functools
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,11 @@ from oddsmill.execution.running import run_shards, threads
 from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store, open_store
-from oddsmill.results.publishing import publication
+from oddsmill.results.publishing import Publication, publication
 from oddsmill.scoring import matching
 from oddsmill.scoring.options import Job, Options
 from oddsmill.scoring.run import ScoreRun, list_reasons, summarise
-from oddsmill.scoring.shard import Destination, score_shard
+from oddsmill.scoring.shard import Destination, ShardResult, score_shard
 from oddsmill.scoring.tally import Tally
 
 
@@ -39,7 +40,8 @@ def run_job(
             if options.scaling == "mean":
                 job = _match_means(job, shards, executor, quiet)
             work = functools.partial(score_shard, job, types, destination)
-            tally, tables = _score(work, store, shards, executor, options.max_rejected, quiet)
+            scored = run_shards(executor, work, shards)
+            tally, tables = _gather(scored, store.rows, options.max_rejected, result, quiet)
         _reconcile(store, tally)
         summary = summarise(job, tally, _notes(store), time.perf_counter() - clock)
         if result is None:
@@ -81,18 +83,17 @@ def _match_means(
     return dataclasses.replace(job, scores=scores)
 
 
-def _score(
-    work: Any,
-    store: Store,
-    shards: list[Shard],
-    executor: concurrent.futures.Executor,
+def _gather(
+    scored: Iterator[ShardResult],
+    rows: int,
     max_rejected: float,
+    staged: Publication | None,
     quiet: bool,
 ) -> tuple[Tally, dict[str, list[Any]]]:
     tables: dict[str, list[Any]] = {"scores": [], "rejected": []}
-    tally, rows = None, store.rows
+    tally = None
     with progress("Scoring", rows, quiet) as advance:
-        for result in run_shards(executor, work, shards):
+        for result in scored:
             if tally is None:
                 tally = result.tally
             else:
@@ -102,6 +103,8 @@ def _score(
             tables["scores"].append(result.scores)
             if result.rejected is not None:
                 tables["rejected"].append(result.rejected)
+            if staged:
+                staged.settle(result.scores["file"])
             advance(result.tally.rows)
     assert tally is not None
     return tally, tables

@@ -1,0 +1,88 @@
+"""Check that every way gives the same risks, then time them and print Markdown tables."""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import os
+import platform
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks.suites import RIVALS, SUITES, Case
+from benchmarks.timing import Timing, measure, time_process
+
+PACKAGES = ("oddsmill", "numba", "polars", "pyarrow", "duckdb", "scikit-learn")
+MOST_MEMORY_MIB = 1024
+FLOOR_GOAL = 1.5
+TWO_WORKERS = 1.7
+HELP_SECONDS = 0.3
+SMALL_FILE_SECONDS = 1.5
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["main"], help=f"all, {', '.join(SUITES)}")
+    parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="for the stores")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--rows", type=int, help="in place of each store's own size")
+    arguments = parser.parse_args()
+    suites = list(SUITES) if "all" in arguments.suites else arguments.suites
+    if unknown := set(suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}")
+
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(f"{versions}\nMedians of {arguments.repeats}. Ratios are times over oddsmill's.")
+    for suite in suites:
+        for case in SUITES[suite]:
+            case = dataclasses.replace(case, rows=arguments.rows or case.rows)
+            timings = measure(case, arguments.data.absolute(), arguments.repeats)
+            print_table(case, timings)
+            print_targets(suite, case, timings)
+    if "start-up" in suites:
+        command = [sys.executable, "-m", "oddsmill", "--help"]
+        seconds = statistics.median(time_process(command)[0] for _ in range(arguments.repeats))
+        print_target("seconds for --help", seconds, most=HELP_SECONDS)
+
+
+def print_table(case: Case, timings: dict[str, Timing]) -> None:
+    print(f"\n### {case.name}\n")
+    print("| way | warm, s | ratio | whole process, s | ratio | peak MiB |\n" + "|---" * 6 + "|")
+    ours = timings["oddsmill"]
+    for way, timing in timings.items():
+        print(
+            f"| {way} | {timing.warm:.3f} | {timing.warm / ours.warm:.2f} | {timing.whole:.2f} "
+            f"| {timing.whole / ours.whole:.2f} | {timing.memory:.0f} |"
+        )
+    print()
+
+
+def print_targets(suite: str, case: Case, timings: dict[str, Timing]) -> None:
+    ours, rivals = timings["oddsmill"], [timings[way] for way in RIVALS if way in timings]
+    if case.warm_target:
+        ratio = min(rival.warm for rival in rivals) / ours.warm
+        print_target("warm speed-up over the fastest rival", ratio, least=case.warm_target)
+    if case.whole_target:
+        ratio = min(rival.whole for rival in rivals) / ours.whole
+        print_target("whole-process speed-up", ratio, least=case.whole_target)
+    if suite == "main":
+        print_target(
+            "warm time over the floor's", ours.warm / timings["floor"].warm, most=FLOOR_GOAL
+        )
+    if suite == "workers":
+        ratio = timings["oddsmill-one-worker"].warm / ours.warm
+        print_target("speed-up of all cores over one", ratio, least=TWO_WORKERS)
+    if suite == "start-up":
+        print_target("seconds for the whole process", ours.whole, most=SMALL_FILE_SECONDS)
+    print_target("peak MiB", ours.memory, most=MOST_MEMORY_MIB)
+
+
+def print_target(name: str, value: float, least: float = 0, most: float = float("inf")) -> None:
+    bound = f"at least {least}" if least else f"at most {most}"
+    verdict = "met" if least <= value <= most else "MISSED"
+    print(f"- {name}: {value:.2f} ({bound}: {verdict})", flush=True)
+
+
+if __name__ == "__main__":
+    main()
