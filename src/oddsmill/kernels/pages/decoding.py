@@ -10,8 +10,9 @@ import numpy as np
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Record
 from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.pages import tables
+from oddsmill.kernels.pages.bits import find_bits
 from oddsmill.kernels.pages.body import locate
-from oddsmill.kernels.pages.runs import LOOKUP_SIZE, Effects, add_indexed, find_present
+from oddsmill.kernels.pages.indices import LOOKUP_SIZE, Effects, add_constant, add_indexed
 
 # The log-odds of this many rows stay in the second-level cache while every term visits them.
 BLOCK_ROWS = 1 << 14
@@ -20,6 +21,16 @@ BLOCK_ROWS = 1 << 14
 Content = tuple[ConstBytes, ConstBytes, ConstCodes]
 # Room for a page's present rows, for the look-up and two pages of effects, and for its flags.
 Scratch = tuple[Codes, Any, Bytes]
+
+
+@step
+def is_rare_pair(
+    data: ConstBytes, at: int, end: int, count: int, dictionary: ConstCodes, effects: Effects
+) -> bool:
+    """Tell whether a page has two values, one of no effect, and is mostly repeats."""
+    if len(dictionary) != 2 or not 0 < end - at < count >> 3 or data[at] != 1:
+        return False
+    return bool(effects[dictionary[0]] == 0 or effects[dictionary[1]] == 0)
 
 
 @step
@@ -38,7 +49,7 @@ def add_page(
     if page["levels_size"] != tables.NO_LEVELS:
         inside = page["levels_size"] == tables.LEVELS_INSIDE
         levels, levels_end = (data, at) if inside else (stored, page["start"])
-        present = find_present(levels, levels_at, levels_end, count, rows)
+        present = find_bits(levels, levels_at, levels_end, count, 0, rows)
     if present < 0 or 0 <= page["nulls"] != count - present:
         return -1
 
@@ -54,6 +65,17 @@ def add_page(
             return -1
         for index in range(present):
             target[index] += effects[dictionary[index]]
+    elif direct and is_rare_pair(data, at, end, count, dictionary, effects):
+        usual = int(effects[dictionary[0]] != 0)
+        effect = effects[dictionary[1 - usual]]
+        found = find_bits(data, at + 1, end, count, usual, rows)
+        if found < 0:
+            return -1
+        if found == count:
+            add_constant(target, 0, count, effect)
+        else:
+            for index in range(found):
+                target[np.uint32(rows[index])] += effect
     elif present and not add_indexed(target, data, at, end, dictionary, effects, spare, unsound):
         return -1
     if direct:

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Codes, Floats, allocate, filled
-from oddsmill.kernels.pages import decoding, dictionaries, runs, tables
+from oddsmill.kernels.pages import bits, decoding, dictionaries, indices, tables
 from oddsmill.records.pages.expanding import expand_pages
 from oddsmill.records.pages.listing import (
     check_chunks,
@@ -170,9 +170,9 @@ class PageDecoder:
         terms["end_page"] = self._page_bounds[numbers + 1]
         terms["effects_at"] = np.cumsum([0, *map(len, effects[:-1])])
         scratch = (
-            allocate(self._longest_page + 8, np.int32),
-            allocate(runs.LOOKUP_SIZE + 2 * self._longest_page, out.dtype),
-            allocate(runs.LOOKUP_KEYS, np.uint8),
+            allocate(self._longest_page + bits.ROWS_MARGIN, np.int32),
+            allocate(indices.LOOKUP_SIZE + 2 * self._longest_page, out.dtype),
+            allocate(indices.LOOKUP_KEYS, np.uint8),
         )
         culprit = add(out, terms, self._pages, *self._content, np.concatenate(effects), *scratch)
         if culprit >= 0:
