@@ -95,3 +95,18 @@ def store_eight(typing: Any, target: Any, at: Any, source: Any, start: Any, shif
         builder.store(builder.add(builder.load(taken, align=1), shifts), into, align=1)
 
     return types.void(target, types.int64, source, types.int64, types.int32), emit
+
+
+@_operation
+def pread(typing: Any, descriptor: Any, buffer: Any, size: Any, offset: Any) -> Any:
+    """Read up to `size` bytes of a file into `buffer`, and no more than fit. Return C's result."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(buffer)(context, builder, arguments[1])
+        fits = builder.icmp_unsigned("<", arguments[2], view.nitems)
+        count = builder.select(fits, arguments[2], view.nitems)
+        values = [arguments[0], view.data, count, arguments[3]]
+        kind = ir.FunctionType(ir.IntType(64), [value.type for value in values])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "pread"), values)
+
+    return types.int64(types.int32, buffer, types.int64, types.int64), emit

@@ -24,6 +24,25 @@ def add_slope(log_odds: Floats, values: ConstFloats, slope: float) -> int:
 
 
 @kernel
+def add_four_slopes(
+    log_odds: Floats,
+    first: ConstFloats,
+    second: ConstFloats,
+    third: ConstFloats,
+    fourth: ConstFloats,
+    slopes: ConstFloats,
+) -> int:
+    """Add four terms in order, in one pass over memory. Return how many sums are not finite."""
+    a, b, c, d = slopes[0], slopes[1], slopes[2], slopes[3]
+    faults = 0
+    for row in range(len(log_odds)):
+        total = log_odds[row] + a * first[row] + b * second[row] + c * third[row] + d * fourth[row]
+        log_odds[row] = total
+        faults += not abs(total) < np.inf
+    return faults
+
+
+@kernel
 def add_bands(
     log_odds: Floats, values: ConstFloats, cuts: ConstFloats, effects: ConstFloats
 ) -> int:

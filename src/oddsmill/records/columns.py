@@ -2,24 +2,37 @@
 
 import collections
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from oddsmill.kernels.arrays import Floats
-from oddsmill.model.terms import Factor, Term
+from oddsmill.model.terms import Factor, Slope, Term
 from oddsmill.records.faults import Faults
 from oddsmill.records.pages.decoder import PageDecoder
 from oddsmill.records.shards import Shard
-from oddsmill.records.values import Coded, Numbers, add_numbers, level_effects, to_coded, to_numbers
+from oddsmill.records.values import (
+    Coded,
+    Numbers,
+    add_numbers,
+    add_slopes,
+    level_effects,
+    to_coded,
+    to_numbers,
+)
 
-# Polars holds 16 bytes for each cell of text, so wide models are read a few columns at a time.
-CELLS_PER_READ = 1 << 21
+# Wide models are read a few columns at a time, so that memory does not grow with their width.
+BYTES_PER_READ = 80 << 20
+TEXT_CELL, OTHER_CELL = 16, 8
 
 # A column, whether it is wanted as levels, and a range of the shard's rows.
 Use = tuple[str, bool, int, int]
+# A term and the rows that Polars reads for it, or None for those on the page decoder.
+Step = tuple[Term, Use | None]
 
 
 class ShardColumns:
@@ -30,28 +43,38 @@ class ShardColumns:
         self.shard = shard
         self.faults = Faults(shard.rows)
         self.pages = PageDecoder(shard, use_pages)
-        self._uses = collections.Counter(use for term in terms for use in self._polars_uses(term))
+        self._uses = collections.Counter(use for _, use in self._steps(terms) if use)
         self._loaded: dict[Use, Coded | Numbers] = {}
 
     def add_effects(self, total: Floats, terms: Sequence[Term]) -> None:
         """Add the terms in order. A row with a value that has no effect joins `faults`."""
-        waiting: list[Term] = []
-        for term in terms:
-            if self.pages.handles(term.column):
-                waiting.append(term)
-            for use in self._polars_uses(term):
-                self._add_from_pages(total, waiting)
-                waiting = []
-                column, start, stop = self._take(use), use[2], use[3]
-                column.add(total[start:stop], term, self.faults, start)  # type: ignore[arg-type]
-        self._add_from_pages(total, waiting)
+        for _, group in itertools.groupby(self._steps(terms), _kind):
+            steps = list(group)
+            first, use = steps[0]
+            if use is None:
+                self._add_from_pages(total, [term for term, _ in steps])
+                continue
+            start, stop = use[2:]
+            stride = 4 if isinstance(first, Slope) else 1
+            for at in range(0, len(steps), stride):
+                batch: list[Any] = [term for term, _ in steps[at : at + stride]]
+                columns: list[Any] = [self._take(use) for _, use in steps[at : at + stride] if use]
+                if stride == 1:
+                    columns[0].add(total[start:stop], batch[0], self.faults, start)
+                else:
+                    add_slopes(total[start:stop], columns, batch, self.faults, start)
 
     def kept(self) -> dict[str, pl.Series]:
         return self._read(self.shard.needs.kept, 0, self.shard.rows)
 
+    def _steps(self, terms: Sequence[Term]) -> Iterator[Step]:
+        for term in terms:
+            if self.pages.handles(term.column):
+                yield term, None
+            for start, stop in self.pages.ranges(term.column, handled=False):
+                yield term, (term.column, isinstance(term, Factor), start, stop)
+
     def _add_from_pages(self, total: Floats, terms: list[Term]) -> None:
-        if not terms:
-            return
         effects = [self._effects_of_values(term) for term in terms]
         blanks = self.pages.add_effects(total, [term.column for term in terms], effects)
         for term, table, blank in zip(terms, effects, blanks, strict=True):
@@ -70,10 +93,6 @@ class ShardColumns:
         add_numbers(effects[1:], numbers, term, pl.Int64())
         return effects
 
-    def _polars_uses(self, term: Term) -> list[Use]:
-        ranges = self.pages.ranges(term.column, handled=False)
-        return [(term.column, isinstance(term, Factor), start, stop) for start, stop in ranges]
-
     def _take(self, use: Use) -> Coded | Numbers:
         if use not in self._loaded:
             self._load(use)
@@ -87,8 +106,15 @@ class ShardColumns:
         """Read a column, with the next few that are wanted for the same rows."""
         rows = first[2:]
         wanted = [use for use in self._uses if use[2:] == rows and use not in self._loaded]
-        names = list(dict.fromkeys(use[0] for use in (first, *wanted)))
-        columns = self._read(names[: max(CELLS_PER_READ // (rows[1] - rows[0]), 1)], *rows)
+        names: list[str] = []
+        size = 0
+        for name in dict.fromkeys(use[0] for use in (first, *wanted)):
+            is_text = self.shard.types.get(name, pl.String) == pl.String
+            size += (rows[1] - rows[0]) * (TEXT_CELL if is_text else OTHER_CELL)
+            if names and size > BYTES_PER_READ:
+                break
+            names.append(name)
+        columns = self._read(names, *rows)
         for use in wanted:
             if use[0] in columns:
                 try:
@@ -104,3 +130,9 @@ class ShardColumns:
     @functools.cached_property
     def _all_columns(self) -> dict[str, pl.Series]:
         return self.shard.read(self.shard.needs.columns)
+
+
+def _kind(step: Step) -> object:
+    """Return what consecutive steps must share to be added together."""
+    term, use = step
+    return use and (isinstance(term, Slope), use[2:])

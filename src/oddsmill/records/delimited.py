@@ -22,7 +22,7 @@ BLOCK_BYTES = 4 << 20
 class CsvSource(Source):
     def __init__(self, path: Path, needs: Needs) -> None:
         super().__init__(path)
-        with self.reading(), path.open("rb") as file:
+        with self.reading(), self.open() as file:
             start, self._separator, self._names = self._find_header(file, needs.columns)
             self.types = self.layout = dict.fromkeys(self._names, pl.String())
             self._may_be_blank = set(self._names) <= set(needs.predictors)
@@ -33,7 +33,7 @@ class CsvSource(Source):
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         blocks = self.blocks(start, stop)
         first, last = self._offsets[blocks.start], self._offsets[blocks.stop]
-        with self.reading(), Path(self.name).open("rb") as file:
+        with self.reading(), self.open() as file:
             file.seek(first)
             text = bytearray(file.read(last - first) + b"\n")
             self._scan(text)
@@ -89,7 +89,7 @@ class CsvSource(Source):
         return best
 
     def _find_blocks(self, file: BinaryIO) -> None:
-        size, last = self.stamp[0], False
+        size, last = self.size, False
         while not last:
             start = self._offsets[-1]
             last = start + BLOCK_BYTES >= size

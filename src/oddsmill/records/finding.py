@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,7 @@ FORMATS = {
 MAGIC = {b"PAR1": "parquet", b"ARRO": "ipc"}
 NEVER_RECORDS = {".json", ".md", ".crc", ".log", ".toml"}
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+NUMBER = re.compile("[0-9]+")
 READABLE = "Parquet, Arrow IPC or CSV"
 
 
@@ -36,7 +38,7 @@ def find_files(places: Sequence[str | os.PathLike[str]], out: Path | None = None
         before = len(listing.files)
         matches = [place] if os.path.lexists(place) else _expand(place)
         try:
-            for path in sorted(_walk(matches, seen, out), key=_natural_order):
+            for path in _walk(matches, seen, out):
                 kind = _format(path, named=path == place)
                 if kind:
                     listing.files[path] = kind
@@ -53,7 +55,7 @@ def find_files(places: Sequence[str | os.PathLike[str]], out: Path | None = None
 
 def partition_values(location: str) -> dict[str, str | None]:
     """Return the values in the `column=value` folders above a file, as text."""
-    pairs = (folder.split("=", 1) for folder in Path(location).parts[:-1])
+    pairs = (folder.split("=", 1) for folder in os.path.normpath(location).split("/")[:-1])
     return {
         unquote(pair[0]): None if pair[1] == NULL_PARTITION else unquote(pair[1])
         for pair in pairs
@@ -97,21 +99,21 @@ def _hidden(name: str) -> bool:
 
 
 def _walk(paths: Sequence[Path], seen: set[tuple[int, int]], out: Path | None) -> Iterator[Path]:
-    """Yield each file once, through links too."""
+    """Yield each file once and in order, through links too."""
     target = out.resolve() if out else None
     checked = None
-    for path in sorted(paths):
-        folder = path.is_dir()
+    for path in sorted(paths, key=_natural_order):
+        status = path.stat()
+        folder = stat.S_ISDIR(status.st_mode)
         if target and (folder or path.parent != checked or path.is_symlink()):
             real, checked = path.resolve(), None if path.is_symlink() else path.parent
             if real.is_relative_to(target) or target.is_relative_to(real):
                 raise _overlap(out or target, path)
-        status = path.stat()
         if (status.st_dev, status.st_ino) in seen:
             continue
         seen.add((status.st_dev, status.st_ino))
         if not folder:
-            if not path.is_file():
+            if not stat.S_ISREG(status.st_mode):
                 raise InputError(f"{path} is not an ordinary file. Save the records to one first.")
             yield path
         elif (path / "_delta_log").exists():
@@ -137,9 +139,7 @@ def _format(path: Path, named: bool) -> str | None:
     return kind
 
 
-def _natural_order(path: Path) -> list[tuple[list[int | str], str]]:
-    """Put part-2 before part-10."""
-    return [
-        ([int(run) if at % 2 else run for at, run in enumerate(re.split("([0-9]+)", name))], name)
-        for name in path.parts
-    ]
+def _natural_order(path: Path) -> tuple[str, str]:
+    """Put part-2 before part-10, and a folder's files before those of a longer name."""
+    name = str(path).replace("/", "\0")
+    return NUMBER.sub(lambda digits: digits[0].zfill(32), name), name

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.pages import tables
@@ -28,6 +29,7 @@ TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 LONGEST_ROW_GROUP = (1 << 31) - 1
 # With more row groups than this, parsing the footer again costs more than keeping it.
 LONG_FOOTER = 32
+RECENT_LAYOUTS = 8
 
 
 @dataclass(eq=False)
@@ -39,21 +41,22 @@ class Layout:
     types: dict[str, pl.DataType]
     leaves: list[int]  # the Parquet columns that the job reads
     template: tables.Chunks  # a row for each, with the fields that follow from the schema
-    flat: list[bool]
+    flat: NDArray[np.bool_]  # whether each has one value for each row
+    stored_schema: bytes | None  # the Arrow schema that the first file's writer stored
 
 
 class ParquetSource(Source):
     shard_rows = 1 << 20
 
     layout: Layout
-    chunks: tables.Chunks  # row groups by leaves
+    facts: NDArray[np.int64]  # the footer's word on each chunk, unchecked: row groups by leaves
 
     def __init__(self, path: Path, needs: Needs, layouts: list[Layout]) -> None:
         """Read the footer. `layouts` holds those of the store's other files, and may grow."""
         super().__init__(path)
         with self.reading():
             footer = self._read_footer()
-            self.layout = self._find_layout(footer.schema, needs, layouts)
+            self.layout = self._find_layout(footer, needs, layouts)
             self.types = self.layout.types
             groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
             sizes = [group.num_rows for group in groups]
@@ -62,7 +65,7 @@ class ParquetSource(Source):
                 raise self.damaged("the row counts in its footer do not add up")
             if any(group.num_columns != footer.num_columns for group in groups):
                 raise self.damaged("its footer does not list every column in every row group")
-            self.chunks = self._list_chunks(groups)
+            self.facts = _chunk_facts(groups, self.layout.leaves)
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         with self.reading():
@@ -80,11 +83,16 @@ class ParquetSource(Source):
             reader.open(file)
             return reader.metadata
 
-    def _find_layout(self, schema: pq.ParquetSchema, needs: Needs, known: list[Layout]) -> Layout:
+    def _find_layout(self, footer: pq.FileMetaData, needs: Needs, known: list[Layout]) -> Layout:
+        schema, stored = footer.schema, (footer.metadata or {}).get(b"ARROW:schema")
+        alike = [layout for layout in known[-RECENT_LAYOUTS:] if layout.schema.equals(schema)]
+        for layout in alike:
+            if layout.stored_schema == stored:
+                return layout
         # Field metadata stays in the comparison, since Polars keeps an Enum's levels there.
         arrow_schema = schema.to_arrow_schema().remove_metadata()
-        for layout in known[-8:]:
-            if layout.schema.equals(schema) and layout.arrow_schema.equals(arrow_schema, True):
+        for layout in alike:
+            if layout.arrow_schema.equals(arrow_schema, check_metadata=True):
                 return layout
         types = dict(scan([self]).collect_schema())
         owners = [field.name for field in arrow_schema for _ in range(_leaf_count(field.type))]
@@ -99,42 +107,32 @@ class ParquetSource(Source):
             chunk["optional"] = column.max_definition_level > 0
             chunk["value_size"] = _value_size(column, types.get(owner, pl.Null()))
             flat.append(column.max_repetition_level == 0)
-        known.append(Layout(schema, arrow_schema, types, leaves, template, flat))
-        return known[-1]
+        layout = Layout(schema, arrow_schema, types, leaves, template, np.array(flat, bool), stored)
+        known.append(layout)
+        return layout
 
-    def _list_chunks(self, groups: list[pq.RowGroupMetaData]) -> tables.Chunks:
-        leaves = self.layout.leaves
-        facts = [
-            (
-                column.dictionary_page_offset or 0,
-                column.data_page_offset,
+
+def _chunk_facts(groups: list[pq.RowGroupMetaData], leaves: list[int]) -> NDArray[np.int64]:
+    """Return each chunk's start, size, uncompressed size, number of values and codec."""
+    facts: list[int] = []
+    for group in groups:
+        for column in map(group.column, leaves):
+            facts += (
+                column.dictionary_page_offset or column.data_page_offset,
                 column.total_compressed_size,
                 column.total_uncompressed_size,
                 column.num_values,
                 CODECS.get(column.compression, tables.OTHER_CODEC),
             )
-            for group in groups
-            for column in map(group.column, leaves)
-        ]
-        columns = np.array(facts, np.int64).reshape(len(groups), len(leaves), 6).transpose(2, 0, 1)
-        dictionary, data, size, full_size, values, codec = columns
-        bounds = np.array(self.bounds)[:, None]
-        start, rows = np.where(dictionary > 0, dictionary, data), bounds[1:] - bounds[:-1]
-        inside = (start >= 0) & (size >= 0) & (size <= self.stamp[0] - start) & (full_size >= 0)
-        if not (inside & ((values == rows) | np.logical_not(self.layout.flat))).all():
-            raise self.damaged("its footer gives a column an impossible place or length")
-        chunks = np.empty(start.shape, tables.CHUNK)
-        chunks[:] = self.layout.template
-        chunks["start"], chunks["size"], chunks["full_size"] = start, size, full_size
-        chunks["values"], chunks["codec"] = values, codec
-        chunks["first_row"], chunks["rows"] = bounds[:-1], rows
-        return chunks
+    return np.array(facts, np.int64).reshape(len(groups), len(leaves), 5)
 
 
 def scan(sources: Sequence[Source]) -> pl.LazyFrame:
     """Scan files of one layout, with none of Polars' own guesses about paths."""
-    paths = [Path(source.name).absolute() for source in sources]
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, credential_provider=None)
+    paths = [str(source.location) for source in sources]
+    return pl.scan_parquet(
+        paths, glob=False, hive_partitioning=False, parallel="none", credential_provider=None
+    )
 
 
 @functools.lru_cache(maxsize=2)

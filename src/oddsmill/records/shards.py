@@ -13,7 +13,6 @@ from oddsmill.records.parquet import ParquetSource, scan
 from oddsmill.records.source import READER_ERRORS, Needs, Source
 from oddsmill.records.store import Store
 
-SHARDS_PER_WORKER = 4
 FEWEST_ROWS = 1 << 16
 MOST_FILES = 128
 # Cutting a block repeats some of its reading, so one is cut only past this many full shards. The
@@ -99,14 +98,17 @@ class Shard:
 
 
 def plan_shards(store: Store, workers: int) -> list[Shard]:
-    """Pack the store's blocks, in order, into shards that keep `workers` equally busy."""
-    share = max(store.rows // (SHARDS_PER_WORKER * workers), FEWEST_ROWS)
+    """Pack the store's blocks, in order, into shards.
+
+    Shards shrink towards the end, so that workers finish together and little is left to sync.
+    """
     fair = max(-(-store.rows // workers), FEWEST_ROWS)
     shards: list[list[Piece]] = []
-    rows = 0
+    rows, left = 0, store.rows
     for source in store.sources:
         for start, stop in _blocks(source, min(LONGEST_BLOCK * source.shard_rows, fair)):
             last = shards[-1] if shards else []
+            share = max(left // (2 * workers), FEWEST_ROWS)
             fits = last and rows + stop - start <= min(share, source.shard_rows)
             if fits and last[-1].source is source:
                 last[-1] = Piece(source, last[-1].start, stop)
@@ -114,7 +116,7 @@ def plan_shards(store: Store, workers: int) -> list[Shard]:
                 last.append(Piece(source, start, stop))
             else:
                 shards.append([Piece(source, start, stop)])
-                rows = 0
+                rows, left = 0, left - rows
             rows += stop - start
     return [Shard(pieces, store.needs) for pieces in shards]
 

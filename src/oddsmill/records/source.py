@@ -4,7 +4,7 @@ import abc
 import bisect
 import contextlib
 import functools
-import os
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,7 +56,7 @@ class Source(abc.ABC):
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.name = str(path) if path else "The frame"
-        self.location = os.path.abspath(path) if path else None  # noqa: PTH100
+        self.location = str(path.absolute()) if path else None
         self.partition = partition_values(self.location) if self.location else {}
         self.stamp = self._stamp()
 
@@ -67,6 +67,13 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         """Return rows `start` to `stop` of columns that the source itself holds."""
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
+
+    def open(self) -> io.BufferedReader:
+        return open(self.name, "rb")  # noqa: PTH123
 
     def blocks(self, start: int, stop: int) -> range:
         """Return the blocks that hold these rows."""

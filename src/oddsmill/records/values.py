@@ -59,7 +59,11 @@ class Numbers:
             unusable += add_numbers(total[at : at + len(values)], values, term, self.cells.dtype)
             at += len(values)
         if unusable:
-            found.add(term.column, ~np.isfinite(self.floats.to_numpy()), self._explain, start)
+            self.report(term.column, found, start)
+
+    def report(self, column: str, found: faults.Faults, start: int) -> None:
+        """Set aside the rows that hold no finite number."""
+        found.add(column, ~np.isfinite(self.floats.to_numpy()), self._explain, start)
 
     def _explain(self, rows: Integers) -> tuple[pl.Series, pl.Series]:
         values = self.cells.gather(rows).cast(pl.String)
@@ -100,15 +104,39 @@ def add_numbers(total: Floats, values: ConstFloats, term: Slope | Bands, dtype: 
     return terms.add_bands(total, values, cuts, np.array(term.effects))
 
 
+def add_slopes(
+    total: Floats, columns: list[Numbers], slopes: list[Slope], found: faults.Faults, start: int
+) -> None:
+    """Add consecutive slopes: in one pass if there are four, and their chunks line up."""
+    lengths = columns[0].floats.chunk_lengths()
+    if [column.floats.chunk_lengths() for column in columns] != [lengths] * 4:
+        for column, term in zip(columns, slopes, strict=True):
+            column.add(total, term, found, start)
+        return
+    factors, at, unusable = np.array([term.slope for term in slopes]), 0, 0
+    for chunks in zip(*(column.floats.get_chunks() for column in columns), strict=True):
+        a, b, c, d = (chunk.to_numpy() for chunk in chunks)
+        unusable += terms.add_four_slopes(total[at : at + len(a)], a, b, c, d, factors)
+        at += len(a)
+    if unusable:
+        for column, term in zip(columns, slopes, strict=True):
+            column.report(term.column, found, start)
+
+
+def in_few_chunks(series: pl.Series) -> pl.Series:
+    """Copy a column into one chunk only if handling its chunks one by one would cost more."""
+    return series.rechunk() if series.n_chunks() > MOST_CHUNKS else series
+
+
 def to_numbers(series: pl.Series) -> Numbers:
-    series = series.rechunk() if series.n_chunks() > MOST_CHUNKS else series
+    series = in_few_chunks(series)
     if series.dtype.is_float() or series.dtype.is_integer() or series.dtype == pl.Boolean:
         return Numbers(series, series if series.dtype == pl.Float64 else series.cast(pl.Float64))
     return Numbers(series, series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False))
 
 
 def to_coded(series: pl.Series) -> Coded:
-    series = series.rechunk() if series.n_chunks() > MOST_CHUNKS else series
+    series = in_few_chunks(series)
     if series.dtype.is_float():
         keys = series.cast(pl.Float64)
     elif series.dtype.is_decimal() or series.dtype in (pl.Int128, pl.UInt128, pl.Binary, pl.Null):

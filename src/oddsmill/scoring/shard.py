@@ -16,6 +16,7 @@ from oddsmill.kernels.risks import TOTAL_FIELDS, flag_risks, scale_risks, total_
 from oddsmill.records.faults import Faults
 from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
+from oddsmill.records.values import in_few_chunks
 from oddsmill.results.parts import Part, write_part
 from oddsmill.scoring.options import Job
 from oddsmill.scoring.risks import shard_risks
@@ -101,6 +102,7 @@ def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
 
 
 def _to_arrow(series: pl.Series) -> pa.ChunkedArray:
+    series = in_few_chunks(series)
     return pa.chunked_array([chunk.to_arrow() for chunk in series.get_chunks()])
 
 

@@ -22,8 +22,9 @@ REMAINDERS = np.array(
 
 
 @step
-def crc32(data: ConstBytes, at: int, end: int) -> int:
-    remainder = ONES
+def crc32(data: ConstBytes, at: int, end: int, earlier: int) -> int:
+    """Return the checksum of some bytes, given that of the ones before them (0 for none)."""
+    remainder = earlier ^ ONES
     while end - at >= STRIDE:
         low, high = load(data, at, 8) ^ remainder, load(data, at + 8, 8)
         remainder = 0

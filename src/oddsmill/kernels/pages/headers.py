@@ -1,7 +1,8 @@
 """Walk the pages of column chunks: check their headers and checksums, and list them."""
 
-from oddsmill.kernels.arrays import ConstBytes, Integers, Record
+from oddsmill.kernels.arrays import Bytes, Integers, Record
 from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.machine import pread
 from oddsmill.kernels.pages import tables
 from oddsmill.kernels.pages.checksum import ONES, crc32
 from oddsmill.kernels.pages.thrift import ABSENT, SPAN, read_header
@@ -20,6 +21,35 @@ PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 EXPANSION = (1, 22, 1032, 1 << 15, 255, 1 << 31)
 # A longer page goes to Polars, which bounds the decoder's scratch space.
 LONGEST_PAGE = 1 << 22
+
+IN_MEMORY = -1
+USUAL_HEADER = 1 << 10
+CHECKSUM_BLOCK = 1 << 18
+
+
+@step
+def header_at(stored: Bytes, descriptor: int, at: int, end: int, fields: Integers) -> int:
+    if descriptor == IN_MEMORY:
+        return read_header(stored, at, end, fields)
+    for size in (min(USUAL_HEADER, end - at), end - at):
+        length = read_header(stored, 0, pread(descriptor, stored, size, at), fields)
+        if length >= 0:
+            return at + length
+    return -1
+
+
+@step
+def checksum_at(stored: Bytes, descriptor: int, at: int, end: int) -> int:
+    if descriptor == IN_MEMORY:
+        return crc32(stored, at, end, 0)
+    checksum = 0
+    while at < end:
+        size = pread(descriptor, stored, min(CHECKSUM_BLOCK, end - at), at)
+        if size <= 0:
+            return -1
+        checksum = crc32(stored, 0, size, checksum)
+        at += size
+    return checksum
 
 
 @step
@@ -71,21 +101,28 @@ def describe(page: Record, chunk: Record, fields: Integers) -> int:
 
 @kernel
 def list_pages(
-    stored: ConstBytes, chunks: tables.Chunks, rows: int, fields: Integers, pages: tables.Pages
+    stored: Bytes,
+    descriptor: int,
+    chunks: tables.Chunks,
+    rows: int,
+    fields: Integers,
+    pages: tables.Pages,
 ) -> tuple[int, int]:
     """Check every page, and list those of handled chunks that a shard of `rows` rows needs.
 
+    The chunks lie in `stored` if `descriptor` is IN_MEMORY. Otherwise they lie in that open file,
+    of which only headers and checksummed pages are read, into `stored`.
     Return SOUND and the number listed, or another verdict and the chunk at fault.
     """
     listed = 0
     for index in range(len(chunks)):
         chunk = chunks[index]
         at, end = chunk["start"], chunk["start"] + chunk["size"]
-        if not 0 <= at <= end <= len(stored):
+        if not 0 <= at <= end or (descriptor == IN_MEMORY and end > len(stored)):
             return tables.BAD_SIZE, index
         first_page, values, has_dictionary = listed, 0, False
         while at < end:
-            at = read_header(stored, at, end, fields)
+            at = header_at(stored, descriptor, at, end, fields)
             if at < 0:
                 return tables.BAD_HEADER, index
             if listed == len(pages):
@@ -96,7 +133,11 @@ def list_pages(
             page["chunk"], page["first_row"] = index, chunk["first_row"] + values
             page["start"], page["size"], page["full_size"] = at, fields[SIZE], fields[FULL_SIZE]
             at += fields[SIZE]
-            if fields[CRC] != ABSENT and crc32(stored, page["start"], at) != fields[CRC] & ONES:
+            stated = fields[CRC]
+            if (
+                stated != ABSENT
+                and checksum_at(stored, descriptor, page["start"], at) != stated & ONES
+            ):
                 return tables.BAD_CHECKSUM, index
             if fields[TYPE] == INDEX_PAGE:
                 continue

@@ -57,8 +57,10 @@ TEXT, OPAQUE = 0, -1
 STORED = -1
 NO_LEVELS, LEVELS_INSIDE = -1, -2
 
-SOUND, TABLE_FULL, BAD_HEADER, BAD_SIZE, BAD_CHECKSUM, BAD_COUNT, BAD_STREAM, BAD_VALUES = range(8)
+SOUND, TABLE_FULL = range(2)
+BAD_FOOTER, BAD_HEADER, BAD_SIZE, BAD_CHECKSUM, BAD_COUNT, BAD_STREAM, BAD_VALUES = range(2, 9)
 DAMAGE = {
+    BAD_FOOTER: "the footer gives an impossible place or length",
     BAD_HEADER: "a page header cannot be parsed",
     BAD_SIZE: "a page claims an impossible size",
     BAD_CHECKSUM: "a page fails its checksum",

@@ -23,6 +23,7 @@ from oddsmill.records.shards import Shard
 # Past these, further chunks of a shard go to Polars.
 MOST_BYTES = 128 << 20
 MOST_VALUES = 1 << 18
+SMALL_CHUNK = 1 << 14
 
 
 class PageDecoder:
@@ -38,10 +39,12 @@ class PageDecoder:
             return
         chunks = shard_chunks(shard)
         taken = self._choose(chunks) & enabled
-        if not taken.all():
-            check_chunks(shard, chunks.compress(~taken))
-        self._chunks = chunks.compress(taken)
-        if taken.any():
+        chunks["handled"] = taken
+        # A small chunk that is only checked costs less to read with the others than on its own.
+        read = taken | (chunks["size"] <= SMALL_CHUNK)
+        check_chunks(shard, chunks.compress(~read))
+        self._chunks = chunks.compress(read)
+        if read.any():
             self._prepare()
         self._account(chunks)
 
@@ -110,9 +113,10 @@ class PageDecoder:
     def _prepare(self) -> None:
         """Read and expand the pages, and code their dictionaries."""
         shard, chunks = self._shard, self._chunks
-        chunks["handled"] = 1
         stored = read_chunks(shard, chunks)
         pages = list_pages(shard, stored, chunks)
+        if not len(pages):
+            return
         expanded = expand_pages(shard, stored, chunks, pages)
         lists_values = pages["kind"] != tables.INDICES
         sizes = np.maximum(pages["size"], pages["full_size"])[lists_values]

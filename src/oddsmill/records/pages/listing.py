@@ -1,33 +1,46 @@
 """List and check the pages of a shard's column chunks."""
 
-import mmap
-from pathlib import Path
+import itertools
 from typing import cast
 
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Bytes, ConstBytes, allocate
+from oddsmill.kernels.arrays import Bytes, allocate
 from oddsmill.kernels.pages import headers, tables, thrift
 from oddsmill.records.parquet import ParquetSource
 from oddsmill.records.shards import Shard
 
 # Reading the bytes between two chunks costs less than another call, up to here.
 SMALL_GAP = 1 << 14
+# A header holds its page's least and greatest value, which can be long text.
+LONGEST_HEADER = 16 << 20
 
 
 def shard_chunks(shard: Shard) -> tables.Chunks:
-    """Return the shard's chunks by column, then by row."""
-    parts = []
+    """Return the shard's chunks by column, then by row, checked against their files' sizes."""
+    facts, groups = [], []
     for number, piece in enumerate(shard.pieces):
-        blocks = piece.source.blocks(piece.start, piece.stop)
-        part = cast(ParquetSource, piece.source).chunks[blocks.start : blocks.stop].copy().ravel()
-        part["piece"] = number
-        part["first_row"] += shard.bounds[number] - piece.start
-        parts.append(part.view(np.int64))
-    chunks = np.concatenate(parts).view(tables.CHUNK)
-    chunks = chunks.compress(chunks["rows"] > 0)
-    return chunks.take(np.argsort(chunks["column"], kind="stable"))
+        source = cast(ParquetSource, piece.source)
+        blocks, shift = source.blocks(piece.start, piece.stop), shard.bounds[number] - piece.start
+        facts.append(source.facts[blocks.start : blocks.stop])
+        groups += [
+            (number, first + shift, end - first, source.size)
+            for first, end in itertools.pairwise(source.bounds[blocks.start : blocks.stop + 1])
+        ]
+    numbers, first_rows, rows, file_sizes = np.array(groups).T
+    start, size, full_size, values, codec = np.concatenate(facts).T
+    chunks = np.empty(start.shape, tables.CHUNK)
+    chunks[:] = source.layout.template[:, None]
+    chunks["piece"], chunks["first_row"], chunks["rows"] = numbers, first_rows, rows
+    chunks["start"], chunks["size"], chunks["full_size"] = start, size, full_size
+    chunks["values"], chunks["codec"] = values, codec
+    sound = (start >= 0) & (size >= 0) & (size <= file_sizes - start) & (full_size >= 0)
+    sound &= (values == rows) | ~source.layout.flat[:, None]
+    if not sound.all():
+        raise damage(shard, chunks.ravel(), int(sound.argmin()), tables.BAD_FOOTER)
+    by_column = np.argsort(source.layout.template["column"], kind="stable")
+    return chunks.take(by_column, axis=0).compress(rows > 0, axis=1).ravel()
 
 
 def read_chunks(shard: Shard, chunks: tables.Chunks) -> Bytes:
@@ -45,20 +58,22 @@ def read_chunks(shard: Shard, chunks: tables.Chunks) -> Bytes:
     spans = np.column_stack([pieces[opens], span_starts, span_sizes, places]).tolist()
     for piece, start, size, place in spans:
         source = shard.pieces[piece].source
-        with source.reading(), Path(source.name).open("rb") as file:
+        with source.reading(), source.open() as file:
             file.seek(start)
             if file.readinto(stored.data[place : place + size]) != size:
                 raise source.damaged("it is cut short")
     return stored
 
 
-def list_pages(shard: Shard, stored: ConstBytes, chunks: tables.Chunks) -> tables.Pages:
+def list_pages(
+    shard: Shard, stored: Bytes, chunks: tables.Chunks, descriptor: int = headers.IN_MEMORY
+) -> tables.Pages:
     """Check the chunks' headers and checksums, and return the pages of those still handled."""
     fields = np.empty(thrift.FIELDS, np.int64)
     room = 4 * len(chunks) + int(chunks["values"] @ chunks["handled"]) // 8192
     while True:
         pages = allocate(min(room, len(stored)) + 1, tables.PAGE)
-        verdict, number = headers.list_pages(stored, chunks, shard.rows, fields, pages)
+        verdict, number = headers.list_pages(stored, descriptor, chunks, shard.rows, fields, pages)
         if verdict == tables.SOUND:
             return pages[:number]
         if verdict != tables.TABLE_FULL:
@@ -68,13 +83,11 @@ def list_pages(shard: Shard, stored: ConstBytes, chunks: tables.Chunks) -> table
 
 def check_chunks(shard: Shard, chunks: tables.Chunks) -> None:
     """Check chunks that Polars will read. It verifies no checksum, and trusts some sizes."""
-    for number, piece in enumerate(shard.pieces):
-        own = chunks.compress(chunks["piece"] == number)
-        with piece.source.reading(), Path(piece.source.name).open("rb") as file:
-            piece.source.check_unchanged()
-            # Mapped, so that only the headers are touched unless there are checksums.
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        list_pages(shard, np.frombuffer(mapped, np.uint8), own)
+    for number in sorted(set(chunks["piece"].tolist())):
+        source, own = shard.pieces[number].source, chunks.compress(chunks["piece"] == number)
+        window = allocate(min(int(own["size"].max()), LONGEST_HEADER), np.uint8)
+        with source.reading(), source.open() as file:
+            list_pages(shard, window, own, file.fileno())
 
 
 def damage(shard: Shard, chunks: tables.Chunks, index: int, verdict: int) -> InputError:
