@@ -3,7 +3,7 @@
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -24,8 +24,12 @@ _loading = threading.Lock()
 
 def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile a helper into each kernel that calls it. Python cannot call it."""
-    helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **POLICY)(function)
-    return cast(Callable[Arguments, Result], helper)
+    return cast(Callable[Arguments, Result], _helper(function, inline=True))
+
+
+def routine(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Like `step`, for a long helper that is not worth compiling into every call."""
+    return cast(Callable[Arguments, Result], _helper(function, inline=False))
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -44,16 +48,31 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 def _load(function: Callable[..., Any]) -> Any:
-    parameters = inspect.signature(function).parameters.values()
     dispatcher = numba.njit(nogil=True, **POLICY)(function)
     dispatcher._cache = KernelCache(f"{function.__module__}.{function.__name__}")
-    dispatcher.compile(tuple(_numba_type(parameter.annotation) for parameter in parameters))
+    dispatcher.compile(tuple(_annotated_types(function)))
     dispatcher.disable_compile()
     return dispatcher
 
 
-def _numba_type(annotation: Any) -> Any:
-    if not hasattr(annotation, "__metadata__"):
-        return SCALARS[annotation]
-    dtype, *const = annotation.__metadata__
-    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), 1, "C", readonly=bool(const))
+def _helper(function: Callable[..., Any], inline: bool) -> Any:
+    helper = numba.njit(forceinline=inline, no_cpython_wrapper=True, **POLICY)(function)
+    type_call = helper.get_call_template
+
+    def type_as_annotated(given: Any, keywords: Any) -> Any:
+        # Left alone, numba compiles a helper again for each constant that is passed to it.
+        pairs = zip(_annotated_types(function), given, strict=True)
+        return type_call([annotated or actual for annotated, actual in pairs], keywords)
+
+    helper.get_call_template = type_as_annotated
+    return helper
+
+
+def _annotated_types(function: Callable[..., Any]) -> Iterator[Any]:
+    """Yield each parameter's numba type, or None where its annotation allows several."""
+    for parameter in inspect.signature(function).parameters.values():
+        if hasattr(parameter.annotation, "__metadata__"):
+            dtype, *const = parameter.annotation.__metadata__
+            yield numba.types.Array(numba.from_dtype(np.dtype(dtype)), 1, "C", readonly=bool(const))
+        else:
+            yield SCALARS.get(parameter.annotation)

@@ -14,16 +14,11 @@ from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.pages import tables
+from oddsmill.kernels.pages.footer import FACTS, locate_chunks
+from oddsmill.kernels.pages.thrift import SCRATCH
 from oddsmill.records.source import Needs, Source
 
-# pyarrow calls LZ4_RAW "LZ4", and the older Hadoop framing "UNKNOWN".
-CODECS = {
-    "UNCOMPRESSED": tables.UNCOMPRESSED,
-    "SNAPPY": tables.SNAPPY,
-    "GZIP": tables.GZIP,
-    "ZSTD": tables.ZSTD,
-    "LZ4": tables.LZ4,
-}
+MAGIC = b"PAR1"
 INTEGER_SIZES = {"INT32": 4, "INT64": 8}
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 LONGEST_ROW_GROUP = (1 << 31) - 1
@@ -55,33 +50,44 @@ class ParquetSource(Source):
         """Read the footer. `layouts` holds those of the store's other files, and may grow."""
         super().__init__(path)
         with self.reading():
-            footer = self._read_footer()
+            stored = self._read_footer()
+            reader = pq.ParquetReader()
+            reader.open(pa.BufferReader(MAGIC + stored))
+            footer = reader.metadata
             self.layout = self._find_layout(footer, needs, layouts)
-            self.types = self.layout.types
-            groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-            sizes = [group.num_rows for group in groups]
-            self.bounds = [0, *itertools.accumulate(sizes)]
-            if self.rows != footer.num_rows or not all(0 <= n <= LONGEST_ROW_GROUP for n in sizes):
-                raise self.damaged("the row counts in its footer do not add up")
-            if any(group.num_columns != footer.num_columns for group in groups):
-                raise self.damaged("its footer does not list every column in every row group")
-            self.facts = _chunk_facts(groups, self.layout.leaves)
+        self.types = self.layout.types
+        rows = np.empty(footer.num_row_groups, np.int64)
+        # A chunk takes more than a byte to list, which bounds this table by the footer's size.
+        columns = min(footer.num_columns, len(stored) // max(len(rows), 1))
+        facts = np.empty((len(rows), columns, FACTS), np.int64)
+        data, scratch = np.frombuffer(stored, np.uint8), np.empty(SCRATCH, np.int64)
+        if columns < footer.num_columns or not locate_chunks(
+            data, columns, scratch, rows, facts.ravel()
+        ):
+            raise self.damaged("its footer does not list every column of every row group")
+        self.facts, sizes = facts.take(self.layout.leaves, axis=1), rows.tolist()
+        self.bounds = [0, *itertools.accumulate(sizes)]
+        if self.rows != footer.num_rows or not all(0 <= n <= LONGEST_ROW_GROUP for n in sizes):
+            raise self.damaged("the row counts in its footer do not add up")
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         with self.reading():
             lazy = _kept_scan(self) if len(self.bounds) > LONG_FOOTER else scan([self])
             return lazy.select(columns).slice(start, stop - start).collect()
 
-    def _read_footer(self) -> pq.FileMetaData:
-        with pa.OSFile(self.name) as file:
-            if file.size() < 12 or file.read_at(4, file.size() - 4) != b"PAR1":
+    def _read_footer(self) -> bytes:
+        """Return the footer with the eight bytes that end the file."""
+        with self.open() as file:
+            file.seek(max(self.size - 8, 0))
+            ending = file.read(8)
+            length = int.from_bytes(ending[:4], "little") + 8
+            if ending[4:] != MAGIC or length + len(MAGIC) > self.size:
                 raise InputError(
                     f"{self.name} has no Parquet footer: it is truncated, still being written, "
                     "encrypted or not Parquet. Restore it, or write it again."
                 )
-            reader = pq.ParquetReader()
-            reader.open(file)
-            return reader.metadata
+            file.seek(self.size - length)
+            return file.read(length)
 
     def _find_layout(self, footer: pq.FileMetaData, needs: Needs, known: list[Layout]) -> Layout:
         schema, stored = footer.schema, (footer.metadata or {}).get(b"ARROW:schema")
@@ -110,21 +116,6 @@ class ParquetSource(Source):
         layout = Layout(schema, arrow_schema, types, leaves, template, np.array(flat, bool), stored)
         known.append(layout)
         return layout
-
-
-def _chunk_facts(groups: list[pq.RowGroupMetaData], leaves: list[int]) -> NDArray[np.int64]:
-    """Return each chunk's start, size, uncompressed size, number of values and codec."""
-    facts: list[int] = []
-    for group in groups:
-        for column in map(group.column, leaves):
-            facts += (
-                column.dictionary_page_offset or column.data_page_offset,
-                column.total_compressed_size,
-                column.total_uncompressed_size,
-                column.num_values,
-                CODECS.get(column.compression, tables.OTHER_CODEC),
-            )
-    return np.array(facts, np.int64).reshape(len(groups), len(leaves), 5)
 
 
 def scan(sources: Sequence[Source]) -> pl.LazyFrame:

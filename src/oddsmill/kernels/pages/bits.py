@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstBytes
-from oddsmill.kernels.compile import step
+from oddsmill.kernels.compile import routine, step
 from oddsmill.kernels.machine import load, store_eight
 from oddsmill.kernels.pages.runs import read_bits, read_run
 
@@ -25,7 +25,7 @@ def list_set_bits(word: int, row: int, rows: Codes, found: int) -> int:
     return found
 
 
-@step
+@routine
 def find_bits(data: ConstBytes, at: int, end: int, count: int, usual: int, rows: Codes) -> int:
     """List the rows, of `count`, whose bit is not `usual`. Return how many there are, or -1.
 

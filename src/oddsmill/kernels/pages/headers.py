@@ -1,30 +1,46 @@
 """Walk the pages of column chunks: check their headers and checksums, and list them."""
 
-from oddsmill.kernels.arrays import Bytes, Integers, Record
-from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.arrays import Bytes, ConstBytes, Integers, Record
+from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import pread
 from oddsmill.kernels.pages import tables
 from oddsmill.kernels.pages.checksum import ONES, crc32
-from oddsmill.kernels.pages.thrift import ABSENT, SPAN, read_header
+from oddsmill.kernels.pages.thrift import ABSENT, SPAN, read_struct
 
 # Field numbers and enumerations of parquet.thrift.
 TYPE, FULL_SIZE, SIZE, CRC = 1, 2, 3, 4
 DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = range(4)
-V1_COUNT, V1_ENCODING, V1_LEVEL_ENCODING = (5 * SPAN + field for field in (1, 2, 3))
-DICTIONARY_COUNT, DICTIONARY_ENCODING = (7 * SPAN + field for field in (1, 2))
-V2_COUNT, V2_NULLS, V2_ENCODING, V2_LEVELS, V2_REPETITIONS, V2_COMPRESSED = (
-    8 * SPAN + field for field in (1, 2, 4, 5, 6, 7)
+INNER_HEADER = (5, 6, 7, 8)  # the field that holds each type's own header, read to SPAN
+COUNT, ENCODING, V1_LEVEL_ENCODING = (SPAN + field for field in (1, 2, 3))
+V2_NULLS, V2_ENCODING, V2_LEVELS, V2_REPETITIONS, V2_COMPRESSED = (
+    SPAN + field for field in (2, 4, 5, 6, 7)
 )
 PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 
 # The most that one stored byte can become, by codec.
-EXPANSION = (1, 22, 1032, 1 << 15, 255, 1 << 31)
+EXPANSION = (1, 22, 1032, 256, 1 << 31, 255, 1 << 15, 255)
 # A longer page goes to Polars, which bounds the decoder's scratch space.
 LONGEST_PAGE = 1 << 22
 
 IN_MEMORY = -1
 USUAL_HEADER = 1 << 10
 CHECKSUM_BLOCK = 1 << 18
+
+
+@routine
+def read_header(data: ConstBytes, at: int, end: int, fields: Integers) -> int:
+    """Read a page header and the one inside it. Return where the page starts, or -1."""
+    at = read_struct(data, at, end, fields, 0)
+    if at < 0 or not DATA_PAGE <= fields[TYPE] <= DATA_PAGE_V2:
+        return -1
+    if fields[TYPE] != INDEX_PAGE:
+        if read_struct(data, fields[INNER_HEADER[fields[TYPE]]], at, fields, SPAN) < 0:
+            return -1
+        # These are 32-bit fields, so sums of them cannot overflow.
+        for field in range(SPAN, V2_COMPRESSED):
+            if fields[field] >= 1 << 31 and (fields[TYPE] == DATA_PAGE_V2 or field == COUNT):
+                return -1
+    return at if fields[FULL_SIZE] < 1 << 31 else -1
 
 
 @step
@@ -59,17 +75,17 @@ def describe(page: Record, chunk: Record, fields: Integers) -> int:
     page["levels_size"] = tables.NO_LEVELS
     compressed, known = chunk["codec"] != tables.UNCOMPRESSED, True
     if fields[TYPE] == DICTIONARY_PAGE:
-        page["count"], encoding = fields[DICTIONARY_COUNT], fields[DICTIONARY_ENCODING]
+        page["count"], encoding = fields[COUNT], fields[ENCODING]
         known = encoding == PLAIN or encoding == PLAIN_DICTIONARY
         if page["count"] > 8 * page["full_size"]:
             return tables.BAD_SIZE
     elif fields[TYPE] == DATA_PAGE:
-        page["count"], encoding = fields[V1_COUNT], fields[V1_ENCODING]
+        page["count"], encoding = fields[COUNT], fields[ENCODING]
         if chunk["optional"]:
             page["levels_size"] = tables.LEVELS_INSIDE
             known = fields[V1_LEVEL_ENCODING] == RLE
-    elif fields[TYPE] == DATA_PAGE_V2:
-        page["count"], encoding = fields[V2_COUNT], fields[V2_ENCODING]
+    else:
+        page["count"], encoding = fields[COUNT], fields[V2_ENCODING]
         page["nulls"] = fields[V2_NULLS]
         levels = fields[V2_LEVELS] + fields[V2_REPETITIONS]
         if min(fields[V2_LEVELS], fields[V2_REPETITIONS], page["size"] - levels) < 0:
@@ -82,8 +98,6 @@ def describe(page: Record, chunk: Record, fields: Integers) -> int:
         page["size"] -= levels
         page["full_size"] -= levels
         compressed &= fields[V2_COMPRESSED] != 0
-    else:
-        return tables.BAD_HEADER
     if page["count"] < 0 or encoding < 0:
         return tables.BAD_HEADER
     if not 0 <= page["full_size"] <= page["size"] * EXPANSION[chunk["codec"] * compressed]:

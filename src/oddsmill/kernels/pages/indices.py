@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Bytes, ConstBytes, ConstCodes
-from oddsmill.kernels.compile import step
+from oddsmill.kernels.compile import routine, step
 from oddsmill.kernels.machine import add_lanes, load
 from oddsmill.kernels.pages.runs import read_bits, read_run
 
@@ -81,7 +81,7 @@ def add_groups(
     return faults
 
 
-@step
+@routine
 def add_indexed(
     out: Effects,
     data: ConstBytes,
@@ -140,7 +140,7 @@ def add_indexed(
 
 
 @step
-def add_constant(out: Effects, row: int, run: int, effect: float) -> None:
+def add_constant(out: Effects, row: int, run: int, effect: Any) -> None:
     if effect != 0:
         for done in range(run):
             out[np.uint64(row + done)] += effect

@@ -51,7 +51,8 @@ Pages = Annotated[NDArray[Any], PAGE]
 Terms = Annotated[NDArray[Any], TERM]
 Values = Annotated[NDArray[Any], VALUE]
 
-UNCOMPRESSED, SNAPPY, GZIP, ZSTD, LZ4, OTHER_CODEC = range(6)
+# As parquet.thrift numbers them. LZ4 is its LZ4_RAW.
+UNCOMPRESSED, SNAPPY, GZIP, LZO, BROTLI, HADOOP_LZ4, ZSTD, LZ4 = range(8)
 DICTIONARY, INDICES, PLAIN = range(3)
 TEXT, OPAQUE = 0, -1
 STORED = -1
@@ -60,7 +61,7 @@ NO_LEVELS, LEVELS_INSIDE = -1, -2
 SOUND, TABLE_FULL = range(2)
 BAD_FOOTER, BAD_HEADER, BAD_SIZE, BAD_CHECKSUM, BAD_COUNT, BAD_STREAM, BAD_VALUES = range(2, 9)
 DAMAGE = {
-    BAD_FOOTER: "the footer gives an impossible place or length",
+    BAD_FOOTER: "the footer gives an impossible place, length or codec",
     BAD_HEADER: "a page header cannot be parsed",
     BAD_SIZE: "a page claims an impossible size",
     BAD_CHECKSUM: "a page fails its checksum",

@@ -1,16 +1,17 @@
-"""Read a page header, which is a struct in Thrift's compact protocol."""
+"""Thrift's compact protocol, in which page headers and footers are written."""
 
 from oddsmill.kernels.arrays import ConstBytes, Integers
-from oddsmill.kernels.compile import step
+from oddsmill.kernels.compile import routine, step
 from oddsmill.kernels.machine import load
 
-STOP, TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY = range(9)
+STOP, TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET = range(11)
 STRUCT = 12
 
-# Field `inner` of the struct in field `outer` goes to `fields[outer * SPAN + inner]`, and the
-# header's own fields to `fields[inner]`.
-SPAN = 9
-FIELDS = SPAN * SPAN
+# A scratch array has room for the fields of two structs, and then a stack for skipping.
+SPAN = 16
+DEEPEST = 16
+STACK = 2 * SPAN
+SCRATCH = STACK + 2 * DEEPEST
 ABSENT = -(1 << 40)
 
 
@@ -29,47 +30,79 @@ def read_varint(data: ConstBytes, at: int, end: int) -> tuple[int, int]:
 
 
 @step
-def read_header(data: ConstBytes, at: int, end: int, fields: Integers) -> int:
-    """Store the header's 32-bit and Boolean fields. Return where it ends, or -1."""
-    fields[:] = ABSENT
-    depth = outer = inner = field = 0
-    while at < end:
+def read_list(data: ConstBytes, at: int, end: int) -> tuple[int, int, int]:
+    """Return a list's length, the kind of its elements and where they start, or past `end`."""
+    if not 0 <= at < end:
+        return 0, STOP, end + 1
+    length, kind = divmod(load(data, at, 1), 16)
+    at += 1
+    if length == 15:
+        length, at = read_varint(data, at, end)
+    return (length, kind, at) if 0 <= length <= end - at else (0, STOP, end + 1)
+
+
+@step
+def skip(data: ConstBytes, at: int, end: int, kind: int, scratch: Integers) -> int:
+    """Return the place after a field's value, or a place past `end`."""
+    top = STACK  # Pairs lie below it: a list's elements left and their kind, or -1 for a struct.
+    while at <= end:
+        if kind == STRUCT or kind == LIST or kind == SET:
+            if top == SCRATCH:
+                break
+            scratch[top] = -1
+            if kind != STRUCT:
+                scratch[top], kind, at = read_list(data, at, end)
+                scratch[top + 1] = BYTE if kind <= FALSE else kind
+            top += 2
+        elif kind == BYTE or kind == DOUBLE:
+            at += 1 if kind == BYTE else 8
+        elif I16 <= kind <= BINARY:
+            number, at = read_varint(data, at, end)
+            if kind == BINARY:
+                at = at + number if 0 <= number <= end - at else end + 1
+        elif kind != TRUE and kind != FALSE:
+            break
+        kind = STOP
+        while kind == STOP:
+            if top == STACK:
+                return at
+            if scratch[top - 2] > 0:
+                scratch[top - 2] -= 1
+                kind = scratch[top - 1]
+            elif scratch[top - 2] < 0:
+                if at >= end:
+                    return end + 1
+                delta, kind = divmod(load(data, at, 1), 16)
+                at = at + 1 if delta or kind == STOP else read_varint(data, at + 1, end)[1]
+            if kind == STOP:
+                top -= 2
+    return end + 1
+
+
+@routine
+def read_struct(data: ConstBytes, at: int, end: int, scratch: Integers, base: int) -> int:
+    """Store field `n` in `scratch[base + n]`: a number's value, or where anything else starts.
+
+    Return the place after the struct, or -1.
+    """
+    scratch[base : base + SPAN] = ABSENT
+    field = 0
+    while 0 <= at < end:
         delta, kind = divmod(load(data, at, 1), 16)
         at += 1
         if kind == STOP:
-            if depth == 0:
-                return at
-            depth -= 1
-            field = outer if depth == 0 else inner
-            continue
+            return at
         if delta:
             field += delta
         else:
             field, at = read_varint(data, at, end)
-            field >>= 1
-        value = ABSENT
-        if kind == STRUCT:
-            outer = field if depth == 0 else outer
-            inner = field if depth == 1 else inner
-            depth += 1
-            field = 0
-        elif kind == TRUE or kind == FALSE:
-            value = int(kind == TRUE)
-        elif kind == BYTE or kind == DOUBLE:
-            at += 1 if kind == BYTE else 8
-        elif I16 <= kind <= I64 or kind == BINARY:
+            field = -1 if field & 1 else field >> 1
+        if I16 <= kind <= I64:
             number, at = read_varint(data, at, end)
-            if kind == BINARY:
-                if not 0 <= number <= end - at:
-                    return -1
-                at += number
-            elif kind == I32 and 0 <= number < 1 << 32:
-                value = (number >> 1) ^ -(number & 1)
+            value = (number >> 1) ^ -(number & 1) if number >= 0 else ABSENT
         else:
-            return -1
-        if value != ABSENT and 0 < field < SPAN:
-            if depth == 0:
-                fields[field] = value
-            elif depth == 1 and 0 < outer < SPAN:
-                fields[outer * SPAN + field] = value
+            value = int(kind == TRUE) if kind <= FALSE else at
+            at = skip(data, at, end, kind, scratch)
+        if 0 < field < SPAN:
+            scratch[base + field] = value
     return -1

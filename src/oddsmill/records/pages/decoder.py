@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Codes, Floats, allocate, filled
 from oddsmill.kernels.pages import bits, decoding, dictionaries, indices, tables
-from oddsmill.records.pages.expanding import expand_pages
+from oddsmill.records.pages.expanding import CODEC_NAMES, expand_pages
 from oddsmill.records.pages.listing import (
     check_chunks,
     damage,
@@ -23,7 +23,9 @@ from oddsmill.records.shards import Shard
 # Past these, further chunks of a shard go to Polars.
 MOST_BYTES = 128 << 20
 MOST_VALUES = 1 << 18
+
 SMALL_CHUNK = 1 << 14
+CODECS = [tables.UNCOMPRESSED, *CODEC_NAMES]
 
 
 class PageDecoder:
@@ -105,7 +107,7 @@ class PageDecoder:
             np.bool_,
         )
         taken: NDArray[np.bool_] = wanted[chunks["column"]]
-        taken &= (chunks["value_size"] != tables.OPAQUE) & (chunks["codec"] != tables.OTHER_CODEC)
+        taken &= (chunks["value_size"] != tables.OPAQUE) & np.isin(chunks["codec"], CODECS)
         sizes = np.minimum(np.maximum(chunks["size"], chunks["full_size"]), MOST_BYTES + 1)
         taken &= sizes <= MOST_BYTES
         return taken & (np.cumsum(sizes * taken) <= MOST_BYTES)

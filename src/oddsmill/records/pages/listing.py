@@ -37,6 +37,7 @@ def shard_chunks(shard: Shard) -> tables.Chunks:
     chunks["values"], chunks["codec"] = values, codec
     sound = (start >= 0) & (size >= 0) & (size <= file_sizes - start) & (full_size >= 0)
     sound &= (values == rows) | ~source.layout.flat[:, None]
+    sound &= (codec >= tables.UNCOMPRESSED) & (codec <= tables.LZ4)
     if not sound.all():
         raise damage(shard, chunks.ravel(), int(sound.argmin()), tables.BAD_FOOTER)
     by_column = np.argsort(source.layout.template["column"], kind="stable")
@@ -69,7 +70,7 @@ def list_pages(
     shard: Shard, stored: Bytes, chunks: tables.Chunks, descriptor: int = headers.IN_MEMORY
 ) -> tables.Pages:
     """Check the chunks' headers and checksums, and return the pages of those still handled."""
-    fields = np.empty(thrift.FIELDS, np.int64)
+    fields = np.empty(thrift.SCRATCH, np.int64)
     room = 4 * len(chunks) + int(chunks["values"] @ chunks["handled"]) // 8192
     while True:
         pages = allocate(min(room, len(stored)) + 1, tables.PAGE)
