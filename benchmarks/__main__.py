@@ -21,7 +21,7 @@ SMALL_FILE_SECONDS = 1.5
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("suites", nargs="*", default=["main"], help=f"all, {', '.join(SUITES)}")
     parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="for the stores")
     parser.add_argument("--repeats", type=int, default=5)

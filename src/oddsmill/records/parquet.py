@@ -72,8 +72,16 @@ class ParquetSource(Source):
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         with self.reading():
-            lazy = _kept_scan(self) if len(self.bounds) > LONG_FOOTER else scan([self])
-            return lazy.select(columns).slice(start, stop - start).collect()
+            try:
+                lazy = _kept_scan(self) if len(self.bounds) > LONG_FOOTER else scan([self])
+                return lazy.select(columns).slice(start, stop - start).collect()
+            except pl.exceptions.ComputeError:
+                # Polars lacks a few encodings, and refuses some footers that pyarrow accepts.
+                blocks = self.blocks(start, stop)
+                with pq.ParquetFile(pa.OSFile(self.name)) as file:
+                    table = file.read_row_groups(blocks, columns, use_threads=False)
+                table.validate(full=True)
+                return pl.DataFrame(table.slice(start - self.bounds[blocks.start], stop - start))
 
     def _read_footer(self) -> bytes:
         """Return the footer with the eight bytes that end the file."""
@@ -100,7 +108,10 @@ class ParquetSource(Source):
         for layout in alike:
             if layout.arrow_schema.equals(arrow_schema, check_metadata=True):
                 return layout
-        types = dict(scan([self]).collect_schema())
+        try:
+            types = dict(scan([self]).collect_schema())
+        except pl.exceptions.ComputeError:
+            types = dict(pl.DataFrame(arrow_schema.empty_table()).schema)
         owners = [field.name for field in arrow_schema for _ in range(_leaf_count(field.type))]
         if len(owners) != len(schema) or len(types) != len(arrow_schema):
             raise self.damaged("its schema repeats a column or is inconsistent")

@@ -86,17 +86,20 @@ class Publication:
             # Deleted by name, in case a user's file arrived in the instant before the swap.
             names = manifest.files(manifest.load(self._beside / manifest.NAME))
             shutil.rmtree(self._beside / WORK, ignore_errors=True)
-            _delete(self._beside, [*names, LOCK, manifest.NAME])
+            _delete(self._beside, names)
+            _delete(self._beside, [LOCK, manifest.NAME])
             with contextlib.suppress(OSError):
                 self._beside.rmdir()
 
     def _foreign(self) -> list[str]:
         own = set(manifest.files(manifest.load(self.folder / manifest.NAME)))
-        subfolders = {name.split("/")[0] for name in own if "/" in name}
         present = [path.name for path in self.folder.iterdir()]
-        for subfolder in subfolders.intersection(present):
+        # A result's further tables lie in folders such as _rejected.
+        subfolders = {n for n in present if n.startswith("_") and (self.folder / n).is_dir()}
+        for subfolder in subfolders:
             present += [f"{subfolder}/{path.name}" for path in (self.folder / subfolder).iterdir()]
-        return sorted(set(present) - own - subfolders - {LOCK, WORK, manifest.NAME})
+        own |= {name.split("/")[0] for name in own}
+        return sorted(set(present) - own - {LOCK, WORK, manifest.NAME})
 
     def _swap(self) -> bool:
         # A swap would strand a user's files, and any shell or program that stands in the folder.
