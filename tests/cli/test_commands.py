@@ -60,6 +60,16 @@ def test_an_error_is_one_paragraph_and_publishes_nothing(job, options, status):
     assert not job[-1].exists()
 
 
+def test_a_closed_stdout_does_not_hide_that_the_result_was_published(job):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [sys.executable, "-m", "oddsmill", *job], stdout=writer, stderr=subprocess.PIPE
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr.startswith(b"Warning: cannot print")) == (0, True)
+
+
 def test_a_full_disk_leaves_the_earlier_result(job):
     command(*job, check=True)
     earlier = oddsmill.read(job[-1])

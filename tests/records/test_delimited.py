@@ -27,7 +27,8 @@ def score(folder, text, **options):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";"),
         CLEAN.replace("\n", "\n\n,\n  \n"),
-        "Export, March\n\n" + CLEAN,
+        "Export of March\n\n" + CLEAN,
+        'id,"two\nlines",x\n007,,a\n008,,b\n',
         ' ID ,"X"\n007, A \n"008","B"\n',
         'id,note,x\n007,2" mass,a\n008,"two\nlines, ""quoted""",b\n',
     ],
@@ -50,6 +51,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         (b"id,x\nP77,a\xe9\n", "not UTF-8"),
         ("id,x\n".encode("utf-16"), "not UTF-8"),
         ("P77,a\nP78,b\n", "no column 'x'"),
+        ("id,xx\nP77,a\nid,x\n4,a\n", "Line 3 .* above it look like records"),
+        ("id,X ray,note\nP77,a,x\n4,a,b\n", "Line 2 .* above it look like records"),
         ("id,x\n", "holds no records"),
     ],
 )

@@ -1,6 +1,7 @@
 import datetime
 
 import duckdb
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -155,6 +156,43 @@ def test_empty_and_absent_stores_are_refused(tmp_path):
         samples.run(write_all(tmp_path, {"_delta_log/0.json": b"{}"}))
     with pytest.raises(UsageError, match="not dict"):
         samples.run({"x": ["a"]})
+
+
+def test_a_place_that_holds_nothing_is_refused_among_others(tmp_path):
+    write_all(tmp_path, {"000000_0": {"x": ["a"]}})
+    with pytest.raises(InputError, match=r"feb\*\.parquet holds no records"):
+        samples.run([tmp_path, tmp_path / "feb*.parquet"], model=AB)
+    with pytest.raises(InputError, match="000001_0 is empty"):
+        samples.run(write_all(tmp_path, {"000001_0": b""}), model=AB)
+
+
+def test_only_the_stores_own_folders_give_partition_values(tmp_path):
+    write_all(tmp_path, {"x=a/store/1.parquet": {"y": [1]}, "s/x=b/y=1/1.parquet": {"z": [1]}})
+    for place in ("s", "s/x=b/y=1", "s/x=b/y=1/1.parquet", "s/*/*/*.parquet"):
+        assert samples.risks(tmp_path / place, model=AB) == samples.close([twins.logistic(1)])
+    with pytest.raises(InputError, match="no column 'x'"):
+        samples.run(tmp_path / "x=a" / "store", model=AB)
+
+
+def test_a_type_that_polars_lacks_matters_only_if_the_column_is_needed(tmp_path):
+    odd = pa.array([0], pa.timestamp("ms", "+05:30"))
+    table = pa.table({"id": [7], "x": pa.array(["b"], pa.json_()), "odd": odd})
+    pq.write_table(table, tmp_path / "a.parquet")
+    with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as file:
+        file.write_table(table)
+    for records in (tmp_path / "a.parquet", tmp_path / "a.arrow", table):
+        [row] = samples.run(records, model=AB, keep="id").table.to_pylist()
+        assert row == pytest.approx({"id": 7, "risk": twins.logistic(1)})
+        with pytest.raises(InputError, match=r"'odd'.*cannot be read"):
+            samples.run(records, model=AB, keep="odd")
+
+
+def test_an_unused_mixed_column_of_a_pandas_frame_is_left_alone():
+    frame = pd.DataFrame({"x": ["b", "b"], "mixed": [1, "P77"]})
+    assert samples.risks(frame, model=AB) == samples.close([twins.logistic(1)] * 2)
+    with pytest.raises(InputError, match="values of one type") as caught:
+        samples.run(frame, model=AB, keep=frame.columns)
+    assert "P77" not in str(caught.value)
 
 
 def test_kept_ids_keep_every_digit(tmp_path):

@@ -163,6 +163,7 @@ def test_without_kept_columns_each_row_names_its_file_and_row(tmp_path):
     assert run.table.select(["file", "row"]).to_pylist() == origins.select("file", "row").to_dicts()
     blanks = origins.filter(pl.col("age").is_null()).select("file", "row")
     assert run.rejected.select(["file", "row"]).to_pylist() == blanks.to_dicts()
+    assert run.table.join(run.rejected, ["file", "row"], join_type="inner").num_rows == len(blanks)
     manifest = json.loads((tmp_path / "out" / "_run.json").read_text())
     assert [entry["rows"] for entry in manifest["inputs"]] == [5, 4, 149_991]
     assert manifest["scores"][0]["model_digest"] == samples.model().digest
@@ -201,6 +202,9 @@ def test_a_risk_of_zero_is_flagged_at_a_threshold_of_zero():
         ({"model": [AB, AB]}, "named 'model'"),
         ({"keep": "risk"}, "clashes"),
         ({"decoder": "fast"}, "pages or polars"),
+        ({"out": ""}, "is empty"),
+        ({"keep": "*"}, "pattern"),
+        ({"model": samples.MODEL}, "not dict"),
         ({"workers": 0}, "--workers"),
     ],
 )

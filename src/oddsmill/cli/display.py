@@ -2,20 +2,31 @@
 
 import dataclasses
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from oddsmill.scoring.run import ScoreRun, ScoreSummary
+    from oddsmill.scoring.run import ScoreRun, ScoreSummary, Summary
 
 SHOWN_REASONS = 5
 SHOWN_SITES = 12
 
 
 def show_run(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> None:
-    summary = run.summary
+    try:
+        _show_summary(run.summary, out, as_json, quiet)
+        sys.stdout.flush()
+    except OSError as error:
+        # The result is published, and the exit status must still say so.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(f"Warning: cannot print the summary: {error.strerror}.", file=sys.stderr)
+    _show_warnings(run.summary, out)
+
+
+def _show_summary(summary: "Summary", out: Path, as_json: bool, quiet: bool) -> None:
     if as_json:
         print(json.dumps({"out": str(out), **dataclasses.asdict(summary)}, indent=1))
     elif not quiet:
@@ -28,7 +39,9 @@ def show_run(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> None:
         speed = f"{summary.rows_per_second:,.0f} rows per second ({summary.seconds:.2f} s)"
         for label, text in [*lines, ("Speed", speed), ("Result", str(out))]:
             print(f"{label:<19} {text}".rstrip())
-    sys.stdout.flush()
+
+
+def _show_warnings(summary: "Summary", out: Path) -> None:
     if summary.set_aside:
         reasons = "; ".join(map(str, summary.reasons[:SHOWN_REASONS]))
         more = "; and other causes" * (len(summary.reasons) > SHOWN_REASONS)

@@ -19,7 +19,7 @@ def score(
         list[str],
         typer.Argument(metavar="RECORDS...", help="Files, folders or globs: Parquet, Arrow, CSV."),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The result folder.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The result folder.")],
     model: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A model file. May repeat.")
     ] = None,
@@ -92,7 +92,7 @@ def score(
         workers=workers,
         quiet=quiet,
     )
-    show_run(run, out, json, quiet)
+    show_run(run, Path(out), json, quiet)
     raise typer.Exit(3 if run.summary.set_aside else 0)
 
 

@@ -1,8 +1,10 @@
 """CSV files in UTF-8. Every cell is read as text, so 007 stays 007."""
 
+import contextlib
 import csv
-from collections.abc import Sequence
-from pathlib import Path
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
@@ -12,6 +14,7 @@ import pyarrow.csv
 
 from oddsmill.errors import InputError
 from oddsmill.kernels import delimited
+from oddsmill.records.finding import RecordFile
 from oddsmill.records.source import Needs, Source
 
 SEPARATORS = ",;\t|"
@@ -19,9 +22,32 @@ TITLE_LINES = 20
 BLOCK_BYTES = 4 << 20
 
 
+@dataclass(frozen=True)
+class Header:
+    """One way to read a line near the top of a file as its header."""
+
+    separator: str
+    names: list[str]
+    found: int  # how many needed columns it names
+    line: int
+    end: int  # the line after it
+    widest_above: int  # the most filled cells in an earlier line
+
+
+def _headers(lines: list[str], separator: str, needed: list[str]) -> Iterator[Header]:
+    spellings = {column.strip().casefold(): column for column in needed}
+    reader, line, widest = csv.reader(lines, delimiter=separator), 0, 0
+    with contextlib.suppress(csv.Error):  # a cell too long to be a name
+        for cells in itertools.islice(reader, TITLE_LINES):
+            names = [c if c in needed else spellings.get(c.strip().casefold(), c) for c in cells]
+            found = len(set(names) & set(needed))
+            yield Header(separator, names, found, line, reader.line_num, widest)
+            line, widest = reader.line_num, max(widest, sum(bool(cell.strip()) for cell in cells))
+
+
 class CsvSource(Source):
-    def __init__(self, path: Path, needs: Needs) -> None:
-        super().__init__(path)
+    def __init__(self, found: RecordFile, needs: Needs) -> None:
+        super().__init__(found)
         with self.reading(), self.open() as file:
             start, self._separator, self._names = self._find_header(file, needs.columns)
             self.types = self.layout = dict.fromkeys(self._names, pl.String())
@@ -60,33 +86,27 @@ class CsvSource(Source):
         return pl.DataFrame(table.slice(start - self.bounds[blocks.start], stop - start))
 
     def _find_header(self, file: BinaryIO, needed: list[str]) -> tuple[int, str, list[str]]:
-        """Take the line and separator that give the most needed columns, then the most fields."""
-        spellings = {column.strip().casefold(): column for column in needed}
-        best: tuple[int, str, list[str]] = (0, ",", [])
-        best_fit, end = (0, 0), 0
-        for line in file.read(BLOCK_BYTES).splitlines(keepends=True)[:TITLE_LINES]:
-            end += len(line)
-            try:
-                text = line.decode("utf-8-sig")
-                splits = [next(csv.reader([text], delimiter=each), []) for each in SEPARATORS]
-            except (UnicodeDecodeError, csv.Error):
-                if best_fit[0]:
-                    break
-                raise self._not_utf8() from None
-            for separator, names in zip(SEPARATORS, splits, strict=True):
-                names = [
-                    name if name in needed else spellings.get(name.strip().casefold(), name)
-                    for name in names
-                ]
-                fit = (len(set(names) & set(needed)), len(names))
-                if fit > best_fit:
-                    best, best_fit = (end, separator, names), fit
-            if best_fit[0] == len(needed) and best_fit[1] > 1:
-                break
+        """Take the first line, and the separator, that give the most needed columns."""
+        lines = file.read(BLOCK_BYTES).splitlines(keepends=True)[: 5 * TITLE_LINES]
+        texts = [line.decode("utf-8-sig", "replace") for line in lines]
+        header = max(
+            (header for separator in SEPARATORS for header in _headers(texts, separator, needed)),
+            key=lambda header: (header.found, bool(header.names), -header.line, len(header.names)),
+            default=Header(",", [], 0, 0, 0, 0),
+        )
+        if header.found < len(needed) and "\ufffd" in "".join(texts[: header.end]):
+            raise self._not_utf8()
+        if header.widest_above > len(header.names) // 2:
+            raise InputError(
+                f"Line {header.line + 1} of {self.name} looks like its header, but lines above it "
+                "look like records. Put the header first."
+            )
+        if header.widest_above:
+            self.notes.append(f"{self.name} was read from its header on line {header.line + 1}.")
         for column in needed:
-            if best[2].count(column) > 1:
+            if header.names.count(column) > 1:
                 raise InputError(f"{self.name} has two columns named {column!r}. Rename one.")
-        return best
+        return sum(map(len, lines[: header.end])), header.separator, header.names
 
     def _find_blocks(self, file: BinaryIO) -> None:
         size, last = self.size, False

@@ -1,6 +1,7 @@
 """List the files of a store. Libraries that do this skip empty files and retype partitions."""
 
 import glob
+import itertools
 import os
 import re
 import stat
@@ -22,44 +23,72 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 NUMBER = re.compile("[0-9]+")
 READABLE = "Parquet, Arrow IPC or CSV"
 
+Identity = tuple[int, int]  # device and inode
+
+
+@dataclass(frozen=True)
+class RecordFile:
+    path: Path
+    format: str
+    partition: dict[str, str | None]  # from its `column=value` folders, as text
+
 
 @dataclass
 class Listing:
-    """The record files in input order, each with its format, and the files passed over."""
+    """The record files in input order, and the files passed over."""
 
-    files: dict[Path, str] = field(default_factory=dict)
+    files: list[RecordFile] = field(default_factory=list)
     ignored: list[Path] = field(default_factory=list)
 
 
 def find_files(places: Sequence[str | os.PathLike[str]], out: Path | None = None) -> Listing:
     """List files, folders and globs. Refuse an `out` folder that overlaps them."""
-    listing, seen = Listing(), set[tuple[int, int]]()
-    for place in map(Path, places):
-        before = len(listing.files)
-        matches = [place] if os.path.lexists(place) else _expand(place)
+    files: dict[Identity, RecordFile] = {}
+    ignored: dict[Identity, Path] = {}
+    for place in places:
+        if "://" in str(place) or not str(place):
+            raise UsageError(f"Records must be local or mounted files, not {str(place)!r}.")
         try:
-            for path in _walk(matches, seen, out):
-                kind = _format(path, named=path == place)
-                if kind:
-                    listing.files[path] = kind
-                elif path.suffix.lower() not in NEVER_RECORDS:
-                    listing.ignored.append(path)
+            found = _find_in(Path(place), out, ignored)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-        if len(listing.files) == before == 0:
+        if not found:
             raise InputError(f"{place} holds no records: found no {READABLE} file there.")
-        if out and not os.path.lexists(place) and _could_match(place, out):
-            raise _overlap(out, place)
-    return listing
+        for identity, file in found.items():
+            files.setdefault(identity, file)
+    others = [path for identity, path in ignored.items() if identity not in files]
+    # Where record files have no suffix, as from Hive, only its first bytes identify one.
+    if any(not file.path.suffix for file in files.values()):
+        for path in others:
+            if not path.suffix and path.stat().st_size < len(b"PAR1"):
+                raise InputError(f"{path} is empty or cut short. Restore it, or remove it.")
+    return Listing(list(files.values()), others)
 
 
-def partition_values(location: str) -> dict[str, str | None]:
-    """Return the values in the `column=value` folders above a file, as text."""
-    pairs = (folder.split("=", 1) for folder in os.path.normpath(location).split("/")[:-1])
+def _find_in(
+    place: Path, out: Path | None, ignored: dict[Identity, Path]
+) -> dict[Identity, RecordFile]:
+    is_glob = not os.path.lexists(place)
+    root = _fixed_part(place) if is_glob else place
+    # Partitions lie below the named place, or directly above: scoring store/site=7 keeps its site.
+    parts = Path(os.path.normpath(root.absolute())).parts
+    above = itertools.takewhile(lambda name: "=" in name, parts[-2 if root.is_file() else -1 :: -1])
+    outer, found = list(above)[::-1], {}
+    for identity, path in _walk(_expand(place) if is_glob else [place], set(), out):
+        if kind := _format(path, named=path == place):
+            folders = [*outer, *path.parts[len(root.parts) : -1]]
+            found[identity] = RecordFile(path, kind, _partition_values(folders))
+        elif path.suffix.lower() not in NEVER_RECORDS:
+            ignored.setdefault(identity, path)
+    if out and is_glob and _could_match(place, out):
+        raise _overlap(out, place)
+    return found
+
+
+def _partition_values(folders: list[str]) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {
-        unquote(pair[0]): None if pair[1] == NULL_PARTITION else unquote(pair[1])
-        for pair in pairs
-        if len(pair) == 2
+        unquote(key): None if value == NULL_PARTITION else unquote(value) for key, value in pairs
     }
 
 
@@ -98,7 +127,9 @@ def _hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _walk(paths: Sequence[Path], seen: set[tuple[int, int]], out: Path | None) -> Iterator[Path]:
+def _walk(
+    paths: Sequence[Path], seen: set[Identity], out: Path | None
+) -> Iterator[tuple[Identity, Path]]:
     """Yield each file once and in order, through links too."""
     target = out.resolve() if out else None
     checked = None
@@ -109,13 +140,14 @@ def _walk(paths: Sequence[Path], seen: set[tuple[int, int]], out: Path | None) -
             real, checked = path.resolve(), None if path.is_symlink() else path.parent
             if real.is_relative_to(target) or target.is_relative_to(real):
                 raise _overlap(out or target, path)
-        if (status.st_dev, status.st_ino) in seen:
+        identity = (status.st_dev, status.st_ino)
+        if identity in seen:
             continue
-        seen.add((status.st_dev, status.st_ino))
+        seen.add(identity)
         if not folder:
             if not stat.S_ISREG(status.st_mode):
                 raise InputError(f"{path} is not an ordinary file. Save the records to one first.")
-            yield path
+            yield identity, path
         elif (path / "_delta_log").exists():
             raise InputError(
                 f"{path} is a Delta table, whose folder also holds deleted rows. "

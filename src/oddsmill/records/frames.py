@@ -17,27 +17,43 @@ class FrameSource(Source):
 
     def __init__(self, records: Any, needs: Needs) -> None:
         super().__init__(None)
+        if not (isinstance(records, pl.LazyFrame) or hasattr(records, "__arrow_c_stream__")):
+            raise UsageError(
+                "Records must be a path, a list of paths, a Polars frame or an Arrow stream, "
+                f"not {type(records).__name__}."
+            )
         try:
-            lazy = _as_lazy_frame(records)
-            self.types = dict(lazy.collect_schema())
-            needed = [column for column in needs.columns if column in self.types]
-            self._frame = lazy.select(needed or list(self.types)[:1]).collect()
-        except READER_ERRORS as error:
+            is_polars = isinstance(records, pl.DataFrame | pl.LazyFrame)
+            self._frame = (self._from_polars if is_polars else self._from_stream)(records, needs)
+        except (*READER_ERRORS, ValueError) as error:
             # The library's own words can quote cells, so they stay in the cause.
-            raise InputError(f"The frame cannot be read ({type(error).__name__}).") from error
+            raise InputError(
+                f"The frame cannot be read ({type(error).__name__}). Check that each of "
+                f"{needs.columns[:9]} is one column, with values of one type."
+            ) from error
         self.bounds = [*range(0, self._frame.height, 1 << 14), self._frame.height]
         self.layout = self
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         return self._frame.slice(start, stop - start).select(columns)
 
+    def _from_polars(self, records: pl.DataFrame | pl.LazyFrame, needs: Needs) -> pl.DataFrame:
+        self.types = dict(records.collect_schema())
+        return records.lazy().select(_needed(list(self.types), needs)).collect()
 
-def _as_lazy_frame(records: Any) -> pl.LazyFrame:
-    if isinstance(records, pl.DataFrame | pl.LazyFrame):
-        return records.lazy()
-    if not hasattr(records, "__arrow_c_stream__"):
-        raise UsageError(
-            "Records must be a path, a list of paths, a Polars frame or an Arrow stream, "
-            f"not {type(records).__name__}."
-        )
-    return pl.DataFrame(pa.RecordBatchReader.from_stream(records).read_all()).lazy()
+    def _from_stream(self, records: Any, needs: Needs) -> pl.DataFrame:
+        unused: list[str] = []
+        if hasattr(records, "iloc"):
+            # pandas converts every column when asked for a stream, and fails on a mixed one.
+            unused = list(map(str, records.columns))
+            records = records.set_axis(unused, axis=1)[_needed(unused, needs)]
+        stream = pa.RecordBatchReader.from_stream(records)
+        self.types = dict.fromkeys(unused, pl.Unknown()) | self.polars_types(stream.schema, needs)
+        columns = _needed(stream.schema.names, needs)
+        schema = pa.schema(map(stream.schema.field, columns))
+        return pl.DataFrame(pa.Table.from_batches((b.select(columns) for b in stream), schema))
+
+
+def _needed(columns: list[str], needs: Needs) -> list[str]:
+    """Return the needed columns that exist, or else one that gives the number of rows."""
+    return [column for column in needs.columns if column in columns] or columns[:1]

@@ -2,22 +2,22 @@
 
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
-from oddsmill.records.source import Source
+from oddsmill.records.finding import RecordFile
+from oddsmill.records.source import Needs, Source
 
 
 class IpcSource(Source):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, found: RecordFile, needs: Needs) -> None:
+        super().__init__(found)
         with self.reading(), pa.memory_map(self.name) as file:
             self._is_stream = file.read_at(6, 0) != b"ARROW1"
             schema = self._open(file, []).schema
             self._names: list[str] = schema.names
-            self.types = self.layout = dict(pl.DataFrame(schema.empty_table()).schema)
+            self.types = self.layout = self.polars_types(schema, needs)
             reader = self._open(file, self._names[:1])
             if not self._is_stream:
                 reader = map(reader.get_batch, range(reader.num_record_batches))

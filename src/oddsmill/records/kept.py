@@ -1,12 +1,15 @@
 """Columns that are copied into a result, whose types may differ from file to file."""
 
+from typing import Any
+
 import polars as pl
 
 from oddsmill.errors import InputError
 from oddsmill.records.shards import Shard
 from oddsmill.records.store import Store
 
-TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+# Categories differ between files, and Arrow has no 128-bit integer.
+AS_TEXT = (pl.Categorical, pl.Enum, pl.Int128, pl.UInt128)
 
 
 def kept_types(store: Store) -> dict[str, pl.DataType]:
@@ -34,9 +37,10 @@ def cast_kept(series: pl.Series, dtype: pl.DataType, shard: Shard) -> pl.Series:
 def _common_type(store: Store, column: str) -> pl.DataType:
     found: dict[pl.DataType, str] = {}
     for source in store.sources:
-        dtype = source.types.get(column, pl.String())
+        dtype: Any = source.types.get(column, pl.String())
+        dtype = dtype.ext_storage() if isinstance(dtype, pl.BaseExtension) else dtype
         if source.rows and dtype != pl.Null:
-            found.setdefault(pl.String() if isinstance(dtype, TEXT_TYPES) else dtype, source.name)
+            found.setdefault(pl.String() if isinstance(dtype, AS_TEXT) else dtype, source.name)
     if len(found) <= 1 and pl.Object() not in found:
         return next(iter(found), pl.Null())
     if pl.String() in found and not any(_has_no_text(dtype) for dtype in found):
@@ -46,7 +50,6 @@ def _common_type(store: Store, column: str) -> pl.DataType:
     if dates or all(dtype.is_numeric() for dtype in found):
         empty = [pl.DataFrame(schema={column: dtype}) for dtype in found]
         common = pl.concat(empty, how="vertical_relaxed").dtypes[0]
-        # Arrow has no 128-bit integer, which Polars takes for Int64 with UInt64.
         return pl.String() if common == pl.Int128 else common
     types = " and ".join(f"{dtype} in {name}" for dtype, name in list(found.items())[:3])
     raise InputError(

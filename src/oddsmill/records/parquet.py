@@ -1,10 +1,10 @@
 """Parquet files: their footers from pyarrow, their rows from Polars."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,8 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.pages import tables
 from oddsmill.kernels.pages.footer import FACTS, locate_chunks
 from oddsmill.kernels.pages.thrift import SCRATCH
-from oddsmill.records.source import Needs, Source
+from oddsmill.records.finding import RecordFile
+from oddsmill.records.source import READER_ERRORS, Needs, Source
 
 MAGIC = b"PAR1"
 INTEGER_SIZES = {"INT32": 4, "INT64": 8}
@@ -38,6 +39,7 @@ class Layout:
     template: tables.Chunks  # a row for each, with the fields that follow from the schema
     flat: NDArray[np.bool_]  # whether each has one value for each row
     stored_schema: bytes | None  # the Arrow schema that the first file's writer stored
+    suits_polars: bool
 
 
 class ParquetSource(Source):
@@ -46,9 +48,9 @@ class ParquetSource(Source):
     layout: Layout
     facts: NDArray[np.int64]  # the footer's word on each chunk, unchecked: row groups by leaves
 
-    def __init__(self, path: Path, needs: Needs, layouts: list[Layout]) -> None:
+    def __init__(self, found: RecordFile, needs: Needs, layouts: list[Layout]) -> None:
         """Read the footer. `layouts` holds those of the store's other files, and may grow."""
-        super().__init__(path)
+        super().__init__(found)
         with self.reading():
             stored = self._read_footer()
             reader = pq.ParquetReader()
@@ -72,16 +74,16 @@ class ParquetSource(Source):
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         with self.reading():
-            try:
-                lazy = _kept_scan(self) if len(self.bounds) > LONG_FOOTER else scan([self])
-                return lazy.select(columns).slice(start, stop - start).collect()
-            except pl.exceptions.ComputeError:
-                # Polars lacks a few encodings, and refuses some footers that pyarrow accepts.
-                blocks = self.blocks(start, stop)
-                with pq.ParquetFile(pa.OSFile(self.name)) as file:
-                    table = file.read_row_groups(blocks, columns, use_threads=False)
-                table.validate(full=True)
-                return pl.DataFrame(table.slice(start - self.bounds[blocks.start], stop - start))
+            if self.layout.suits_polars:
+                with contextlib.suppress(pl.exceptions.ComputeError):
+                    lazy = _kept_scan(self) if len(self.bounds) > LONG_FOOTER else scan([self])
+                    return lazy.select(columns).slice(start, stop - start).collect()
+            # Polars lacks a few types and encodings, and refuses some footers that are sound.
+            blocks = self.blocks(start, stop)
+            with pa.OSFile(self.name) as file:
+                table = pq.ParquetFile(file).read_row_groups(blocks, columns, use_threads=False)
+            table.validate(full=True)
+            return pl.DataFrame(table.slice(start - self.bounds[blocks.start], stop - start))
 
     def _read_footer(self) -> bytes:
         """Return the footer with the eight bytes that end the file."""
@@ -109,11 +111,11 @@ class ParquetSource(Source):
             if layout.arrow_schema.equals(arrow_schema, check_metadata=True):
                 return layout
         try:
-            types = dict(scan([self]).collect_schema())
-        except pl.exceptions.ComputeError:
-            types = dict(pl.DataFrame(arrow_schema.empty_table()).schema)
+            types, suits_polars = dict(scan([self]).collect_schema()), True
+        except READER_ERRORS:
+            types, suits_polars = self.polars_types(arrow_schema, needs), False
         owners = [field.name for field in arrow_schema for _ in range(_leaf_count(field.type))]
-        if len(owners) != len(schema) or len(types) != len(arrow_schema):
+        if len(owners) != len(schema) or (suits_polars and len(types) != len(arrow_schema)):
             raise self.damaged("its schema repeats a column or is inconsistent")
         numbers = {column: number for number, column in enumerate(needs.columns)}
         leaves = [leaf for leaf, owner in enumerate(owners) if owner in numbers]
@@ -124,7 +126,16 @@ class ParquetSource(Source):
             chunk["optional"] = column.max_definition_level > 0
             chunk["value_size"] = _value_size(column, types.get(owner, pl.Null()))
             flat.append(column.max_repetition_level == 0)
-        layout = Layout(schema, arrow_schema, types, leaves, template, np.array(flat, bool), stored)
+        layout = Layout(
+            schema,
+            arrow_schema,
+            types,
+            leaves,
+            template,
+            np.array(flat, bool),
+            stored,
+            suits_polars,
+        )
         known.append(layout)
         return layout
 

@@ -61,7 +61,10 @@ class Shard:
         """Read columns through Polars, or from partition folders where the files lack them."""
         held = [column for column in columns if column in self.types]
         found = self._read_held(held).to_dict() if held else {}
-        return {name: found[name] if name in found else self._partition(name) for name in columns}
+        return {
+            name: found[name].ext.storage() if name in found else self._partition(name)
+            for name in columns
+        }
 
     def not_text(self, column: str) -> InputError:
         """Return the error for bytes that are not UTF-8, naming the file that holds them."""
@@ -76,7 +79,8 @@ class Shard:
         )
 
     def _read_held(self, columns: list[str]) -> pl.DataFrame:
-        if self.is_parquet and len(self.pieces) > 1:
+        first = self.pieces[0].source
+        if len(self.pieces) > 1 and isinstance(first, ParquetSource) and first.layout.suits_polars:
             lazy = scan([piece.source for piece in self.pieces]).select(columns)
             try:
                 frame = lazy.slice(self.pieces[0].start, self.rows).collect()

@@ -7,14 +7,13 @@ import functools
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
 import pyarrow as pa
 
 from oddsmill.errors import InputError
-from oddsmill.records.finding import partition_values
+from oddsmill.records.finding import RecordFile
 
 # A Rust panic in Polars is no Exception.
 READER_ERRORS = (
@@ -53,11 +52,14 @@ class Source(abc.ABC):
     bounds: list[int]  # the first row of each block, then the number of rows
     layout: object  # sources with equal layouts can share a shard
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        self.name = str(path) if path else "The frame"
-        self.location = str(path.absolute()) if path else None
-        self.partition = partition_values(self.location) if self.location else {}
+    def __init__(self, file: RecordFile | None) -> None:
+        self.path = file.path if file else None
+        self.name = str(file.path) if file else "The frame"
+        self.location = str(file.path.absolute()) if file else None
+        self.partition = file.partition if file else {}
+        self.notes: list[str] = []
+        if self.location and self.location.encode(errors="replace").decode() != self.location:
+            raise InputError(f"The path {self.location!r} is not UTF-8. Rename it.")
         self.stamp = self._stamp()
 
     @property
@@ -78,6 +80,22 @@ class Source(abc.ABC):
     def blocks(self, start: int, stop: int) -> range:
         """Return the blocks that hold these rows."""
         return range(bisect.bisect(self.bounds, start) - 1, bisect.bisect_left(self.bounds, stop))
+
+    def polars_types(self, schema: pa.Schema, needs: Needs) -> dict[str, pl.DataType]:
+        """Convert only the needed columns' types, since Polars lacks some of Arrow's."""
+        types: dict[str, pl.DataType] = dict.fromkeys(schema.names, pl.Unknown())
+        for column in filter(types.__contains__, needs.columns):
+            if schema.names.count(column) > 1:
+                raise InputError(f"{self.name} has two columns named {column!r}. Rename one.")
+            field = schema.field(column)
+            try:
+                types[column] = pl.DataFrame(pa.schema([field]).empty_table()).dtypes[0]
+            except READER_ERRORS as error:
+                raise InputError(
+                    f"The column {column!r} of {self.name} has the type {field.type}, which "
+                    "cannot be read. Convert it to text or numbers."
+                ) from error
+        return types
 
     def check_unchanged(self) -> None:
         if self._stamp() != self.stamp:

@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from oddsmill.errors import InputError
-from oddsmill.records.finding import find_files
+from oddsmill.errors import InputError, UsageError
+from oddsmill.records.finding import RecordFile, find_files
 from oddsmill.records.frames import FrameSource
 from oddsmill.records.ipc import IpcSource
 from oddsmill.records.parquet import Layout, ParquetSource
@@ -30,11 +30,14 @@ class Store:
 
 def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
     """Open paths or a frame. `out` is a folder that will be written, and must lie apart."""
+    for column in needs.columns:
+        if column == "*" or (column.startswith("^") and column.endswith("$")):
+            raise UsageError(f"Columns are named one by one, and {column!r} reads as a pattern.")
     places = [records] if isinstance(records, str | os.PathLike) else records
     if isinstance(places, list | tuple) and all(isinstance(p, str | os.PathLike) for p in places):
         listing = find_files(places, out)
         layouts: list[Layout] = []
-        sources = [_open_file(path, kind, needs, layouts) for path, kind in listing.files.items()]
+        sources = [_open_file(file, needs, layouts) for file in listing.files]
         store, name = Store(sources, needs, listing.ignored), ", ".join(map(str, places[:3]))
     else:
         store, name = Store([FrameSource(records, needs)], needs, []), "The frame"
@@ -48,14 +51,14 @@ def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
     return store
 
 
-def _open_file(path: Path, kind: str, needs: Needs, layouts: list[Layout]) -> Source:
-    if kind == "parquet":
-        return ParquetSource(path, needs, layouts)
-    if kind == "ipc":
-        return IpcSource(path)
+def _open_file(file: RecordFile, needs: Needs, layouts: list[Layout]) -> Source:
+    if file.format == "parquet":
+        return ParquetSource(file, needs, layouts)
+    if file.format == "ipc":
+        return IpcSource(file, needs)
     from oddsmill.records.delimited import CsvSource
 
-    return CsvSource(path, needs)
+    return CsvSource(file, needs)
 
 
 def _check_columns(source: Source, needs: Needs) -> None:
@@ -82,5 +85,5 @@ def _missing_columns(source: Source, missing: list[str], needs: Needs) -> InputE
         f"{source.name} has no column {column!r}, which {use}. "
         + (f"It also lacks {others}. " if others else "")
         + (f"It has {spare[near[0]]!r}. Rename that column" if near else "Add the column")
-        + ", or use a model and options that do not name it."
+        + (", or use a model that does not need it." if column in needs.predictors else ".")
     )

@@ -44,3 +44,8 @@ def read_part(folder: Path, part: Part) -> pa.Table:
     if table.num_rows != part["rows"]:
         raise ValueError(f"it has {table.num_rows:,} rows, not {part['rows']:,}")
     return table
+
+
+def join_parts(tables: list[pa.Table]) -> pa.Table:
+    """Stack parts. pyarrow groups and joins a dictionary column only if it has one dictionary."""
+    return pa.concat_tables(tables).unify_dictionaries()

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from oddsmill.errors import OutputError, UsageError
 from oddsmill.results import manifest
-from oddsmill.results.parts import read_part
+from oddsmill.results.parts import join_parts, read_part
 
 
 def read(folder: str | os.PathLike[str], table: str | None = None) -> pa.Table:
@@ -25,7 +25,7 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> pa.Table:
         try:
             for part in current["tables"][name]:
                 tables.append(read_part(folder, part))
-            return pa.concat_tables(tables)
+            return join_parts(tables)
         except (OSError, ValueError, pa.ArrowException) as error:
             # Each run names its files anew, so a missing one may only mean a newer result.
             earlier, current = current, manifest.load(folder / manifest.NAME)

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -151,6 +151,8 @@ class Options:
         several = len(given) + len(risks) > 1
         scores = []
         for item in given:
+            if not isinstance(item, Model | str | os.PathLike):
+                raise UsageError(f"A model is a file or a Model, not {type(item).__name__}.")
             model = item if isinstance(item, Model) else Model.load(item)
             if needs_training and model.prevalence is None:
                 raise ModelError(
@@ -198,6 +200,5 @@ class Options:
 
 
 def _listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple) else [value]
+    several = isinstance(value, Iterable) and not isinstance(value, str | Model | dict)
+    return list(value) if several else [] if value is None else [value]

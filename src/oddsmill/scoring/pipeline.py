@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from oddsmill.errors import InputError, OddsmillError
 from oddsmill.execution.progress import progress
 from oddsmill.execution.running import run_shards, threads
 from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store, open_store
+from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import Publication, publication
 from oddsmill.scoring import matching
 from oddsmill.scoring.options import Job, Options
@@ -45,7 +44,7 @@ def run_job(
         _reconcile(store, tally)
         summary = summarise(job, tally, _notes(store), time.perf_counter() - clock)
         if result is None:
-            return ScoreRun(summary, None, {n: pa.concat_tables(t) for n, t in tables.items()})
+            return ScoreRun(summary, None, {n: join_parts(t) for n, t in tables.items()})
         result.publish(
             {
                 "verb": "score",
@@ -139,7 +138,10 @@ def _reconcile(store: Store, tally: Tally) -> None:
 
 
 def _notes(store: Store) -> list[str]:
-    if not store.ignored:
-        return []
-    others = f" and {len(store.ignored) - 1:,} more" if len(store.ignored) > 1 else ""
-    return [f"Not read, as not named like Parquet, Arrow IPC or CSV: {store.ignored[0]}{others}."]
+    read = [note for source in store.sources for note in source.notes]
+    ignored = [f"{path} was not read: it is not named like records." for path in store.ignored]
+    return [
+        notes[0] + (f" The like holds for {len(notes) - 1:,} more files." if notes[1:] else "")
+        for notes in (read, ignored)
+        if notes
+    ]

@@ -112,14 +112,14 @@ def _file_names(shard: Shard) -> pl.Series:
 
 def _origins(shard: Shard) -> dict[str, pa.Array]:
     """Return the columns that lead back to the input when none is kept."""
-    files, rows = allocate(shard.rows, np.int16), allocate(shard.rows, np.int64)
+    files, rows = allocate(shard.rows, np.int32), allocate(shard.rows, np.int64)
     for number, (piece, at) in enumerate(zip(shard.pieces, shard.bounds, strict=False)):
         files[at : at + piece.rows] = number
         count_from(piece.start, rows[at : at + piece.rows])
     columns = {"row": pa.Array.from_buffers(pa.int64(), shard.rows, [None, pa.py_buffer(rows)])}
     if shard.pieces[0].source.path is None:
         return columns
-    numbers = pa.Array.from_buffers(pa.int16(), shard.rows, [None, pa.py_buffer(files)])
+    numbers = pa.Array.from_buffers(pa.int32(), shard.rows, [None, pa.py_buffer(files)])
     names = _file_names(shard).to_arrow()
     return {"file": pa.DictionaryArray.from_arrays(numbers, names, safe=False), **columns}
 

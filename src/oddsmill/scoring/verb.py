@@ -66,6 +66,8 @@ def score(
     """
     if workers is not None and not 1 <= workers <= MOST_WORKERS:
         raise UsageError(f"--workers must be from 1 to {MOST_WORKERS}, not {workers}.")
+    if out == "":
+        raise UsageError("--out is empty. Name a folder.")
     if out is None and format != "arrow":
         raise UsageError("format= needs out=.")
     options = Options(
@@ -84,7 +86,7 @@ def score(
         decoder=decoder,
     )
     folder = None if out is None else Path(out)
-    run = run_job(records, options, folder, workers or available_cores(), quiet)
+    run = run_job(records, options, folder, int(workers or available_cores()), quiet)
     if folder or details:
         return run
     if run.summary.set_aside:
