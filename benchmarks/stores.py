@@ -85,7 +85,7 @@ def _descriptors(
 
 
 def _write_one_file(frames: Iterator[pl.DataFrame], path: Path, writer: str) -> None:
-    """Write with each library's defaults."""
+    """Write with each library's default codec, pages and row groups."""
     if writer == "polars":
         pl.concat(frames).write_parquet(path)
         return

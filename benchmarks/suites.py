@@ -31,6 +31,7 @@ def _both_writers(*cases: Case) -> list[Case]:
 
 
 EVERY_WAY = ("oddsmill", "oddsmill-polars-decoder", *RIVALS, "floor")
+NO_FLOOR = ("oddsmill", "polars", "duckdb")
 SUITES = {
     "main": _both_writers(
         Case(10 * MILLION, "sparse", ways=EVERY_WAY, warm_target=4),
@@ -46,12 +47,12 @@ SUITES = {
         Case(10 * MILLION, values="continuous", warm_target=1),
     ),
     "layouts": _both_writers(
-        Case(10 * MILLION, rows_per_file=10 * MILLION),
-        Case(10 * MILLION, rows_per_file=1000),
+        Case(10 * MILLION, rows_per_file=10 * MILLION, ways=NO_FLOOR),
+        Case(10 * MILLION, rows_per_file=1000, ways=NO_FLOOR),
     ),
     "workers": _both_writers(
         Case(10 * MILLION, "sparse", ways=("oddsmill", "oddsmill-one-worker")),
         Case(10 * MILLION, "dense", ways=("oddsmill", "oddsmill-one-worker")),
     ),
-    "start-up": [Case(1000, ways=("oddsmill", "polars", "duckdb"))],
+    "start-up": [Case(1000, ways=NO_FLOOR)],
 }

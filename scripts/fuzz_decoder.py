@@ -27,6 +27,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import oddsmill
+from oddsmill.records import shards
 
 ROWS = 700
 HANG_SECONDS = 120  # the first mutant also compiles the kernels
@@ -34,7 +35,7 @@ MOST_MEMORY = 1 << 30
 LEVELS = [f"level {number}" for number in range(40)]
 SIZES = {"rare": 2, "few": 3, "sparse": 6, "some": 12, "many": 40}
 EDGE_BYTES = (0x00, 0x01, 0x03, 0x0F, 0x1C, 0x20, 0x21, 0x7F, 0x80, 0xFE, 0xFF)
-SOUND = ("refused", "unchanged", "changed alike", "refused by one decoder")
+SOUND = ("refused", "unchanged", "changed alike", "refused by pages only", "refused by Polars only")
 
 
 def write_originals(folder: Path) -> None:
@@ -47,6 +48,8 @@ def write_originals(folder: Path) -> None:
         blank = generator.random(ROWS) < {"sparse": 0.93, "some": 0.2}.get(name, 0)
         columns[name] = pa.array(np.array(LEVELS)[codes], mask=blank)
     columns["age"] = pa.array(generator.integers(30, 90, ROWS, np.int32))
+    columns["id"] = pa.array(range(ROWS))
+    columns["views"] = pa.array([["left", "right"][: row % 3] for row in range(ROWS)])
     table = pa.table(columns)
     table = table.cast(table.schema.set(1, table.schema.field(1).with_nullable(False)))
     codecs = ("none", "snappy", "zstd", "gzip", "lz4")
@@ -105,10 +108,13 @@ def build_model() -> oddsmill.Model:
     return oddsmill.Model(intercept=-9, terms=[*terms, {"column": "age", "slope": 0.01}])
 
 
-def risks(path: Path, model: oddsmill.Model, decoder: str) -> pa.ChunkedArray | None:
+def risks(path: Path, model: oddsmill.Model, decoder: str, number: int) -> pa.ChunkedArray | None:
     """Return the risks, or None for an error that names the file."""
+    # Some mutants have their row groups cut between shards, and some have columns kept.
+    shards.FEWEST_ROWS = 250 if number % 5 == 0 else ROWS
+    options = {"keep": ["id", "views"] * (number % 2), "workers": 3, "max_rejected": 1}
     try:
-        run = oddsmill.score(path, model=model, decoder=decoder, max_rejected=1, details=True)
+        run = oddsmill.score(path, model=model, decoder=decoder, details=True, **options)
     except oddsmill.InputError as error:
         if path.name not in str(error):
             raise
@@ -121,7 +127,7 @@ def judge(number: int, originals: list[Path], model: oddsmill.Model, path: Path)
     original = generator.choice(originals)
     data, one_bit = mutate(original.read_bytes(), generator)
     path.write_bytes(data)
-    found = [risks(path, model, decoder) for decoder in ("pages", "polars")]
+    found = [risks(path, model, decoder, number) for decoder in ("pages", "polars")]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1024 if sys.platform == "linux" else 1
     )
@@ -132,16 +138,12 @@ def judge(number: int, originals: list[Path], model: oddsmill.Model, path: Path)
         return "refused"
     if not scored[0].equals(scored[-1]):
         return "DECODERS DISAGREE"
-    changed = not scored[0].equals(risks(original, model, "pages"))
+    changed = not scored[0].equals(risks(original, model, "pages", number))
     if changed and one_bit and "checked" in original.name:
         return "CHECKSUM MISSED"
-    return (
-        "refused by one decoder"
-        if len(scored) == 1
-        else "changed alike"
-        if changed
-        else "unchanged"
-    )
+    if len(scored) == 1:
+        return "refused by pages only" if found[0] is None else "refused by Polars only"
+    return "changed alike" if changed else "unchanged"
 
 
 def run_child(folder: Path, first: int, stop: int) -> None:

@@ -8,6 +8,8 @@ import pytest
 
 import oddsmill
 from oddsmill import InputError, ModelError, SetAsideWarning, UsageError
+from oddsmill.records import columns
+from oddsmill.records.shards import Shard
 from tests import samples, twins
 
 RECORDS = samples.records(500)
@@ -95,6 +97,24 @@ def test_many_slopes_equal_the_twin_and_blame_the_first_bad_column():
     expected = twins.risks({"intercept": 0, "terms": terms}, frame.to_dicts())
     assert run.table["risk"].to_pylist() == samples.close(expected)
     assert run.rejected["column"].to_pylist() == ["c", "i", "f"]
+
+
+@pytest.mark.parametrize(("held", "reads"), [(1 << 20, 9), (200, 14)])
+def test_models_share_one_read_while_memory_allows(tmp_path, monkeypatch, held, reads):
+    frame = pl.DataFrame(
+        np.random.default_rng(0).normal(size=(50, 9)), list("abcdefghi"), orient="row"
+    )
+    frame.write_parquet(tmp_path / "a.parquet")
+    terms = [{"column": column, "slope": ord(column) / 99} for column in frame.columns]
+    models = [samples.model(*terms, name="up"), samples.model(*terms[::-1], name="down")]
+    alone = [samples.risks(frame, model=model) for model in models]
+    names, read = [], Shard.read
+    monkeypatch.setattr(Shard, "read", lambda shard, some: names.extend(some) or read(shard, some))
+    monkeypatch.setattr(columns, "BYTES_PER_READ", 400)
+    monkeypatch.setattr(columns, "CELLS_HELD", held)
+    table = samples.run(tmp_path, model=models).table
+    assert [table["risk_up"].to_pylist(), table["risk_down"].to_pylist()] == alone
+    assert len(names) == reads
 
 
 def test_a_float32_that_reads_as_the_cut_is_on_it():

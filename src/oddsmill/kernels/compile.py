@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 
+from oddsmill.errors import OddsmillError
 from oddsmill.kernels.cache import KernelCache
 
 Arguments = ParamSpec("Arguments")
@@ -18,6 +19,9 @@ Result = TypeVar("Result")
 # nothing, so arrays need no reference counts in inner loops.
 POLICY = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+
+if numba.config.DISABLE_JIT:
+    raise OddsmillError("The kernels hold machine code and need numba. Unset NUMBA_DISABLE_JIT.")
 
 _loading = threading.Lock()
 

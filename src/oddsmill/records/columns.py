@@ -28,6 +28,8 @@ from oddsmill.records.values import (
 # Wide models are read a few columns at a time, so that memory does not grow with their width.
 BYTES_PER_READ = 80 << 20
 TEXT_CELL, OTHER_CELL = 16, 8
+# Columns that a later model needs too are held up to here, and past it are read again.
+CELLS_HELD = 40 << 20
 
 # A column, whether it is wanted as levels, and a range of the shard's rows.
 Use = tuple[str, bool, int, int]
@@ -36,14 +38,15 @@ Step = tuple[Term, Use | None]
 
 
 class ShardColumns:
-    """Adds terms' effects to a shard's rows, reading each column once however often it is used."""
+    """Adds terms' effects to a shard's rows, reading a column once for all models."""
 
     def __init__(self, shard: Shard, terms: Sequence[Term], use_pages: bool) -> None:
         """`terms` lists every term that `add_effects` will be given, in order."""
         self.shard = shard
         self.faults = Faults(shard.rows)
         self.pages = PageDecoder(shard, use_pages)
-        self._uses = collections.Counter(use for _, use in self._steps(terms) if use)
+        self._coming = collections.deque(use for _, use in self._steps(terms) if use)
+        self._uses = collections.Counter(self._coming)
         self._loaded: dict[Use, Coded | Numbers] = {}
 
     def add_effects(self, total: Floats, terms: Sequence[Term]) -> None:
@@ -95,20 +98,20 @@ class ShardColumns:
 
     def _take(self, use: Use) -> Coded | Numbers:
         if use not in self._loaded:
-            self._load(use)
-        self._uses[use] -= 1
-        if self._uses[use]:
+            self._load()
+        self._uses[self._coming.popleft()] -= 1
+        if self._uses[use] and len(self._loaded) * self.shard.rows <= CELLS_HELD:
             return self._loaded[use]
-        del self._uses[use]
         return self._loaded.pop(use)
 
-    def _load(self, first: Use) -> None:
-        """Read a column, with the next few that are wanted for the same rows."""
-        rows = first[2:]
-        wanted = [use for use in self._uses if use[2:] == rows and use not in self._loaded]
+    def _load(self) -> None:
+        """Read the next column, with the few after it that are wanted for the same rows."""
+        rows = self._coming[0][2:]
+        coming = dict.fromkeys(self._coming)
+        wanted = [use for use in coming if use[2:] == rows and use not in self._loaded]
         names: list[str] = []
         size = 0
-        for name in dict.fromkeys(use[0] for use in (first, *wanted)):
+        for name in dict.fromkeys(use[0] for use in wanted):
             is_text = self.shard.types.get(name, pl.String) == pl.String
             size += (rows[1] - rows[0]) * (TEXT_CELL if is_text else OTHER_CELL)
             if names and size > BYTES_PER_READ:

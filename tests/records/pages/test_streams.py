@@ -110,6 +110,25 @@ def test_wrong_size_statistics_do_not_end_the_process(tmp_path):
     assert_decodes_to(path, "b" * 800)
 
 
+def test_pages_that_claim_more_than_the_footer_are_not_expanded_together(tmp_path):
+    claim = 100 << 20
+    page = handmade.page(0, {1: 8, 2: 8, 3: 3, 4: 3}, bytes(4000), {2: claim})
+    first = handmade.page(2, {1: 1, 2: 0}, pa.compress(b"\1\0\0\0a", "zstd", asbytes=True), {2: 5})
+    path = handmade.write(
+        tmp_path / "a.parquet", 400, [first, *[page] * 50], changes={4: 6, 6: Long(claim)}
+    )
+    with pytest.raises(InputError, match="damaged"):
+        samples.run(path, model=MODEL)
+    assert pa.default_memory_pool().max_memory() < 20 * claim
+
+
+def test_long_headers_of_a_kept_column_are_read(tmp_path):
+    notes = [f"{number:03d}" * 1000 for number in range(99)]
+    table = pa.table({"x": ["b"] * 99, "note": notes})
+    pq.write_table(table, tmp_path / "a.parquet", compression="none", max_rows_per_page=10)
+    assert samples.run(tmp_path, model=MODEL, keep="note").table["note"].to_pylist() == notes
+
+
 def test_a_snappy_page_cannot_borrow_bytes_from_the_page_before(tmp_path):
     body = handmade.dictionary_body([b"a"])
     first = handmade.page(

@@ -47,11 +47,14 @@ def read_header(data: ConstBytes, at: int, end: int, fields: Integers) -> int:
 def header_at(stored: Bytes, descriptor: int, at: int, end: int, fields: Integers) -> int:
     if descriptor == IN_MEMORY:
         return read_header(stored, at, end, fields)
-    for size in (min(USUAL_HEADER, end - at), end - at):
-        length = read_header(stored, 0, pread(descriptor, stored, size, at), fields)
+    size = USUAL_HEADER
+    while True:
+        length = read_header(stored, 0, pread(descriptor, stored, min(size, end - at), at), fields)
         if length >= 0:
             return at + length
-    return -1
+        if size >= min(end - at, len(stored)):
+            return -1
+        size *= 4
 
 
 @step
@@ -113,6 +116,14 @@ def describe(page: Record, chunk: Record, fields: Integers) -> int:
     return tables.SOUND
 
 
+@step
+def overlaps(page: Record, chunk: Record, rows: int) -> bool:
+    """Tell whether a data page may hold any of the shard's rows."""
+    first, count = page["first_row"], page["count"]
+    nested = chunk["values"] != chunk["rows"]
+    return bool(nested or max(first, 0) < min(first + count, rows))
+
+
 @kernel
 def list_pages(
     stored: Bytes,
@@ -122,7 +133,7 @@ def list_pages(
     fields: Integers,
     pages: tables.Pages,
 ) -> tuple[int, int]:
-    """Check every page, and list those of handled chunks that a shard of `rows` rows needs.
+    """Check the pages that a shard of `rows` rows needs, and list those of handled chunks.
 
     The chunks lie in `stored` if `descriptor` is IN_MEMORY. Otherwise they lie in that open file,
     of which only headers and checksummed pages are read, into `stored`.
@@ -134,41 +145,40 @@ def list_pages(
         at, end = chunk["start"], chunk["start"] + chunk["size"]
         if not 0 <= at <= end or (descriptor == IN_MEMORY and end > len(stored)):
             return tables.BAD_SIZE, index
-        first_page, values, has_dictionary = listed, 0, False
+        first_page, values, expanded, has_dictionary = listed, 0, 0, False
         while at < end:
-            at = header_at(stored, descriptor, at, end, fields)
-            if at < 0:
+            body = header_at(stored, descriptor, at, end, fields)
+            if body < 0:
                 return tables.BAD_HEADER, index
-            if listed == len(pages):
-                return tables.TABLE_FULL, index
-            if not (0 <= fields[SIZE] <= end - at and fields[FULL_SIZE] <= chunk["full_size"]):
+            if not (0 <= fields[SIZE] <= end - body and fields[FULL_SIZE] <= chunk["full_size"]):
                 return tables.BAD_SIZE, index
-            page = pages[listed]
-            page["chunk"], page["first_row"] = index, chunk["first_row"] + values
-            page["start"], page["size"], page["full_size"] = at, fields[SIZE], fields[FULL_SIZE]
-            at += fields[SIZE]
-            stated = fields[CRC]
-            if (
-                stated != ABSENT
-                and checksum_at(stored, descriptor, page["start"], at) != stated & ONES
-            ):
-                return tables.BAD_CHECKSUM, index
+            at = body + fields[SIZE]
             if fields[TYPE] == INDEX_PAGE:
                 continue
+            if listed == len(pages):
+                return tables.TABLE_FULL, index
+            page = pages[listed]
+            page["chunk"], page["first_row"] = index, chunk["first_row"] + values
+            page["start"], page["size"], page["full_size"] = body, fields[SIZE], fields[FULL_SIZE]
             verdict = describe(page, chunk, fields)
             if verdict != tables.SOUND:
                 return verdict, index
             if page["kind"] == tables.DICTIONARY:
                 if has_dictionary or values:
                     return tables.BAD_HEADER, index
-                has_dictionary = True
-                listed += chunk["handled"]
+                has_dictionary = needed = True
             else:
                 values += page["count"]
-                if not has_dictionary:
-                    chunk["handled"] = 0
-                if max(page["first_row"], 0) < min(page["first_row"] + page["count"], rows):
-                    listed += chunk["handled"]
+                needed = overlaps(page, chunk, rows)
+            # Memory was budgeted by the footer, so pages that claim more are not expanded together.
+            expanded += fields[FULL_SIZE]
+            if not has_dictionary or expanded > chunk["full_size"]:
+                chunk["handled"] = 0
+            if needed:
+                stated = fields[CRC]
+                if stated != ABSENT and checksum_at(stored, descriptor, body, at) != stated & ONES:
+                    return tables.BAD_CHECKSUM, index
+                listed += chunk["handled"]
         if values != chunk["values"]:
             return tables.BAD_COUNT, index
         if not chunk["handled"]:
