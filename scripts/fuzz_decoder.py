@@ -122,6 +122,15 @@ def risks(path: Path, model: oddsmill.Model, decoder: str, number: int) -> pa.Ch
     return run.table["risk"]
 
 
+def fails_checksum(path: Path) -> bool:
+    """Ask pyarrow. A checksum covers a page's body, so a flip in its header may pass."""
+    try:
+        pq.read_table(path, page_checksum_verification=True)
+    except (OSError, pa.ArrowException) as error:
+        return "CRC" in str(error)
+    return False
+
+
 def judge(number: int, originals: list[Path], model: oddsmill.Model, path: Path) -> str:
     generator = random.Random(number)
     original = generator.choice(originals)
@@ -139,7 +148,7 @@ def judge(number: int, originals: list[Path], model: oddsmill.Model, path: Path)
     if not scored[0].equals(scored[-1]):
         return "DECODERS DISAGREE"
     changed = not scored[0].equals(risks(original, model, "pages", number))
-    if changed and one_bit and "checked" in original.name:
+    if changed and one_bit and "checked" in original.name and fails_checksum(path):
         return "CHECKSUM MISSED"
     if len(scored) == 1:
         return "refused by pages only" if found[0] is None else "refused by Polars only"
