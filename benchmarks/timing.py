@@ -56,6 +56,8 @@ def measure(case: Case, data: Path, repeats: int) -> dict[str, Timing]:
             for way, process in processes.items():
                 _clear(out)
                 warm[way].append(process.submit(_time, way, store, out).result())
+        if "scikit-learn" in processes:
+            processes["scikit-learn"].submit(_end_joblib_workers).result()
     for _ in range(repeats):
         for way in case.ways:
             _clear(out)
@@ -101,6 +103,13 @@ def _process(way: str = "") -> concurrent.futures.Executor:
 def _limit_threads(way: str) -> None:
     if way == "oddsmill-one-worker":
         os.environ["POLARS_MAX_THREADS"] = "1"  # as --workers 1 does
+
+
+def _end_joblib_workers() -> None:
+    """Left alone, they keep their parent from exiting for five minutes."""
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor().shutdown()
 
 
 def _build(case: Case, store: Path) -> None:
