@@ -8,43 +8,62 @@ from oddsmill.errors import (
     ModelError,
     OddsmillError,
     OutputError,
+    ResultWarning,
     SetAsideWarning,
     UsageError,
 )
 from oddsmill.version import __version__
 
 if TYPE_CHECKING:
+    from oddsmill.evaluation.estimates import Estimate
+    from oddsmill.evaluation.evaluate import evaluate
+    from oddsmill.evaluation.roc import Roc, roc
+    from oddsmill.evaluation.sweep import sweep
     from oddsmill.model.model import Model
     from oddsmill.results.reading import read
+    from oddsmill.results.result import Result
     from oddsmill.scoring.run import ScoreRun
     from oddsmill.scoring.scaling import scale
     from oddsmill.scoring.verb import score
     from oddsmill.simulation.demo import demo
 
 __all__ = [
+    "Estimate",
     "InputError",
     "Model",
     "ModelError",
     "OddsmillError",
     "OutputError",
+    "Result",
+    "ResultWarning",
+    "Roc",
     "ScoreRun",
     "SetAsideWarning",
     "UsageError",
     "__version__",
     "demo",
+    "evaluate",
     "read",
+    "roc",
     "scale",
     "score",
+    "sweep",
 ]
 
 # Imported at first use, so that `oddsmill --help` loads no numba, Polars or pyarrow.
 _HOMES = {
+    "Estimate": "evaluation.estimates",
     "Model": "model.model",
+    "Result": "results.result",
+    "Roc": "evaluation.roc",
     "ScoreRun": "scoring.run",
     "demo": "simulation.demo",
+    "evaluate": "evaluation.evaluate",
     "read": "results.reading",
+    "roc": "evaluation.roc",
     "scale": "scoring.scaling",
     "score": "scoring.verb",
+    "sweep": "evaluation.sweep",
 }
 
 

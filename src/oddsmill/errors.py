@@ -23,7 +23,11 @@ class OutputError(OddsmillError):
     """A result folder cannot be written or read."""
 
 
+class ResultWarning(UserWarning):
+    """A figure is unfit to quote as it stands, such as an ROC area below one half."""
+
+
 class SetAsideWarning(UserWarning):
-    """Some rows got no risk. `rejected` is a `pyarrow.Table` of them and their reasons."""
+    """Some rows were not used. `rejected` is a `pyarrow.Table` of them and their reasons."""
 
     rejected: Any

@@ -173,7 +173,7 @@ def test_the_result_may_lie_beside_an_input_file(tmp_path):
 
 
 def test_a_second_run_on_the_folder_is_refused(tmp_path):
-    with publishing.publication(tmp_path), pytest.raises(OutputError, match="Another run"):
+    with publishing.publication(tmp_path, "score"), pytest.raises(OutputError, match="Another run"):
         score(EARLIER, tmp_path)
 
 

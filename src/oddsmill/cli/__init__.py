@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from oddsmill.cli.demo import demo
+from oddsmill.cli.evaluate import evaluate
 from oddsmill.cli.score import score
+from oddsmill.cli.sweep import sweep
 from oddsmill.errors import OddsmillError, UsageError
 from oddsmill.version import __version__
 
@@ -18,8 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(score)
-app.command()(demo)
+for command in (score, evaluate, sweep, demo):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -34,7 +36,7 @@ def _oddsmill(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Score records with logistic risk models.
+    """Score records with logistic risk models, and evaluate the risks.
 
     Exit status: 0 done; 1 failed, nothing published; 2 wrong usage; 3 published, but some rows
     were set aside.

@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from oddsmill.cli.display import show_rows, show_run
-from oddsmill.cli.options import Json, Quiet, Workers, limit_threads
+from oddsmill.cli.options import Json, Quiet, Seed, Workers, limit_threads
 
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(
         "oddsmill-demo"
     ),
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     workers: Workers = None,
     json: Json = False,
     quiet: Quiet = False,

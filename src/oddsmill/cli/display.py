@@ -1,5 +1,6 @@
 """Print a run: its summary to stdout, its warnings to stderr."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -16,14 +17,39 @@ SHOWN_SITES = 12
 
 
 def show_run(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> None:
+    summary = run.summary
+    with printing():
+        _show_summary(summary, out, as_json, quiet)
+    if summary.set_aside:
+        reasons = list(map(vars, summary.reasons))
+        warn_of_set_aside(summary.set_aside, summary.rows, "got no risk", reasons, out)
+    for note in summary.notes:
+        print(f"Note: {note}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
     try:
-        _show_summary(run.summary, out, as_json, quiet)
+        yield
         sys.stdout.flush()
     except OSError as error:
         # The result is published, and the exit status must still say so.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         print(f"Warning: cannot print the summary: {error.strerror}.", file=sys.stderr)
-    _show_warnings(run.summary, out)
+
+
+def warn_of_set_aside(
+    set_aside: int, rows: int, fate: str, reasons: list[dict[str, Any]], out: Path
+) -> None:
+    from oddsmill.scoring.rejection import Reason
+
+    causes = "; ".join(str(Reason(**reason)) for reason in reasons[:SHOWN_REASONS])
+    more = "; and other causes" * (len(reasons) > SHOWN_REASONS)
+    print(
+        f"Warning: {set_aside:,} of {rows:,} rows {fate}: {causes}{more}. They are listed in "
+        f"{out / '_rejected'}.",
+        file=sys.stderr,
+    )
 
 
 def _show_summary(summary: "Summary", out: Path, as_json: bool, quiet: bool) -> None:
@@ -39,19 +65,6 @@ def _show_summary(summary: "Summary", out: Path, as_json: bool, quiet: bool) -> 
         speed = f"{summary.rows_per_second:,.0f} rows per second ({summary.seconds:.2f} s)"
         for label, text in [*lines, ("Speed", speed), ("Result", str(out))]:
             print(f"{label:<19} {text}".rstrip())
-
-
-def _show_warnings(summary: "Summary", out: Path) -> None:
-    if summary.set_aside:
-        reasons = "; ".join(map(str, summary.reasons[:SHOWN_REASONS]))
-        more = "; and other causes" * (len(summary.reasons) > SHOWN_REASONS)
-        print(
-            f"Warning: {summary.set_aside:,} of {summary.rows:,} rows got no risk: "
-            f"{reasons}{more}. They are listed in {out / '_rejected'}.",
-            file=sys.stderr,
-        )
-    for note in summary.notes:
-        print(f"Note: {note}", file=sys.stderr)
 
 
 def show_rows(columns: dict[str, list[Any]]) -> None:

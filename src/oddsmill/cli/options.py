@@ -1,26 +1,51 @@
 """Options that several commands share."""
 
 import os
-from fractions import Fraction
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
+from oddsmill.model.notation import read_number
+
+
+def number(text: str) -> float:
+    try:
+        return read_number(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a number such as 0.02, 2% or 1/50.") from None
+
+
+def number_option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, parser=lambda text: number(str(text)), help=help)
+
+
+RECORDS_HELP = "Files, folders or globs: Parquet, Arrow, CSV."
+Records = Annotated[list[str], typer.Argument(metavar="RECORDS...", help=RECORDS_HELP)]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The result folder.")]
+Models = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A model file. May repeat.")
+]
+Weight = Annotated[
+    str | None, typer.Option(metavar="COL", help="How many records each row stands for.")
+]
+Positive = Annotated[
+    list[str] | None, typer.Option(metavar="VALUE", help="An outcome that is a case. May repeat.")
+]
+Negative = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VALUE", help="An outcome that is a control. May repeat."),
+]
+MaxRejected = Annotated[
+    float, number_option("F", "Fail if more than this share of rows is set aside.")
+]
+Format = Annotated[Literal["arrow", "parquet"], typer.Option(help="The result's files.")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="The random seed.")]
 Workers = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Threads to use.  [default: all cores]")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
-
-
-def number(text: str) -> float:
-    """Read 0.02, 2% or 1/50."""
-    try:
-        if text.endswith("%"):
-            return float(text[:-1].strip() + "e-2")
-        return float(Fraction(text) if "/" in text else text)
-    except (ValueError, ArithmeticError):
-        raise typer.BadParameter(f"{text!r} is not a number such as 0.02, 2% or 1/50.") from None
 
 
 def limit_threads(workers: int | None) -> None:

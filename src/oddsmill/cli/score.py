@@ -2,27 +2,19 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from oddsmill.cli import options
 from oddsmill.cli.display import show_run
-from oddsmill.cli.options import Json, Quiet, Workers, limit_threads, number
-
-
-def _number(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, parser=lambda text: number(str(text)), help=help)
+from oddsmill.cli.options import number, number_option
 
 
 def score(
-    records: Annotated[
-        list[str],
-        typer.Argument(metavar="RECORDS...", help="Files, folders or globs: Parquet, Arrow, CSV."),
-    ],
-    out: Annotated[str, typer.Option(metavar="DIR", help="The result folder.")],
-    model: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A model file. May repeat.")
-    ] = None,
+    records: options.Records,
+    out: options.Out,
+    model: options.Models = None,
     risk: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="Another classifier's probabilities. May repeat."),
@@ -33,7 +25,7 @@ def score(
     ] = None,
     from_prevalence: Annotated[
         list[float] | None,
-        _number("P", "The prevalence built into --risk: once, or once for each."),
+        number_option("P", "The prevalence built into --risk: once, or once for each."),
     ] = None,
     prevalence: Annotated[
         str | None,
@@ -48,29 +40,28 @@ def score(
         Literal["formula", "mean"],
         typer.Option(help="Bayes' rule, or the shift that makes mean risk equal the prevalence."),
     ] = "formula",
-    threshold: Annotated[float | None, _number("T", "Flag (scaled) risks of at least T.")] = None,
+    threshold: Annotated[
+        float | None, number_option("T", "Flag (scaled) risks of at least T.")
+    ] = None,
     rud: Annotated[
-        float | None, _number("R", "Set the threshold from the ratio of utility differences.")
+        float | None, number_option("R", "Set the threshold from the ratio of utility differences.")
     ] = None,
     clinical_prevalence: Annotated[
-        float | None, _number("P", "The patients' prevalence, for --rud.  [default: --prevalence]")
+        float | None,
+        number_option("P", "The patients' prevalence, for --rud.  [default: --prevalence]"),
     ] = None,
-    max_rejected: Annotated[
-        float, _number("F", "Fail if more than this share of rows is set aside.")
-    ] = 0.1,
-    format: Annotated[
-        Literal["arrow", "parquet"], typer.Option(help="The result's files.")
-    ] = "arrow",
+    max_rejected: options.MaxRejected = 0.1,
+    format: options.Format = "arrow",
     decoder: Annotated[
         Literal["pages", "polars"],
         typer.Option(help="How Parquet is read. The result is the same."),
     ] = "pages",
-    workers: Workers = None,
-    json: Json = False,
-    quiet: Quiet = False,
+    workers: options.Workers = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Give each record its risk, scaled and flagged on request."""
-    limit_threads(workers)
+    options.limit_threads(workers)
     from oddsmill.scoring import verb
 
     run = verb.score(

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress(label: str, rows: int, quiet: bool) -> Iterator[Callable[[int], None]]:
+def progress(
+    label: str, rows: int, quiet: bool, unit: str = "rows"
+) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the rows of each finished shard."""
     if quiet or not (sys.stderr and sys.stderr.isatty()):
         yield lambda done: None
@@ -15,5 +17,5 @@ def progress(label: str, rows: int, quiet: bool) -> Iterator[Callable[[int], Non
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(f"{label} {rows:,} rows", total=rows)
+        task = bar.add_task(f"{label} {rows:,} {unit}", total=rows)
         yield lambda done: bar.advance(task, done)

@@ -22,6 +22,7 @@ BIN_BITS = 16
 BIN_SHIFT = 63 - BIN_BITS
 HALF_WIDTH = 1 / 64
 UNIT = 2.0**40
+LOW_BITS = 20
 INFINITE_BIN = 0x7FF << (52 - BIN_SHIFT)
 WIDEST_SHIFT = 700.0
 
@@ -53,6 +54,24 @@ def add_moments(groups: ConstCodes, offsets: ConstFloats, sums: Integers) -> Non
         power = UNIT
         for order in range(MOMENTS):
             sums[np.uint64(groups[row] * MOMENTS + order)] += int(np.rint(power))
+            power *= offsets[row]
+
+
+@kernel
+def add_weighted_moments(
+    groups: ConstCodes,
+    offsets: ConstFloats,
+    weights: ConstIntegers,
+    highs: Integers,
+    lows: Integers,
+) -> None:
+    """Do the same for under 2**42 records in all. A sum is high * 2**LOW_BITS + low."""
+    for row in range(len(groups)):
+        power = UNIT
+        for order in range(MOMENTS):
+            at, whole = np.uint64(groups[row] * MOMENTS + order), int(np.rint(power))
+            highs[at] += (whole >> LOW_BITS) * weights[row]
+            lows[at] += (whole & ((1 << LOW_BITS) - 1)) * weights[row]
             power *= offsets[row]
 
 

@@ -14,6 +14,7 @@ LN2_LOW = 2.3190468138462996e-17  # ln 2 less its float64 value
 # Adding this rounds a small number to an integer, which then sits in the low bits.
 ROUNDER = 1.5 * 2.0**52
 TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
+NO_CUT = 2.0
 
 # A total is a count and two integers, in units of 2**-40 and 2**-80. Integer sums do not depend on
 # their order, so a mean has the same bits however the records are split.
@@ -80,6 +81,31 @@ def scale_risks(
     else:
         for row in range(len(risks)):
             out[row] = scaled(risks[row], odds_ratios[np.uint32(sites[row])])
+
+
+@kernel
+def find_cuts(thresholds: ConstFloats, odds_ratio: float, cuts: Floats) -> None:
+    """Give each threshold the lowest risk that reaches it when scaled, or NO_CUT if none does."""
+    one = bits_of(1.0)
+    for index in range(len(thresholds)):
+        threshold = thresholds[index]
+        if not 0 < threshold <= 1:
+            cuts[index] = 0.0 if threshold <= 0 else NO_CUT
+            continue
+        # Risks sort as their bits do. The inverse formula is a guess to widen a bracket around.
+        low = high = bits_of(scaled(threshold, 1 / odds_ratio))
+        reach = 1
+        while scaled(float_of(high), odds_ratio) < threshold:
+            low, high, reach = high, min(high + reach, one), 2 * reach
+        while scaled(float_of(low), odds_ratio) >= threshold:
+            low, high, reach = max(low - reach, 0), low, 2 * reach
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if scaled(float_of(middle), odds_ratio) >= threshold:
+                high = middle
+            else:
+                low = middle
+        cuts[index] = float_of(high)
 
 
 @kernel

@@ -1,16 +1,16 @@
-"""From a shard's columns to log-odds. This is the one place that chooses a decoder."""
+"""From a shard's columns to log-odds or codes. This is the one place that chooses a decoder."""
 
 import collections
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from oddsmill.kernels.arrays import Floats
+from oddsmill.kernels.arrays import ConstFloats, Floats
 from oddsmill.model.terms import Factor, Slope, Term
 from oddsmill.records.faults import Faults
 from oddsmill.records.pages.decoder import PageDecoder
@@ -35,6 +35,7 @@ CELLS_HELD = 40 << 20
 Use = tuple[str, bool, int, int]
 # A term and the rows that Polars reads for it, or None for those on the page decoder.
 Step = tuple[Term, Use | None]
+Converted = TypeVar("Converted")
 
 
 class ShardColumns:
@@ -69,6 +70,33 @@ class ShardColumns:
 
     def kept(self) -> dict[str, pl.Series]:
         return self._read(self.shard.needs.kept, 0, self.shard.rows)
+
+    def coded(self, column: str) -> Coded:
+        """Return a column as levels."""
+        if not self.pages.handles(column):
+            return self._convert(to_coded, self._read([column], 0, self.shard.rows)[column])
+        values, codes = self.pages.values(column), self.pages.codes(column)
+        for start, stop in self.pages.ranges(column, handled=False):
+            part = self._convert(to_coded, self._read([column], start, stop)[column])
+            codes[start:stop] = part.codes + len(values)
+            values += part.values
+        return Coded(values, codes)
+
+    def numbers(self, names: Sequence[str]) -> dict[str, ConstFloats]:
+        """Return columns as float64. A row with no finite number in one joins `faults`."""
+        found = {}
+        for name, series in self._read(list(dict.fromkeys(names)), 0, self.shard.rows).items():
+            numbers = self._convert(to_numbers, series)
+            found[name] = numbers.floats.to_numpy()
+            if not np.isfinite(found[name]).all():
+                numbers.report(name, self.faults, 0)
+        return found
+
+    def _convert(self, convert: Callable[[pl.Series], Converted], series: pl.Series) -> Converted:
+        try:
+            return convert(series)
+        except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
+            raise self.shard.not_text(series.name) from None
 
     def _steps(self, terms: Sequence[Term]) -> Iterator[Step]:
         for term in terms:
@@ -120,10 +148,8 @@ class ShardColumns:
         columns = self._read(names, *rows)
         for use in wanted:
             if use[0] in columns:
-                try:
-                    self._loaded[use] = (to_coded if use[1] else to_numbers)(columns[use[0]])
-                except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
-                    raise self.shard.not_text(use[0]) from None
+                convert: Callable[[pl.Series], Coded | Numbers] = to_coded if use[1] else to_numbers
+                self._loaded[use] = self._convert(convert, columns[use[0]])
 
     def _read(self, names: Sequence[str], start: int, stop: int) -> dict[str, pl.Series]:
         if self.shard.is_parquet:

@@ -57,6 +57,9 @@ class Shard:
         shifts = np.array([piece.start for piece in self.pieces]) - self.bounds[:-1]
         return pieces, rows + shifts[pieces]
 
+    def file_names(self) -> pl.Series:
+        return pl.Series([piece.source.location for piece in self.pieces], dtype=pl.String)
+
     def read(self, columns: Sequence[str]) -> dict[str, pl.Series]:
         """Read columns through Polars, or from partition folders where the files lack them."""
         held = [column for column in columns if column in self.types]

@@ -27,11 +27,16 @@ READER_ERRORS = (
 
 @dataclass(frozen=True)
 class Needs:
-    """The columns that a job reads: as levels, as numbers, and to copy into its result."""
+    """The columns that a job reads."""
 
+    # A model's predictors.
     levels: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
+    # Taken as they are, such as ids.
     kept: tuple[str, ...] = ()
+    # What is known about a record: as levels, such as its outcome, and as numbers, such as a score.
+    labels: tuple[str, ...] = ()
+    measures: tuple[str, ...] = ()
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -39,7 +44,7 @@ class Needs:
 
     @functools.cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(self.predictors + self.kept))
+        return list(dict.fromkeys(self.predictors + self.kept + self.labels + self.measures))
 
 
 class Source(abc.ABC):

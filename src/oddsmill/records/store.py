@@ -27,6 +27,23 @@ class Store:
     def rows(self) -> int:
         return sum(source.rows for source in self.sources)
 
+    @property
+    def notes(self) -> list[str]:
+        read = [note for source in self.sources for note in source.notes]
+        ignored = [f"{path} was not read: it is not named like records." for path in self.ignored]
+        return [
+            notes[0] + (f" The like holds for {len(notes) - 1:,} more files." if notes[1:] else "")
+            for notes in (read, ignored)
+            if notes
+        ]
+
+    def describe(self) -> dict[str, Any]:
+        """Return the inputs for `_run.json`."""
+        return {
+            "inputs": [{"file": source.location, "rows": source.rows} for source in self.sources],
+            "ignored_files": [str(path.absolute()) for path in self.ignored],
+        }
+
 
 def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
     """Open paths or a frame. `out` is a folder that will be written, and must lie apart."""
@@ -65,7 +82,7 @@ def _check_columns(source: Source, needs: Needs) -> None:
     missing = [c for c in needs.columns if c not in source.types and c not in source.partition]
     if missing:
         raise _missing_columns(source, missing, needs)
-    for column in needs.predictors:
+    for column in needs.predictors + needs.labels + needs.measures:
         dtype = source.types.get(column, pl.String())
         if dtype.is_nested() or dtype.is_object() or dtype == pl.Duration:
             raise InputError(

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from oddsmill.kernels import cells, terms
 from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
+from oddsmill.kernels.slots import count_slots, recode
 from oddsmill.model.terms import Bands, Factor, Slope
 from oddsmill.records import faults
 
 # A hash table for this many distinct cells stays in the first-level cache.
 FEW_CELLS = 1 << 10
+FEW_VALUES = 4
 MOST_CHUNKS = 32
 NO_NULLS = np.zeros(0, np.uint8)
 
@@ -43,6 +45,28 @@ class Coded:
             return values.gather(self.codes[rows]), reasons.gather(self.codes[rows])
 
         found.add(column, np.isnan(effects).take(self.codes), explain, start)
+
+    def explained(self, reason: str) -> faults.Explain:
+        return lambda rows: (
+            pl.Series(self.values, dtype=pl.String).gather(self.codes[rows]),
+            pl.repeat(reason, len(rows), eager=True),
+        )
+
+    def present(self) -> list[int]:
+        """Return the codes that occur. A file's dictionary can list values that no row has."""
+        if len(self.values) <= FEW_VALUES:
+            return [code for code in range(len(self.values)) if (self.codes == code).any()]
+        counts = np.zeros(len(self.values), np.int64)
+        count_slots(self.codes, counts[:0], counts)
+        return list(np.flatnonzero(counts).tolist())
+
+    def recode(self, table: Codes) -> Codes:
+        out = allocate(len(self.codes), np.int32)
+        recode(self.codes, table, out)
+        return out
+
+    def take(self, rows: NDArray[np.bool_] | slice) -> "Coded":
+        return Coded(self.values, self.codes[rows], self.from_floats)
 
 
 @dataclass(frozen=True)
@@ -137,6 +161,10 @@ def to_numbers(series: pl.Series) -> Numbers:
 
 def to_coded(series: pl.Series) -> Coded:
     series = in_few_chunks(series)
+    if series.dtype == pl.Boolean or (series.dtype.is_integer() and _is_zero_or_one(series)):
+        spellings = ["false", "true"] if series.dtype == pl.Boolean else ["0", "1"]
+        codes = (series.cast(pl.Int32) + 1).fill_null(0).to_numpy()
+        return Coded([None, *spellings], codes)
     if series.dtype.is_float():
         keys = series.cast(pl.Float64)
     elif series.dtype.is_decimal() or series.dtype in (pl.Int128, pl.UInt128, pl.Binary, pl.Null):
@@ -167,6 +195,10 @@ def number_words(
     slots, firsts = np.zeros(2 << most.bit_length(), np.int32), allocate(most, np.int32)
     count = cells.number_cells(words, validity, first_bit, base, slots, firsts, codes)
     return firsts[:count] if count >= 0 else None
+
+
+def _is_zero_or_one(series: pl.Series) -> bool:
+    return series.max() in (0, 1) and series.min() in (0, 1)
 
 
 def _number(keys: pl.Series, most: int) -> tuple[Integers, Codes] | None:

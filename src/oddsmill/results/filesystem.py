@@ -1,7 +1,8 @@
-"""The two things that publishing needs from the operating system."""
+"""What publishing needs from the operating system."""
 
 import ctypes
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,14 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def link(source: Path, target: Path) -> None:
+    """Give a file a second name, or copy it on a file system that has no hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def exchange(first: Path, second: Path) -> bool:

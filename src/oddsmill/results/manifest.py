@@ -9,6 +9,7 @@ from oddsmill.errors import OutputError
 
 NAME = "_run.json"
 FORMAT = 1
+LISTS = ("tables", "other_files")
 # A listed file is deleted when its result is replaced, so it must lie inside the folder.
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
 
@@ -33,7 +34,7 @@ def load(path: Path) -> Manifest | None:
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     raise OutputError(
-        f"{path} is damaged, or oddsmill did not write it. Score again into another folder."
+        f"{path} is damaged, or oddsmill did not write it. Run again into another folder."
     )
 
 

@@ -12,19 +12,22 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
+import pyarrow as pa
 
 from oddsmill.errors import OutputError
 from oddsmill.results import manifest
-from oddsmill.results.filesystem import exchange, sync
+from oddsmill.results.filesystem import exchange, link, sync
+from oddsmill.results.parts import write_part
 from oddsmill.version import __version__
 
 LOCK = ".oddsmill-lock"
 WORK = ".oddsmill-work"
+TABLES = "_tables"
 TABLE_SUFFIXES = (".arrow", ".parquet")
 
 
@@ -39,8 +42,14 @@ class Publication:
         self._earlier = folder / WORK / "earlier.json"
         self._beside = folder.parent / f".{folder.name[:200]}.oddsmill-swap"
 
-    def prepare(self) -> None:
+    def prepare(self, verb: str) -> None:
         self.tidy()
+        earlier = (manifest.load(self.folder / manifest.NAME) or {}).get("verb", verb)
+        if earlier != verb:
+            raise OutputError(
+                f"{self.folder} holds a result of {earlier!r}, which {verb!r} will not replace. "
+                "Choose another folder."
+            )
         for name in self._foreign():
             if name.endswith(TABLE_SUFFIXES):
                 raise OutputError(
@@ -53,6 +62,18 @@ class Publication:
         """Put a staged file on disk now, while workers are busy, and not when publishing."""
         sync(self.staging / name)
         self._settled.add(name)
+
+    def stage_tables(self, tables: Mapping[str, pa.Table], format: str) -> dict[str, Any]:
+        """Stage tables that users find by name, as `auc.arrow`. Return their part of the manifest.
+
+        Such a name is the same in every run, so `read` goes by a second one that is not.
+        """
+        parts, names = {}, [f"{name}.{format}" for name in tables]
+        for (name, table), known_as in zip(tables.items(), names, strict=True):
+            part = write_part(table, self.staging, f"{TABLES}/{self.run}-{known_as}")
+            parts[name] = [part]
+            link(self.staging / part["file"], self.staging / known_as)
+        return {"tables": parts, "other_files": names}
 
     def publish(self, content: dict[str, Any]) -> None:
         """Make the staged files that `content` lists, under "tables", the folder's result."""
@@ -80,6 +101,8 @@ class Publication:
         current = manifest.files(manifest.load(self.folder / manifest.NAME))
         for loser in (self._earlier, self.staging / manifest.NAME):
             _delete(self.folder, set(manifest.files(manifest.load(loser))) - set(current))
+        if self._earlier.exists() and (self.staging / manifest.NAME).exists():
+            self._restore_names(current)
         if (self.folder / WORK).exists():
             shutil.rmtree(self.folder / WORK)
         if self._beside.exists():
@@ -90,6 +113,15 @@ class Publication:
             _delete(self._beside, [LOCK, manifest.NAME])
             with contextlib.suppress(OSError):
                 self._beside.rmdir()
+
+    def _restore_names(self, current: list[str]) -> None:
+        """Undo what a run that died while moving in did to names such as `auc.arrow`."""
+        for name in current:
+            if name.startswith(f"{TABLES}/"):
+                draft = self._earlier.with_suffix(".table")
+                draft.unlink(missing_ok=True)
+                link(self.folder / name, draft)
+                draft.rename(self.folder / name.split("-", 1)[1])
 
     def _foreign(self) -> list[str]:
         own = set(manifest.files(manifest.load(self.folder / manifest.NAME)))
@@ -136,7 +168,7 @@ class Publication:
 
 
 @contextlib.contextmanager
-def publication(out: Path) -> Iterator[Publication]:
+def publication(out: Path, verb: str) -> Iterator[Publication]:
     """Lock a result folder. Unless `publish` is called, its result stays as it was."""
     folder = out.resolve()
     is_new = not folder.exists()
@@ -145,7 +177,7 @@ def publication(out: Path) -> Iterator[Publication]:
         with filelock.FileLock(folder / LOCK, timeout=0):
             next_result = Publication(folder)
             try:
-                next_result.prepare()
+                next_result.prepare(verb)
                 yield next_result
             finally:
                 # What cannot be deleted now is deleted by the next run.

@@ -2,36 +2,48 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from oddsmill.errors import OutputError, UsageError
 from oddsmill.results import manifest
 from oddsmill.results.parts import join_parts, read_part
+from oddsmill.results.result import Result
+
+# A result that holds one of these is read as that table.
+ROW_FOR_ROW = ("scores", "records")
 
 
-def read(folder: str | os.PathLike[str], table: str | None = None) -> pa.Table:
-    """Return a result's main table, or the one named, such as "rejected".
+def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
+    """Return a result: for `score` its `pyarrow.Table`, and for other verbs a `Result`.
 
-    The table comes from one run, also while another is being published.
+    With a name, such as "rejected" or "auc", return that table. What is returned comes from one
+    run, also while another is being published.
     """
     folder = Path(folder)
     current = manifest.load(folder / manifest.NAME)
     while current is not None:
-        name = table or next(iter(current["tables"]))
-        if name not in current["tables"]:
-            raise UsageError(f"{folder} has no table {name!r}. It has {list(current['tables'])}.")
-        tables = []
+        listing = current["tables"]
+        wanted = table or next((name for name in ROW_FOR_ROW if name in listing), None)
+        if wanted and wanted not in listing:
+            raise UsageError(f"{folder} has no table {wanted!r}. It has {list(listing)}.")
+        tables = {}
         try:
-            for part in current["tables"][name]:
-                tables.append(read_part(folder, part))
-            return join_parts(tables)
+            for name in [wanted] if wanted else listing:
+                parts = []
+                for part in listing[name]:
+                    parts.append(read_part(folder, part))
+                tables[name] = join_parts(parts)
+            if wanted:
+                return tables[wanted]
+            return Result(tables, {k: v for k, v in current.items() if k not in manifest.LISTS})
         except (OSError, ValueError, pa.ArrowException) as error:
             # Each run names its files anew, so a missing one may only mean a newer result.
             earlier, current = current, manifest.load(folder / manifest.NAME)
             if current == earlier:
                 cause = "it is missing" if isinstance(error, FileNotFoundError) else error
                 raise OutputError(
-                    f"{folder / part['file']} is not as it was published: {cause}. Score again."
+                    f"{folder / part['file']} is not as it was published: {cause}. Run again."
                 ) from error
     raise OutputError(f"{folder} holds no oddsmill result: it has no {manifest.NAME}.")

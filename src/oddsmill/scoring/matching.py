@@ -10,7 +10,7 @@ import polars as pl
 
 from oddsmill.errors import InputError
 from oddsmill.kernels import moments
-from oddsmill.kernels.arrays import ConstCodes, ConstFloats, allocate
+from oddsmill.kernels.arrays import ConstCodes, ConstFloats, ConstIntegers, allocate
 from oddsmill.records.shards import Shard
 from oddsmill.records.values import number_words
 from oddsmill.scoring.options import Job
@@ -28,17 +28,25 @@ def summarise_shard(job: Job, number: int, shard: Shard) -> list[pl.DataFrame]:
     return [summarise(risks[kept], sites) for risks in scored.risks]
 
 
-def summarise(risks: ConstFloats, sites: ConstCodes) -> pl.DataFrame:
+def summarise(
+    risks: ConstFloats, sites: ConstCodes, weights: ConstIntegers | None = None
+) -> pl.DataFrame:
     rows = len(risks)
     keys, offsets = allocate(rows, np.int64), allocate(rows, np.float64)
     moments.bin_risks(risks, sites, keys, offsets)
     groups = allocate(rows, np.int32)
     firsts = number_words(keys, groups, rows, base=-1)
     assert firsts is not None
-    sums = np.zeros((len(firsts), moments.MOMENTS), np.int64)
-    moments.add_moments(groups, offsets, sums.ravel())
-    frame = pl.DataFrame(sums, schema=SUMS, orient="row").cast(pl.Int128)
-    return frame.with_columns(key=keys[firsts])
+    sums = np.zeros((2, len(firsts), moments.MOMENTS), np.int64)
+
+    def frame(part: int) -> pl.DataFrame:
+        return pl.DataFrame(sums[part], schema=SUMS, orient="row").cast(pl.Int128)
+
+    if weights is None:
+        moments.add_moments(groups, offsets, sums[0].ravel())
+        return frame(0).with_columns(key=keys[firsts])
+    moments.add_weighted_moments(groups, offsets, weights, sums[0].ravel(), sums[1].ravel())
+    return (frame(0) * (1 << moments.LOW_BITS) + frame(1)).with_columns(key=keys[firsts])
 
 
 def merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:

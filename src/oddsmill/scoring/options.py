@@ -3,19 +3,24 @@
 import collections
 import dataclasses
 import math
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oddsmill.errors import ModelError, UsageError
+from oddsmill.errors import UsageError
 from oddsmill.model import odds
 from oddsmill.model.model import Model
 from oddsmill.model.terms import Factor, Slope, Term
 from oddsmill.records.source import Needs
-from oddsmill.scoring.prevalences import Prevalences, check_prevalence, read_prevalences
-
-ModelLike = Model | str | os.PathLike[str]
+from oddsmill.scoring.checks import (
+    ModelLike,
+    check_prevalence,
+    check_rud,
+    check_share,
+    listed,
+    load_model,
+)
+from oddsmill.scoring.prevalences import Prevalences, read_prevalences
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,8 @@ class Options:
         return {
             **vars(self),
             "model": [score.name for score in job.scores if score.model],
-            "risk": _listed(self.risk),
-            "from_prevalence": [float(value) for value in _listed(self.from_prevalence)],
+            "risk": listed(self.risk),
+            "from_prevalence": [float(value) for value in listed(self.from_prevalence)],
             "prevalence": job.prevalences and job.prevalences.describe(),
             "by": job.site_term and job.site_term.column,
             "keep": list(job.keep),
@@ -102,25 +107,24 @@ class Options:
     def _check(self) -> None:
         choices = {
             "scaling": ("formula", "mean"),
-            "format": ("arrow", "parquet"),
             "decoder": ("pages", "polars"),
         }
         for option, allowed in choices.items():
             if vars(self)[option] not in allowed:
                 raise UsageError(f"--{option} must be {allowed[0]} or {allowed[1]}.")
-        for option, value in (("threshold", self.threshold), ("max-rejected", self.max_rejected)):
-            if value is not None and not 0 <= value <= 1:
-                raise UsageError(f"--{option} must be from 0 to 1, as 0.02 for 2%, not {value}.")
-        if self.rud is not None and not 1e-12 <= self.rud <= 1e12:
-            raise UsageError(f"--rud must be a positive ratio, such as 1/49, not {self.rud}.")
+        check_share(self.max_rejected, "--max-rejected")
+        if self.threshold is not None:
+            check_share(self.threshold, "--threshold")
+        if self.rud is not None:
+            check_rud(self.rud)
         if self.clinical_prevalence is not None:
             check_prevalence(self.clinical_prevalence, "--clinical-prevalence")
         scaled, has_rud = self.prevalence is not None, self.rud is not None
         has_clinical = self.clinical_prevalence is not None
-        has_training = bool(_listed(self.from_prevalence))
+        has_training = bool(listed(self.from_prevalence))
         conflicts = {
             "Give --model FILE, or --risk COL for a column of probabilities.": not (
-                _listed(self.model) or _listed(self.risk)
+                listed(self.model) or listed(self.risk)
             ),
             "Give --threshold or --rud, not both.": has_rud and self.threshold is not None,
             "--rud needs the prevalence among the patients: give --clinical-prevalence, or scale "
@@ -130,7 +134,7 @@ class Options:
             ),
             "--scaling mean needs --prevalence.": self.scaling == "mean" and not scaled,
             "--from-prevalence goes with --risk. A model's training prevalence is the key "
-            "'prevalence' in its file.": has_training and not _listed(self.risk),
+            "'prevalence' in its file.": has_training and not listed(self.risk),
             "--from-prevalence needs --prevalence or --rud.": has_training
             and not (scaled or has_rud),
         }
@@ -139,8 +143,8 @@ class Options:
                 raise UsageError(message)
 
     def _scores(self) -> list[Score]:
-        given, risks = _listed(self.model), _listed(self.risk)
-        training = [check_prevalence(p, "--from-prevalence") for p in _listed(self.from_prevalence)]
+        given, risks = listed(self.model), listed(self.risk)
+        training = [check_prevalence(p, "--from-prevalence") for p in listed(self.from_prevalence)]
         if len(training) not in (0, 1, len(risks)):
             raise UsageError("Give --from-prevalence once, or once for each --risk.")
         needs_training = (
@@ -151,15 +155,7 @@ class Options:
         several = len(given) + len(risks) > 1
         scores = []
         for item in given:
-            if not isinstance(item, Model | str | os.PathLike):
-                raise UsageError(f"A model is a file or a Model, not {type(item).__name__}.")
-            model = item if isinstance(item, Model) else Model.load(item)
-            if needs_training and model.prevalence is None:
-                raise ModelError(
-                    f"{f'The model {model.name!r}' if item is model else item} does not state the "
-                    "prevalence of its training data, so its risks cannot be scaled. Add the key "
-                    "'prevalence' to it."
-                )
+            model = load_model(item, needs_training)
             suffix = f"_{model.name}" * several
             scores.append(Score(model.name, suffix, model, model.terms, model.prevalence))
         for number, column in enumerate(risks):
@@ -187,7 +183,7 @@ class Options:
         return dataclasses.replace(score, threshold=threshold, odds_ratios=tuple(ratios))
 
     def _kept(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_listed(self.keep)))
+        return tuple(dict.fromkeys(listed(self.keep)))
 
     def _check_names(self, job: Job) -> None:
         name, count = collections.Counter(score.name for score in job.scores).most_common(1)[0]
@@ -197,8 +193,3 @@ class Options:
         kinds += ["flagged"] * (job.scores[0].threshold is not None)
         for column in {s.column(kind) for s in job.scores for kind in kinds} & set(job.keep):
             raise UsageError(f"--keep {column} clashes with the result's own column of that name.")
-
-
-def _listed(value: Any) -> list[Any]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | Model | dict)
-    return list(value) if several else [] if value is None else [value]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from oddsmill.errors import InputError, OddsmillError
+from oddsmill.errors import OddsmillError
 from oddsmill.execution.progress import progress
 from oddsmill.execution.running import run_shards, threads
 from oddsmill.records.kept import kept_types
@@ -20,7 +20,8 @@ from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import Publication, publication
 from oddsmill.scoring import matching
 from oddsmill.scoring.options import Job, Options
-from oddsmill.scoring.run import ScoreRun, list_reasons, summarise
+from oddsmill.scoring.rejection import too_many_rejected
+from oddsmill.scoring.run import ScoreRun, summarise
 from oddsmill.scoring.shard import Destination, ShardResult, score_shard
 from oddsmill.scoring.tally import Tally
 
@@ -33,7 +34,7 @@ def run_job(
     store = open_store(records, job.needs, out)
     types, shards = kept_types(store), plan_shards(store, workers)
     planned = time.perf_counter() - clock
-    with publication(out) if out else contextlib.nullcontext() as result:
+    with publication(out, "score") if out else contextlib.nullcontext() as result:
         destination = Destination(result.staging, result.run, options.format) if result else None
         with threads(workers) as executor:
             if options.scaling == "mean":
@@ -42,7 +43,7 @@ def run_job(
             scored = run_shards(executor, work, shards)
             tally, tables = _gather(scored, store.rows, options.max_rejected, result, quiet)
         _reconcile(store, tally)
-        summary = summarise(job, tally, _notes(store), time.perf_counter() - clock)
+        summary = summarise(job, tally, store.notes, time.perf_counter() - clock)
         if result is None:
             return ScoreRun(summary, None, {n: join_parts(t) for n, t in tables.items()})
         result.publish(
@@ -52,10 +53,7 @@ def run_job(
                 "options": {**options.describe(job), "workers": workers},
                 **dataclasses.asdict(summary),
                 "planning_seconds": planned,
-                "inputs": [
-                    {"file": source.location, "rows": source.rows} for source in store.sources
-                ],
-                "ignored_files": [str(path.absolute()) for path in store.ignored],
+                **store.describe(),
                 "tables": tables,
             }
         )
@@ -98,7 +96,7 @@ def _gather(
             else:
                 tally.add(result.tally)
             if tally.reasons.total() / rows > max_rejected:
-                raise _too_many_rejected(tally, rows, max_rejected)
+                raise too_many_rejected(tally, rows, max_rejected, "scored")
             tables["scores"].append(result.scores)
             if result.rejected is not None:
                 tables["rejected"].append(result.rejected)
@@ -107,21 +105,6 @@ def _gather(
             advance(result.tally.rows)
     assert tally is not None
     return tally, tables
-
-
-def _too_many_rejected(tally: Tally, rows: int, max_rejected: float) -> InputError:
-    reasons = list_reasons(tally)
-    among = f"{rows:,}" if tally.rows == rows else f"the first {tally.rows:,} of {rows:,}"
-    causes = "; ".join(
-        f"{reason}, first in {reason.first_file}" if reason.first_file else str(reason)
-        for reason in reasons[:3]
-    )
-    return InputError(
-        f"{tally.reasons.total():,} of {among} rows cannot be scored, more than --max-rejected "
-        f"{max_rejected:g} allows, so nothing was published: {causes}"
-        f"{'; and other causes' * (len(reasons) > 3)}. Correct the records or the model. With "
-        "--max-rejected 1, the other rows are scored and each of these is listed with its value."
-    )
 
 
 def _reconcile(store: Store, tally: Tally) -> None:
@@ -135,13 +118,3 @@ def _reconcile(store: Store, tally: Tally) -> None:
                 f"The input declares {store.rows:,} rows, but {accounted:,} were scored or set "
                 "aside, so nothing was published. This is a fault in oddsmill: please report it."
             )
-
-
-def _notes(store: Store) -> list[str]:
-    read = [note for source in store.sources for note in source.notes]
-    ignored = [f"{path} was not read: it is not named like records." for path in store.ignored]
-    return [
-        notes[0] + (f" The like holds for {len(notes) - 1:,} more files." if notes[1:] else "")
-        for notes in (read, ignored)
-        if notes
-    ]

@@ -15,6 +15,7 @@ from oddsmill.model.terms import Factor
 from oddsmill.records.shards import plan_shards
 from oddsmill.records.source import Needs
 from oddsmill.records.store import open_store
+from oddsmill.scoring.checks import check_prevalence
 
 MOST_SITES = 100_000
 
@@ -31,12 +32,6 @@ class Prevalences:
 
     def describe(self) -> float | dict[str, float]:
         return dict(zip(self.sites, self.values, strict=True)) if self.term else self.values[0]
-
-
-def check_prevalence(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real) or not is_prevalence(float(value)):
-        raise UsageError(f"{name} must lie between 0 and 1, as 0.03 for 3%, not {value!r}.")
-    return float(value)
 
 
 def read_prevalences(prevalence: Any, by: str | None) -> Prevalences | None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from oddsmill.kernels.arrays import Codes, Floats, Integers, filled
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, filled
 from oddsmill.kernels.risks import to_risks
+from oddsmill.model.model import Model
 from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.shards import Shard
@@ -42,16 +43,31 @@ def shard_risks(job: Job, shard: Shard) -> ShardRisks:
     return ShardRisks(columns, risks, sites)
 
 
+def model_risks(model: Model, columns: ShardColumns) -> Floats:
+    risks = filled(columns.shard.rows, model.intercept)
+    columns.add_effects(risks, model.terms)
+    if to_risks(risks):
+        columns.faults.add(None, np.isnan(risks), _explained(risks, OVERFLOW))
+    return risks
+
+
+def check_risks(column: str, risks: ConstFloats, found: faults.Faults) -> None:
+    """Set aside the rows of an outside classifier's column that hold no probability."""
+    if not 0 <= risks.min() <= risks.max() <= 1:
+        found.add(column, (risks < 0) | (risks > 1), _explained(risks, OUT_OF_RANGE))
+
+
 def _risks(score: Score, columns: ShardColumns) -> Floats:
-    values = filled(columns.shard.rows, score.model.intercept if score.model else 0)
-    columns.add_effects(values, score.terms)
+    if score.model:
+        return model_risks(score.model, columns)
+    risks = filled(columns.shard.rows, 0)
+    columns.add_effects(risks, score.terms)
+    check_risks(score.name, risks, columns.faults)
+    return risks
 
-    def explain(rows: Integers) -> tuple[pl.Series, pl.Series]:
-        reasons = pl.repeat(OVERFLOW if score.model else OUT_OF_RANGE, len(rows), eager=True)
-        return pl.Series(values[rows], nan_to_null=True).cast(pl.String), reasons
 
-    if score.model is None:
-        columns.faults.add(score.name, (values < 0) | (values > 1), explain)
-    elif to_risks(values):
-        columns.faults.add(None, np.isnan(values), explain)
-    return values
+def _explained(values: ConstFloats, reason: str) -> faults.Explain:
+    return lambda rows: (
+        pl.Series(values[rows], nan_to_null=True).cast(pl.String),
+        pl.repeat(reason, len(rows), eager=True),
+    )

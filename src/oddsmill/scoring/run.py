@@ -8,23 +8,11 @@ import pyarrow as pa
 
 from oddsmill.results.reading import read
 from oddsmill.scoring.options import Job, Score
+from oddsmill.scoring.rejection import Reason, list_reasons
 from oddsmill.scoring.tally import ScoreTally, Tally, mean
 
 # A mean scaled risk this many times above or below the prevalence earns a note.
 WIDE_GAP = 1.25
-
-
-@dataclass(frozen=True)
-class Reason:
-    """How many rows one fault set aside. `column` is None if no single one is to blame."""
-
-    column: str | None
-    reason: str
-    rows: int
-    first_file: str | None
-
-    def __str__(self) -> str:
-        return f"{self.rows:,} {self.reason}" + (f" in {self.column!r}" if self.column else "")
 
 
 @dataclass(frozen=True)
@@ -76,17 +64,11 @@ class ScoreRun:
 
     @property
     def table(self) -> pa.Table:
-        return read(self.out) if self.out else self._tables["scores"]
+        return read(self.out, "scores") if self.out else self._tables["scores"]
 
     @property
     def rejected(self) -> pa.Table:
         return read(self.out, "rejected") if self.out else self._tables["rejected"]
-
-
-def list_reasons(tally: Tally) -> list[Reason]:
-    """Return the reasons, commonest first."""
-    reasons = [Reason(*cause, n, tally.first_files[cause]) for cause, n in tally.reasons.items()]
-    return sorted(reasons, key=lambda reason: (-reason.rows, str(reason)))
 
 
 def summarise(job: Job, tally: Tally, notes: list[str], seconds: float) -> Summary:

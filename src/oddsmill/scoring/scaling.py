@@ -7,7 +7,7 @@ import numpy as np
 from oddsmill.errors import UsageError
 from oddsmill.kernels.risks import scale_risks
 from oddsmill.model.odds import odds_ratio
-from oddsmill.scoring.prevalences import check_prevalence
+from oddsmill.scoring.checks import check_prevalence
 from oddsmill.scoring.risks import ONE_SITE
 
 

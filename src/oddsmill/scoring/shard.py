@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import ConstCodes, ConstFloats, allocate
 from oddsmill.kernels.cells import count_from
 from oddsmill.kernels.risks import TOTAL_FIELDS, flag_risks, scale_risks, total_risks
-from oddsmill.records.faults import Faults
 from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.values import in_few_chunks
 from oddsmill.results.parts import Part, write_part
 from oddsmill.scoring.options import Job
+from oddsmill.scoring.rejection import list_rejected
 from oddsmill.scoring.risks import shard_risks
 from oddsmill.scoring.tally import ScoreTally, Tally
 
@@ -84,7 +84,7 @@ def score_shard(
     table = pa.Table.from_arrays(list(columns.values()), list(columns))
     total = Tally(shard.rows, tallies, collections.Counter(scored.columns.pages.chunk_counts))
     # The first shard always gives a table of rejected rows, so that there is one to read.
-    rejected = _rejected(shard, faults, total) if faults or number == 0 else None
+    rejected = list_rejected(shard, faults, total) if faults or number == 0 else None
     if destination is None:
         return ShardResult(total, table, rejected)
     rejected_part = None if rejected is None else destination.write(rejected, number, rejected=True)
@@ -106,10 +106,6 @@ def _to_arrow(series: pl.Series) -> pa.ChunkedArray:
     return pa.chunked_array([chunk.to_arrow() for chunk in series.get_chunks()])
 
 
-def _file_names(shard: Shard) -> pl.Series:
-    return pl.Series([piece.source.location for piece in shard.pieces], dtype=pl.String)
-
-
 def _origins(shard: Shard) -> dict[str, pa.Array]:
     """Return the columns that lead back to the input when none is kept."""
     files, rows = allocate(shard.rows, np.int32), allocate(shard.rows, np.int64)
@@ -120,20 +116,5 @@ def _origins(shard: Shard) -> dict[str, pa.Array]:
     if shard.pieces[0].source.path is None:
         return columns
     numbers = pa.Array.from_buffers(pa.int32(), shard.rows, [None, pa.py_buffer(files)])
-    names = _file_names(shard).to_arrow()
+    names = shard.file_names().to_arrow()
     return {"file": pa.DictionaryArray.from_arrays(numbers, names, safe=False), **columns}
-
-
-def _rejected(shard: Shard, faults: Faults, tally: Tally) -> pa.Table:
-    """List the rows set aside by file and row, and count them in the tally."""
-    found = faults.frame()
-    pieces, rows = shard.trace(found["row"].to_numpy())
-    found = found.with_columns(file=_file_names(shard).gather(pieces), row=rows)
-    if faults:
-        counts = found.group_by("column", "reason", maintain_order=True).agg(
-            pl.len(), pl.first("file")
-        )
-        for column, reason, count, file in counts.rows():
-            tally.reasons[column, reason] = count
-            tally.first_files[column, reason] = file
-    return found.select("file", "row", "column", "value", "reason").to_arrow()

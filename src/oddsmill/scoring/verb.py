@@ -3,15 +3,12 @@
 import os
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
-from oddsmill.errors import SetAsideWarning, UsageError
-from oddsmill.execution.running import available_cores
-from oddsmill.scoring.options import ModelLike, Options
+from oddsmill.errors import SetAsideWarning
+from oddsmill.scoring.checks import ModelLike, check_out, check_workers
+from oddsmill.scoring.options import Options
 from oddsmill.scoring.pipeline import run_job
-
-MOST_WORKERS = 1024
 
 
 def score(
@@ -64,12 +61,7 @@ def score(
         A `pyarrow.Table`, or with `out` or `details` a `ScoreRun`. When only the table is
         returned, rows set aside raise a `SetAsideWarning` that lists them.
     """
-    if workers is not None and not 1 <= workers <= MOST_WORKERS:
-        raise UsageError(f"--workers must be from 1 to {MOST_WORKERS}, not {workers}.")
-    if out == "":
-        raise UsageError("--out is empty. Name a folder.")
-    if out is None and format != "arrow":
-        raise UsageError("format= needs out=.")
+    folder, threads = check_out(out, format), check_workers(workers)
     options = Options(
         model=model,
         risk=risk,
@@ -85,8 +77,7 @@ def score(
         format=format,
         decoder=decoder,
     )
-    folder = None if out is None else Path(out)
-    run = run_job(records, options, folder, int(workers or available_cores()), quiet)
+    run = run_job(records, options, folder, threads, quiet)
     if folder or details:
         return run
     if run.summary.set_aside:

@@ -48,7 +48,7 @@ FINDING_SHARES = {"exam": 1.0, "mass": 0.14, "calcifications": 0.1}
 
 def write_registry(folder: Path, records: int, seed: int) -> Path:
     """Publish a Parquet store with the model that drew its outcomes. Return the model's path."""
-    with publication(folder) as result:
+    with publication(folder, "demo") as result:
         parts, cancers = [], 0
         for number, first in enumerate(range(0, records, ROWS_PER_FILE)):
             rows = min(ROWS_PER_FILE, records - first)

@@ -100,7 +100,7 @@ class PageDecoder:
         needs, types = self._shard.needs, self._shard.types
         wanted = np.array(
             [
-                (column in needs.levels and column not in needs.numbers)
+                (column in needs.levels + needs.labels and column not in needs.numbers)
                 or (column in needs.numbers and types.get(column, pl.Null()).is_integer())
                 for column in needs.columns
             ],

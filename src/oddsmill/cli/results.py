@@ -1,0 +1,82 @@
+"""Run and print a verb that gives named tables."""
+
+import json
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import typer
+
+from oddsmill.cli.display import printing, warn_of_set_aside
+from oddsmill.cli.tables import Row
+from oddsmill.errors import ResultWarning, SetAsideWarning
+
+if TYPE_CHECKING:
+    from oddsmill.results.result import Result
+
+SHOWN_ROWS = 24
+JSON_ROWS = 1000
+# These tables hold values of single records.
+UNPRINTED = ("rejected", "roc", "precision_recall", "heldout")
+
+
+def run_verb(
+    call: Callable[[], "Result"],
+    show: Callable[["Result"], None],
+    out: str,
+    as_json: bool,
+    quiet: bool,
+) -> NoReturn:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SetAsideWarning)
+        warnings.simplefilter("ignore", ResultWarning)
+        result = call()
+    summary = result.summary
+    with printing():
+        if as_json:
+            print(json.dumps({"out": out, **_for_json(result)}, indent=1))
+        elif not quiet:
+            show(result)
+            print(f"\nResult: {out} ({', '.join(result)})")
+    if summary.get("set_aside"):
+        counts = (summary["set_aside"], summary["rows"])
+        warn_of_set_aside(*counts, "were set aside", summary["reasons"], Path(out))
+    for kind in ("warning", "note"):
+        for message in summary[f"{kind}s"]:
+            print(f"{kind.title()}: {message}", file=sys.stderr)
+    raise typer.Exit(3 if summary.get("set_aside") else 0)
+
+
+def some_rows(result: "Result", name: str, title: str) -> tuple[str, list[Row]]:
+    """Return a title and a table's rows, evenly thinned if they are many."""
+    size = result[name].num_rows if name in result else 0
+    if size <= SHOWN_ROWS:
+        return title, result[name].to_pylist() if size else []
+    places = [step * (size - 1) // (SHOWN_ROWS - 1) for step in range(SHOWN_ROWS)]
+    rows = [result[name].slice(place, 1).to_pylist()[0] for place in places]
+    return f"{title} ({SHOWN_ROWS} of {size:,} rows)", rows
+
+
+def describe_records(summary: dict[str, Any]) -> str:
+    words = f"{summary['records']:,} records"
+    if summary.get("patients"):
+        words += f" of {summary['patients']:,} patients"
+    if summary["cases"] is not None:
+        words += f", {summary['cases']:,} cases ({summary['cases'] / summary['records']:.2%})"
+    return words + f"; {summary['set_aside']:,} rows set aside" * bool(summary["set_aside"])
+
+
+def _for_json(result: "Result") -> dict[str, Any]:
+    """Return the summary and the short tables. JSON has no infinity, so that becomes null."""
+    tables = {
+        name: [
+            {key: None if cell in (math.inf, -math.inf) else cell for key, cell in row.items()}
+            for row in table.to_pylist()
+        ]
+        for name, table in result.items()
+        if table.num_rows <= JSON_ROWS and name not in UNPRINTED
+    }
+    return {key: value for key, value in result.summary.items() if key != "inputs"} | tables

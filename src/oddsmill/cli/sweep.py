@@ -1,0 +1,123 @@
+"""`oddsmill sweep`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from oddsmill.cli import options
+from oddsmill.cli.options import number_option
+from oddsmill.cli.results import describe_records, run_verb, some_rows
+from oddsmill.cli.tables import figure, show_table, text
+
+if TYPE_CHECKING:
+    from oddsmill.results.result import Result
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def sweep(
+    out: options.Out,
+    records: Annotated[
+        list[str] | None, typer.Argument(metavar="[RECORDS...]", help=options.RECORDS_HELP)
+    ] = None,
+    outcome: Annotated[
+        str | None, _text("COL", "Whether a record is a case. Without it: the workload.")
+    ] = None,
+    score: Annotated[list[str] | None, _text("COL", "A column of risks. May repeat.")] = None,
+    model: options.Models = None,
+    binormal: Annotated[
+        list[str] | None,
+        _text("A,B|DIR", "In place of records: a curve, or evaluate's fits. May repeat."),
+    ] = None,
+    thresholds: Annotated[str | None, _text("LIST", "0.01,0.02 or START:STOP:COUNT.")] = None,
+    prevalences: Annotated[str | None, _text("LIST", "Scale the risks to each of these.")] = None,
+    from_prevalence: Annotated[
+        list[float] | None,
+        number_option("P", "The prevalence built into --score: once, or once for each."),
+    ] = None,
+    clinical_prevalence: Annotated[
+        float | None,
+        number_option("P", "The patients' prevalence.  [default: the scaled, else the observed]"),
+    ] = None,
+    rud: Annotated[
+        float | None,
+        number_option("R", "Find the best threshold for this ratio of utility differences."),
+    ] = None,
+    utilities: Annotated[
+        str | None, _text("tp=U,fn=U,fp=U,tn=U", "The four utilities, in place of --rud.")
+    ] = None,
+    by: Annotated[str | None, _text("COL", "Sweep each site or group too.")] = None,
+    weight: options.Weight = None,
+    positive: options.Positive = None,
+    negative: options.Negative = None,
+    bin_edges: Annotated[
+        str | None, _text("LIST", "For the histograms.  [default: 0:1:51]")
+    ] = None,
+    max_rejected: options.MaxRejected = 0.1,
+    format: options.Format = "arrow",
+    workers: options.Workers = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Count and value what each threshold flags, at each prevalence."""
+    options.limit_threads(workers)
+    from oddsmill.evaluation import sweep as verb
+
+    def call() -> "Result":
+        return verb.sweep(
+            records,
+            outcome=outcome,
+            scores=score,
+            model=model,
+            binormal=binormal,
+            thresholds=thresholds,
+            prevalences=prevalences,
+            from_prevalence=from_prevalence,
+            clinical_prevalence=clinical_prevalence,
+            rud=rud,
+            utilities=utilities,
+            by=by,
+            weight=weight,
+            positive=positive,
+            negative=negative,
+            bin_edges=bin_edges,
+            max_rejected=max_rejected,
+            out=out,
+            format=format,
+            workers=workers,
+            quiet=quiet,
+        )
+
+    run_verb(call, _show, out, json, quiet)
+
+
+def _show(result: "Result") -> None:
+    summary = result.summary
+    print(
+        f"{describe_records(summary)}." if "records" in summary else "Binormal curves, no records."
+    )
+    measures = {
+        "scaled to": figure("prevalence", ".4g"),
+        "clinical": figure("clinical_prevalence", ".4g"),
+        "threshold": figure("threshold", ".4g"),
+        "flagged": figure("flagged", ","),
+        **{name.upper(): figure(name, ".3f") for name in ("tpf", "fpf", "ppv", "npv")},
+        "recalls*": figure("recalls_per_1000", ".1f"),
+        "cancers*": figure("cancers_per_1000", ".2f"),
+        "net benefit": figure("net_benefit", ".5f"),
+    }
+    score = {"score": text("score")}
+    show_table(*some_rows(result, "sweep", "Thresholds"), score | measures)
+    show_table(
+        *some_rows(result, "sweep_by_group", "By group"),
+        {**score, "group": text("group"), **measures},
+        left=2,
+    )
+    show_table(
+        *some_rows(result, "best", f"Best thresholds at RUD {summary['options']['rud'] or 0:.4g}"),
+        {**score, "kind": text("kind"), **measures, "utility": figure("expected_utility", ".5g")},
+        left=2,
+    )
+    print("  * Per 1,000 records.")

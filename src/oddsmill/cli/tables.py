@@ -1,0 +1,49 @@
+"""Print a few rows of a table, in aligned columns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+# Gives a row's text in one column.
+Cell = Callable[[Row], str]
+MISSING = "-"
+
+
+def text(name: str) -> Cell:
+    """A name from the records is escaped, so that it cannot act on the terminal."""
+    return lambda row: "(blank)" if row[name] is None else repr(str(row[name]))[1:-1]
+
+
+def figure(name: str, style: str = ".4f") -> Cell:
+    return lambda row: MISSING if row[name] is None else format(row[name], style)
+
+
+def interval(low: str, high: str, style: str = ".4f") -> Cell:
+    return lambda row: MISSING if row[low] is None else f"{row[low]:{style}} to {row[high]:{style}}"
+
+
+def with_interval(name: str, style: str, prefix: str | None = None) -> Cell:
+    prefix = f"{name}_" if prefix is None else prefix
+    value, bounds = figure(name, style), interval(f"{prefix}low", f"{prefix}high", style)
+    return lambda row: value(row) + f" ({bounds(row)})" * (bounds(row) != MISSING)
+
+
+def p_value(name: str) -> Cell:
+    shown = figure(name, ".2g")
+    return lambda row: "<1e-300" if row[name] is not None and row[name] < 1e-300 else shown(row)
+
+
+def show_table(title: str, rows: Sequence[Row], columns: Mapping[str, Cell], left: int = 1) -> None:
+    """Print the columns that hold anything. The first `left` are aligned left."""
+    if not rows:
+        return
+    printed = []
+    for place, (heading, cell) in enumerate(columns.items()):
+        cells = [cell(row) for row in rows]
+        if set(cells) != {MISSING}:
+            width = max(map(len, [heading, *cells]))
+            align = str.ljust if place < left else str.rjust
+            printed.append([align(line, width) for line in (heading, *cells)])
+    print(f"\n{title}")
+    for line in zip(*printed, strict=True):
+        print("  " + "  ".join(line).rstrip())

@@ -1,0 +1,1 @@
+"""ROC analysis, calibration and threshold sweeps."""

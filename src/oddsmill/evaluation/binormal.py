@@ -1,0 +1,81 @@
+"""Binormal ROC curves. Controls are N(0, 1), and cases N(a / b, 1 / b**2).
+
+The conventional curve flags values above a cut z. The proper one (Metz and Pan) flags those whose
+likelihood ratio is above that at z. The ratio turns at -ab / (1 - b**2), so the mirror image of z
+about that point is a second cut.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, owens_t
+
+from oddsmill.kernels.arrays import Floats
+
+KINDS = ("conventional", "proper")
+
+
+@dataclass(frozen=True)
+class Binormal:
+    kind: str
+    a: float
+    b: float
+
+    @property
+    def is_folded(self) -> bool:
+        return self.kind == "proper" and self.b != 1
+
+    @property
+    def turn(self) -> float:
+        return -self.a * self.b / (1 - self.b**2)
+
+    @property
+    def area(self) -> float:
+        distance = self.a / math.hypot(1, self.b)
+        if not self.is_folded:
+            return float(ndtr(distance))
+        return float(1 - 2 * owens_t(distance, 2 * self.b / abs(1 - self.b**2)))
+
+    def fractions(self, cuts: Floats, side: int = 1) -> Floats:
+        """Return the FPF and TPF at each cut, or with `side` -1 their complements."""
+        found: Floats = ndtr(side * self._deviates(cuts))
+        if self.is_folded:
+            sign = math.copysign(1, 1 - self.b)
+            found += side * sign * ndtr(-sign * self._deviates(2 * self.turn - cuts))
+        return found
+
+    def gradients(self, cuts: Floats) -> Floats:
+        """Return the derivatives of `fractions` by the cut, by a and by ln b."""
+        b, zeros = self.b, np.zeros_like(cuts)
+        scales = np.array([[1.0], [b]])
+
+        def direct(at: Floats) -> Floats:
+            density = np.exp(-(self._deviates(at) ** 2) / 2) / math.sqrt(2 * math.pi)
+            return np.array([-scales * density, [zeros, density[1]], [zeros, -b * at * density[1]]])
+
+        found = direct(cuts)
+        if self.is_folded:
+            by_cut, by_a, by_b = direct(2 * self.turn - cuts)
+            turn_by_a, turn_by_b = -b / (1 - b * b), self.turn * (1 + b * b) / (1 - b * b)
+            found -= [-by_cut, by_a + 2 * turn_by_a * by_cut, by_b + 2 * turn_by_b * by_cut]
+        return found
+
+    def best_points(self, slopes: Floats) -> Floats:
+        """Return the FPF and TPF with the highest TPF - slope * FPF, for slopes from 0 to infinity.
+
+        The curve has that slope where a quadratic in the cut is zero. Only its rising root can be
+        the best, and a conventional curve's hook can make (0, 0) or (1, 1) better still.
+        """
+        a, b = self.a, self.b
+        with np.errstate(divide="ignore", invalid="ignore"):
+            constant = math.log(b) - a * a / 2 - np.log(slopes)
+            root = np.sqrt((a * b) ** 2 - 2 * (1 - b * b) * constant)
+            cuts = -2 * constant / (a * b + root) if a > 0 else (root - a * b) / (1 - b * b)
+            points = self.fractions(cuts)
+            corner = np.where(slopes < 1, 1.0, 0.0)
+            wins = points[1] - slopes * points[0] > np.maximum(1 - slopes, 0)
+        return np.where(wins, points, corner)
+
+    def _deviates(self, cuts: Floats) -> Floats:
+        return np.array([-cuts, self.a - self.b * cuts])

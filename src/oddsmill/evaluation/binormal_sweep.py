@@ -1,0 +1,82 @@
+"""Sweep binormal curves, with no records. A curve stands for a classifier with true risks."""
+
+import numbers
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.evaluation.binormal import Binormal
+from oddsmill.evaluation.binormal_fit import CONVERGED, BinormalFit
+from oddsmill.evaluation.clinic import Clinic, Utilities, implied_rud, worth
+from oddsmill.evaluation.sweeping import BEST_KINDS, COUNTS, per_clinic, to_frame
+from oddsmill.evaluation.tables import Frames
+from oddsmill.model import odds
+from oddsmill.model.notation import read_number
+from oddsmill.results.reading import read
+from oddsmill.results.result import Result
+
+WIDEST = 1000
+NamedCurves = dict[str, Binormal]
+
+
+def read_curves(given: Any) -> NamedCurves:
+    """Take 'A,B', a pair, a fit, a result of `evaluate` or its folder, or a list of those."""
+    if isinstance(given, str | os.PathLike) and Path(given).is_dir():
+        given = read(given)
+    if isinstance(given, Result) and "binormal" in given:
+        fits = [fit for fit in given["binormal"].to_pylist() if fit["status"] == CONVERGED]
+        if not fits:
+            raise InputError("That result holds no binormal fit that converged.")
+        return {f"{f['score']} ({f['kind']})": Binormal(f["kind"], f["a"], f["b"]) for f in fits}
+    if isinstance(given, BinormalFit) and given.status == CONVERGED:
+        return {f"{given.a:g},{given.b:g} ({given.kind})": Binormal(given.kind, given.a, given.b)}
+    if isinstance(given, list | tuple) and given and not isinstance(given[0], numbers.Real):
+        named = [pair for item in given for pair in read_curves(item).items()]
+        if len(dict(named)) < len(named):
+            raise UsageError("Two of the --binormal curves have one name. Give each once.")
+        return dict(named)
+    try:
+        a, b = map(read_number, given.split(",")) if isinstance(given, str) else map(float, given)
+        if abs(a) <= WIDEST and 1 / WIDEST <= b <= WIDEST:
+            return {f"{a:.15g},{b:.15g}": Binormal("conventional", a, b)}
+    except (ValueError, TypeError):
+        pass
+    raise UsageError(
+        f"--binormal takes A,B, as 1.125,0.804, with A within {WIDEST} of 0 and B from 1/{WIDEST} "
+        f"to {WIDEST}; or a result of evaluate --binormal."
+    )
+
+
+def sweep_curves(
+    curves: NamedCurves,
+    thresholds: Sequence[float],
+    clinics: Sequence[Clinic],
+    utilities: Utilities | None,
+) -> Frames:
+    grids = {"sweep": np.tile(thresholds, (len(clinics), 1))} if thresholds else {}
+    if utilities:
+        grids["best"] = np.array([[clinic.best_threshold(utilities.rud)] for clinic in clinics])
+    clinical, frames = per_clinic(clinics, "clinical"), {}
+    for table, grid in grids.items():
+        rud, parts = implied_rud(grid, per_clinic(clinics, "mismatch")), []
+        for name, curve in curves.items():
+            slopes = rud / odds.odds(clinical)  # type: ignore[arg-type]
+            fpf, tpf = curve.best_points(slopes.ravel()).reshape(2, *grid.shape)
+            columns = {
+                "prevalence": per_clinic(clinics, "scaled"),
+                "clinical_prevalence": clinical,
+                "threshold": grid,
+                **dict.fromkeys(COUNTS),
+                **worth(tpf, fpf, clinical, rud, utilities),
+                **dict.fromkeys(("flagged", "records")),
+            }
+            parts.append(to_frame(name, None, grid.shape, columns))
+        frames[table] = pl.concat(parts)
+    if utilities:
+        frames["best"].insert_column(3, pl.lit(BEST_KINDS[0]).alias("kind"))
+    return frames

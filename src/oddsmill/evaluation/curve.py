@@ -1,0 +1,120 @@
+"""The empirical ROC curve, held as counts. Only the cases are ever sorted."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from oddsmill.evaluation.ruler import Ruler
+from oddsmill.kernels import curves
+from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats, Integers
+
+# At most this many points are put in across ties, to draw a precision-recall curve.
+INTERPOLATED_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What to measure beside the whole areas."""
+
+    max_fpf: float = 1.0
+    specificities: Sequence[float] = ()
+    sensitivities: Sequence[float] = ()
+
+    def measure(self, cases: ConstIntegers, controls: ConstIntegers) -> Floats:
+        """Return the `curves.AREAS`, then a value for each specificity and each sensitivity."""
+        fixed = (np.array(self.specificities, float), np.array(self.sensitivities, float))
+        out = np.empty(curves.AREAS + len(fixed[0]) + len(fixed[1]))
+        curves.measure_curve(cases, controls, self.max_fpf, *fixed, out)
+        return out
+
+
+class Cases:
+    """The scores of the cases, as marks to count every record against."""
+
+    def __init__(
+        self, values: ConstFloats, weights: ConstIntegers, marks: ConstFloats | None = None
+    ) -> None:
+        """`marks` may be given, to hold more than the values."""
+        self.ruler = Ruler(np.unique(values) + 0.0 if marks is None else marks)
+        in_slots = np.zeros(self.ruler.slots, np.int64)
+        self.ruler.count(values, weights, in_slots)
+        self.counts: Integers = in_slots[1::2].copy()
+
+    def control_placements(self) -> Floats:
+        """Return for each slot the share of cases that score higher, with ties as a half."""
+        above = np.append(np.cumsum(self.counts[::-1])[::-1], 0)
+        twice = above.repeat(2)
+        return np.asarray((twice[:-1] + twice[1:]) / (2 * above[0]))
+
+    def curve(self, records: Integers) -> "Curve":
+        """Take over the counts of all records in each slot."""
+        records[1::2] -= self.counts
+        return Curve(self.ruler.marks, self.counts, records)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The counts that `kernels.curves` describes."""
+
+    marks: ConstFloats
+    case_counts: Integers
+    control_counts: Integers
+
+    @functools.cached_property
+    def cases(self) -> int:
+        return int(self.case_counts.sum())
+
+    @functools.cached_property
+    def controls(self) -> int:
+        return int(self.control_counts.sum())
+
+    @functools.cached_property
+    def area_and_variance(self) -> tuple[float, float]:
+        return curves.area_and_variance(self.case_counts, self.control_counts)
+
+    def measure(self, targets: Targets) -> Floats:
+        return targets.measure(self.case_counts, self.control_counts)
+
+    def case_placements(self) -> Floats:
+        """Return for each mark the share of controls that score lower, with ties as a half."""
+        below = np.cumsum(self.control_counts)
+        return np.asarray((below[:-1:2] + below[1::2]) / (2 * self.controls))
+
+    def corners(self) -> tuple[Floats, Integers, Integers]:
+        """Return falling thresholds, with the cases and the controls that reach each.
+
+        The first flags nothing and is infinite. Where controls lie between two cases, the corner
+        has the lowest threshold that flags them all: the next float above the lower case.
+        """
+        thresholds = np.empty(len(self.control_counts))
+        thresholds[0], thresholds[1::2] = -np.inf, self.marks
+        thresholds[2::2] = np.nextafter(self.marks, np.inf)
+        cases = np.zeros_like(self.control_counts)
+        cases[1::2] = self.case_counts
+        used = np.flatnonzero(cases + self.control_counts)[::-1]
+        tp, fp = (np.append(0, np.cumsum(counts[used])) for counts in (cases, self.control_counts))
+        return np.append(np.inf, thresholds[used]), tp, fp
+
+    def roc_table(self) -> pl.DataFrame:
+        thresholds, tp, fp = self.corners()
+        fractions = {"tpf": tp / self.cases, "fpf": fp / self.controls}
+        return pl.DataFrame({"threshold": thresholds, "tp": tp, "fp": fp, **fractions})
+
+    def precision_recall_table(self) -> pl.DataFrame:
+        """Return the corners, and points with no threshold that interpolate ties in counts."""
+        thresholds, tp, fp = self.corners()
+        steps = np.linspace(1, self.cases, min(self.cases, INTERPOLATED_POINTS)).round()
+        at = np.searchsorted(tp, steps)
+        steps, at = steps[tp[at] != steps], at[tp[at] != steps]
+        raised = fp[at - 1] + (fp[at] - fp[at - 1]) * ((steps - tp[at - 1]) / (tp[at] - tp[at - 1]))
+        found = np.insert(tp.astype(float), at, steps)[1:]
+        return pl.DataFrame(
+            {
+                "threshold": np.insert(thresholds, at, np.nan)[1:],
+                "recall": found / self.cases,
+                "precision": found / (found + np.insert(fp.astype(float), at, raised)[1:]),
+            }
+        )

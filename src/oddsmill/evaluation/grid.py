@@ -1,0 +1,92 @@
+"""Count the records that a whole grid of thresholds would flag, in one pass.
+
+Scaling keeps the order of risks, so each threshold at each prevalence is one cut on the unscaled
+risk. The cut is found on the very function that `score` scales with, so the two always agree.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oddsmill.errors import UsageError
+from oddsmill.evaluation.ruler import Ruler
+from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.kernels.risks import find_cuts
+from oddsmill.kernels.slots import count_slots
+from oddsmill.studies.study import Observations
+
+MOST_POINTS = 5_000_000
+
+
+def check_size(points: int, factors: str) -> None:
+    if points > MOST_POINTS:
+        raise UsageError(
+            f"The grid of {factors} has {points:,} points or more, and the limit is "
+            f"{MOST_POINTS:,}. Use fewer, or sweep in parts."
+        )
+
+
+class Cuts:
+    """The cuts of one score: a row of thresholds for each odds ratio."""
+
+    def __init__(self, thresholds: Floats, odds_ratios: Sequence[float]) -> None:
+        cuts = np.empty(thresholds.shape)
+        for row, ratio, out in zip(
+            np.ascontiguousarray(thresholds), odds_ratios, cuts, strict=True
+        ):
+            find_cuts(row, ratio, out)
+        marks, places = np.unique(cuts, return_inverse=True)
+        self.ruler, self._slots, self.size = Ruler(marks), 2 * places + 1, cuts.size
+
+    def flagged(self, counts: Integers) -> tuple[Integers, Integers]:
+        """From counts by slot, return those at or above each cut, and the totals, shaped alike."""
+        above = np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
+        return above[..., self._slots], above[..., :1, None]
+
+
+class GridCounts:
+    """For each score and group, the records and the cases in each slot."""
+
+    def __init__(self, whole: Sequence[Cuts], grouped: Sequence[Cuts]) -> None:
+        self._whole, self._grouped = whole, grouped
+        self.whole: list[Integers] = [np.zeros((2, cuts.ruler.slots), np.int64) for cuts in whole]
+        self._by_group: list[Integers] = [
+            np.zeros((0, 2, cuts.ruler.slots), np.int64) for cuts in grouped
+        ]
+        self._places: dict[str, int] = {}
+
+    def add(self, seen: Observations) -> None:
+        cases = np.flatnonzero(seen.is_case)
+        case_weights = seen.weights_of(cases)
+        for cuts, risks, counts in zip(self._whole, seen.scores, self.whole, strict=True):
+            slots = cuts.ruler.locate(risks)
+            count_slots(slots, seen.weights, counts[0])
+            count_slots(slots[cases], case_weights, counts[1])
+        if not seen.groups:
+            return
+        groups = np.array(self._place(list(seen.groups.names)), np.int32)[seen.groups.codes]
+        for cuts, risks, counts in zip(self._grouped, seen.scores, self._by_group, strict=True):
+            cells = cuts.ruler.locate(risks) + groups * (2 * cuts.ruler.slots)
+            count_slots(cells, seen.weights, counts.reshape(-1))
+            count_slots(cells[cases] + cuts.ruler.slots, case_weights, counts.reshape(-1))
+
+    def merge(self, later: "GridCounts") -> None:
+        places = self._place(list(later._places))
+        for counts, more in zip(self.whole, later.whole, strict=True):
+            counts += more
+        for counts, more in zip(self._by_group, later._by_group, strict=True):
+            for place, own in zip(places, more, strict=False):
+                counts[place] += own
+
+    def by_group(self, score: int, keys: Sequence[str]) -> Integers:
+        return self._by_group[score][self._place(keys)].swapaxes(0, 1)
+
+    def _place(self, keys: Sequence[str]) -> list[int]:
+        places = [self._places.setdefault(key, len(self._places)) for key in keys]
+        size, points = len(self._places), sum(cuts.size for cuts in self._grouped)
+        check_size(size * points, "thresholds, prevalences, scores and groups")
+        for score, counts in enumerate(self._by_group):
+            if size > len(counts):
+                room = max(size, min(2 * len(counts), MOST_POINTS // points)) - len(counts)
+                self._by_group[score] = np.pad(counts, [(0, room), (0, 0), (0, 0)])
+        return places

@@ -1,0 +1,176 @@
+"""`oddsmill.roc`: the curve of arrays that are already in memory."""
+
+import functools
+import math
+import warnings
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from oddsmill.errors import InputError, ResultWarning, UsageError
+from oddsmill.evaluation.bootstrap import MOST_REPLICATES, MOST_SEED, Bootstrap, plan_counts
+from oddsmill.evaluation.curve import Cases, Curve, Targets
+from oddsmill.evaluation.estimates import Estimate, check_confidence, wald
+from oddsmill.evaluation.findings import reversed_direction
+from oddsmill.evaluation.options import check_targets
+from oddsmill.execution.running import threads
+from oddsmill.kernels import curves
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
+from oddsmill.records.faults import Faults
+from oddsmill.records.values import to_coded
+from oddsmill.scoring.checks import check_whole, check_workers
+from oddsmill.studies.outcomes import Outcome, check_classes
+from oddsmill.studies.weights import UNWEIGHTED, to_counts
+
+if TYPE_CHECKING:
+    from oddsmill.evaluation.binormal_fit import BinormalFit
+
+BLOCK = 1 << 20
+
+
+class Roc:
+    """An exact ROC curve. It is built once, and its questions need no records."""
+
+    def __init__(self, curve: Curve, confidence: float, workers: int) -> None:
+        self._curve, self._workers = curve, workers
+        self.cases, self.controls = curve.cases, curve.controls
+        self.auc: Estimate = wald(*curve.area_and_variance, confidence, 0, 1)
+
+    def __repr__(self) -> str:
+        return f"<Roc of {self.cases:,} cases and {self.controls:,} controls: {self.auc}>"
+
+    @property
+    def average_precision(self) -> float:
+        return float(self._curve.measure(Targets())[curves.AVERAGE_PRECISION])
+
+    @property
+    def pr_area(self) -> float:
+        """The area under the precision-recall curve, by Davis and Goadrich's interpolation."""
+        return float(self._curve.measure(Targets())[curves.PR_AREA])
+
+    def partial_auc(self, max_fpf: float) -> float:
+        """Return the area between false-positive fractions of 0 and `max_fpf`."""
+        return float(self._curve.measure(check_targets(max_fpf, (), ()))[curves.PARTIAL_AREA])
+
+    def sensitivity_at(self, specificity: float) -> float:
+        return float(self._curve.measure(check_targets(1, specificity, ()))[-1])
+
+    def specificity_at(self, sensitivity: float) -> float:
+        return float(self._curve.measure(check_targets(1, (), sensitivity))[-1])
+
+    def table(self) -> pa.Table:
+        """Return the corners: `threshold, tp, fp, tpf, fpf`."""
+        return self._curve.roc_table().to_arrow()
+
+    def bootstrap(self, replicates: int = 1000, seed: int = 0) -> Floats:
+        """Return the areas of stratified bootstrap samples."""
+        replicates = check_whole(replicates, "replicates", 1, MOST_REPLICATES)
+        with threads(self._workers) as executor:
+            drawing = Bootstrap(replicates, check_whole(seed, "seed", 0, MOST_SEED), executor, True)
+            return drawing.measure(plan_counts(self._curve), Targets())[:, 0, curves.AREA]
+
+    def binormal(self, kind: Literal["conventional", "proper"] = "conventional") -> "BinormalFit":
+        """Fit a binormal curve by maximum likelihood."""
+        from oddsmill.evaluation.binormal import KINDS
+        from oddsmill.evaluation.binormal_fit import fit_binormal
+
+        if kind not in KINDS:
+            raise UsageError("kind must be conventional or proper.")
+        return fit_binormal(self._curve, kind)
+
+
+def roc(
+    outcome: Any,
+    score: Any,
+    weight: Any = None,
+    *,
+    positive: Any = None,
+    negative: Any = None,
+    confidence: float = 0.95,
+    workers: int | None = None,
+) -> Roc:
+    """Return the ROC curve of a score for which higher means more likely a case.
+
+    `outcome` holds yes or no, or values of which `positive` names the cases. `weight` holds
+    frequency counts. A null, NaN or infinity is an error; `evaluate` sets such rows aside.
+    """
+    confidence, workers = check_confidence(confidence), check_workers(workers)
+    is_case = _classes(outcome, Outcome.named("outcome", positive, negative))
+    scores, weights = _numbers(score, "score", len(is_case)), UNWEIGHTED
+    if weight is not None:
+        weights = to_counts("weight", _numbers(weight, "weight", len(is_case)))
+        if not weights.all():
+            used = weights > 0
+            is_case, scores, weights = is_case[used], scores[used], weights[used]
+    rows = np.flatnonzero(is_case)
+    case_weights = weights[rows] if len(weights) else weights
+    found = int(case_weights.sum()) or len(rows)
+    check_classes("outcome", found, (int(weights.sum()) or len(scores)) - found)
+    cases = Cases(scores[rows], case_weights)
+
+    def count(start: int, stop: int) -> Integers:
+        counts = np.zeros(cases.ruler.slots, np.int64)
+        for at in range(start, stop, BLOCK):
+            block = slice(at, min(at + BLOCK, stop))
+            cases.ruler.count(scores[block], weights[block], counts)
+        return counts
+
+    tasks = min(workers, math.ceil(len(scores) / max(BLOCK // 8, cases.ruler.slots // 4)))
+    edges = [len(scores) * task // tasks for task in range(tasks + 1)]
+    with threads(tasks) as executor:
+        parts = (executor.map if tasks > 1 else map)(count, edges, edges[1:])
+        counts = functools.reduce(lambda whole, part: np.add(whole, part, out=whole), parts)
+    result = Roc(cases.curve(counts), confidence, workers)
+    if result.auc.value < 0.5:
+        warnings.warn(reversed_direction("score", result.auc.value), ResultWarning, stacklevel=2)
+    return result
+
+
+def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:
+    if type(outcome) is np.ndarray and outcome.ndim == 1 and not rule.positive:
+        if outcome.dtype == np.bool_:
+            return outcome
+        if outcome.dtype.kind in "iuf":
+            is_case: NDArray[np.bool_] = outcome == 1
+            if np.count_nonzero(is_case) == np.count_nonzero(outcome):
+                return is_case
+    series = _series(outcome, "outcome")
+    found = Faults(len(series))
+    is_case, _ = rule.read(to_coded(series), found)
+    if found:
+        raise _unusable(len(found), "outcome", "blank, or neither positive nor negative")
+    return is_case
+
+
+def _numbers(values: Any, name: str, size: int) -> ConstFloats:
+    series = _series(values, name)
+    if len(series) != size:
+        raise InputError(f"{name} has {len(series):,} values, and outcome has {size:,}.")
+    if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
+        raise InputError(f"{name} must hold numbers, not {series.dtype.base_type()}.")
+    numbers: ConstFloats = series.cast(pl.Float64).to_numpy()
+    if wrong := size - np.count_nonzero(np.isfinite(numbers)):
+        raise _unusable(int(wrong), name, "null, NaN or infinite")
+    return numbers
+
+
+def _series(values: Any, name: str) -> pl.Series:
+    if isinstance(values, np.ma.MaskedArray) or getattr(values, "dtype", None) == np.dtype("O"):
+        values = values.tolist()
+    try:
+        series = pl.Series(name, values, strict=False)
+    except (TypeError, ValueError, pl.exceptions.PolarsError):
+        series = pl.Series([[0]])
+    if series.dtype.is_nested() or series.dtype.is_object() or not len(series):
+        raise InputError(f"{name} must be one column of plain values, and not empty.")
+    return series
+
+
+def _unusable(count: int, name: str, what: str) -> InputError:
+    return InputError(
+        f"{count:,} values of {name} are {what}. Remove those records, or use oddsmill.evaluate, "
+        "which sets them aside and counts them."
+    )

@@ -1,0 +1,144 @@
+"""`oddsmill.sweep`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from oddsmill.errors import UsageError
+from oddsmill.evaluation.clinic import Clinic, check_utilities
+from oddsmill.evaluation.grid import check_size
+from oddsmill.evaluation.options import check_list
+from oddsmill.evaluation.sweeping import Request, sweep_records
+from oddsmill.results.result import Result
+from oddsmill.scoring.checks import ModelLike, check_prevalence, check_share, listed, load_model
+from oddsmill.studies.outcomes import Outcome
+from oddsmill.studies.runs import Settings, start_run
+from oddsmill.studies.study import Study
+from oddsmill.studies.survey import open_survey
+
+List = float | str | Sequence[float] | None
+BIN_EDGES = "0:1:51"
+MOST_PREVALENCES = 10_001
+
+
+def sweep(
+    records: Any = None,
+    *,
+    outcome: str | None = None,
+    scores: str | Sequence[str] | None = None,
+    model: ModelLike | Sequence[ModelLike] | None = None,
+    binormal: Any = None,
+    thresholds: List = None,
+    prevalences: List = None,
+    from_prevalence: float | Sequence[float] | None = None,
+    clinical_prevalence: float | None = None,
+    rud: float | None = None,
+    utilities: str | Mapping[str, float] | None = None,
+    by: str | None = None,
+    weight: str | None = None,
+    positive: Any = None,
+    negative: Any = None,
+    bin_edges: List = None,
+    max_rejected: float = 0.1,
+    out: str | os.PathLike[str] | None = None,
+    format: Literal["arrow", "parquet"] = "arrow",
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Count and value what each threshold would flag, with risks scaled to each prevalence.
+
+    A list may be a number, a sequence, or text as on the command line, such as "0:1:101".
+
+    Args:
+        records: As for `score`. There are none with `binormal`.
+        outcome: The column that says which records are cases. Without it, only the workload.
+        scores: Columns of risks.
+        model: Models to score the records with, beside or in place of `scores`.
+        binormal: In place of records: a pair (a, b), a fit from `roc`, a result of `evaluate` or
+            its folder, or a list of those.
+        thresholds: A list of thresholds on the (scaled) risk.
+        prevalences: A list of prevalences to scale to.
+        from_prevalence: The prevalence built into the `scores`: one, or one for each.
+        clinical_prevalence: The prevalence among the patients. By default each of `prevalences`,
+            or without those the observed one.
+        rud: The ratio of utility differences. It adds the table `best`.
+        utilities: In place of `rud`, the utilities "tp", "fn", "fp" and "tn".
+        by: A column, such as the site, to repeat the sweep for each of its values.
+        weight, positive, negative: As for `evaluate`.
+        bin_edges: A list of edges for the histograms; by default 50 bins of equal width.
+        max_rejected, out, format, workers, quiet: As for `score`.
+
+    Returns:
+        A `Result`, whose tables begin with `sweep`. Rows set aside raise a `SetAsideWarning`.
+    """
+    settings = Settings.checked("sweep", out, format, max_rejected, workers, quiet)
+    grid = check_list(thresholds, "--thresholds", check_share)
+    scaled = check_list(prevalences, "--prevalences", check_prevalence)
+    values, clinical = check_utilities(utilities, rud), clinical_prevalence
+    if clinical is not None:
+        clinical = check_prevalence(clinical, "--clinical-prevalence")
+    if not (grid or values):
+        raise UsageError("Give --thresholds, or --rud or --utilities for the best one.")
+    if len(scaled) > MOST_PREVALENCES:
+        raise UsageError(f"--prevalences takes up to {MOST_PREVALENCES:,} values.")
+    options = {
+        "thresholds": grid,
+        "prevalences": scaled,
+        "clinical_prevalence": clinical,
+        "rud": values and values.rud,
+        "utilities": values and dataclasses.asdict(values),
+    }
+    if binormal is not None:
+        from oddsmill.evaluation.binormal_sweep import read_curves, sweep_curves
+
+        unused = (records, outcome, scores, model, from_prevalence, by, weight, positive, negative)
+        if any(option is not None for option in (*unused, bin_edges)):
+            raise UsageError("--binormal takes the place of records, and of every option for them.")
+        if not scaled:
+            raise UsageError("--binormal needs --prevalences.")
+        curves = read_curves(binormal)
+        check_size(len(curves) * len(scaled) * len(grid), "thresholds, prevalences and curves")
+        tables = sweep_curves(curves, grid, [Clinic(None, p, clinical) for p in scaled], values)
+        options["binormal"] = {name: dataclasses.asdict(curve) for name, curve in curves.items()}
+        with start_run(settings) as run:
+            return run.finish(tables, options, {})
+
+    if records is None:
+        raise UsageError("Give RECORDS, or --binormal A,B.")
+    if outcome is None and (positive is not None or negative is not None):
+        raise UsageError("--positive and --negative go with --outcome.")
+    if outcome is None and clinical and not values:
+        raise UsageError("With no --outcome, --clinical-prevalence is used only with --rud.")
+    needs_training = bool(scaled or clinical)
+    models = [load_model(item, needs_training) for item in listed(model)]
+    rule = None if outcome is None else Outcome.named(outcome, positive, negative)
+    study = Study(rule, weight=weight, by=by, only_risks=True).with_scores(models, scores)
+    training = [model.prevalence for model in models]
+    training += _built_in(from_prevalence, len(study.columns), needs_training)
+    edges = check_list(BIN_EDGES if bin_edges is None else bin_edges, "--bin-edges", check_share)
+    edges = sorted({0.0, *edges, 1.0})
+    points = len(training) * max(len(scaled), 1) * max(len(grid), len(edges))
+    check_size(points, "thresholds or bins, prevalences and scores")
+    clinics = [[Clinic(own, p, clinical) for p in scaled or [None]] for own in training]  # type: ignore[list-item]
+    with open_survey(records, study, settings) as survey:
+        tables = sweep_records(survey, Request(grid, edges, values, clinics))
+        built_in = dict(zip(study.names, training, strict=True))
+        return survey.finish(tables, options | {"training_prevalence": built_in})
+
+
+def _built_in(from_prevalence: Any, columns: int, needed: bool) -> list[float | None]:
+    """Return the training prevalence of each column of risks."""
+    given = [check_prevalence(value, "--from-prevalence") for value in listed(from_prevalence)]
+    if given and not columns:
+        raise UsageError(
+            "--from-prevalence goes with --score. A model's training prevalence is the key "
+            "'prevalence' in its file."
+        )
+    if given and not needed:
+        raise UsageError("--from-prevalence needs --prevalences or --clinical-prevalence.")
+    if columns and needed and not given:
+        raise UsageError("--score needs --from-prevalence: the prevalence built into it.")
+    if len(given) not in (0, 1, columns):
+        raise UsageError("Give --from-prevalence once, or once for each --score.")
+    return [given[column % len(given)] if given else None for column in range(columns)]

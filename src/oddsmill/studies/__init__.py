@@ -1,0 +1,1 @@
+"""Labelled records: what each column means, and passes over a store that account for every row."""

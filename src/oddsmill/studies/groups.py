@@ -1,0 +1,46 @@
+"""Groups of records, such as sites. Their names match as levels do, and blanks form a group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmill.errors import InputError
+from oddsmill.kernels.arrays import Codes
+from oddsmill.model.levels import level_key
+from oddsmill.records.values import Coded
+
+MOST_GROUPS = 10_000
+
+# For each group's key, the spelling to show.
+Names = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Row `i` is in the group with the `codes[i]`-th key of `names`."""
+
+    names: Names
+    codes: Codes
+
+
+def read_groups(column: str, coded: Coded) -> Groups:
+    names: Names = {}
+    keys = {}
+    for code in coded.present():
+        text = (coded.values[code] or "").strip()
+        keys[code] = level_key(text)
+        add_names(column, names, {keys[code]: text})
+    places = {key: place for place, key in enumerate(names)}
+    table = np.zeros(len(coded.values), np.int32)
+    table[list(keys)] = [places[key] for key in keys.values()]
+    return Groups(names, coded.recode(table))
+
+
+def add_names(column: str, names: Names, more: Names) -> None:
+    """Keep the spelling that sorts first, which does not depend on the order of the rows."""
+    for key, text in more.items():
+        names[key] = min(text, names.get(key, text))
+    if len(names) > MOST_GROUPS:
+        raise InputError(
+            f"--by {column} gives over {MOST_GROUPS:,} groups. Name a column such as the site."
+        )

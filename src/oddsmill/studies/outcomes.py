@@ -1,0 +1,95 @@
+"""Which records are cases."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.model.levels import level_key
+from oddsmill.records import faults
+from oddsmill.records.values import Coded
+from oddsmill.scoring.checks import listed
+
+YES = frozenset({"1", "true", "t", "yes", "y", "malignant", "positive"})
+NO = frozenset({"0", "false", "f", "no", "n", "benign", "negative"})
+BLANKS = frozenset({"", "na", "n/a", "nan", "null", "?"})
+CONTROL, CASE, BLANK, UNLISTED = range(4)
+# A message quotes only what looks like a class label, since a wrong column could hold ids.
+LABEL = re.compile(r"-?[0-9]{1,2}|[a-z_ -]{1,30}")
+MOST_QUOTED = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A column of yes or no, or one whose `positive` values are named."""
+
+    column: str
+    positive: frozenset[str] = frozenset()
+    negative: frozenset[str] = frozenset()
+
+    @classmethod
+    def named(cls, column: str, positive: Any, negative: Any) -> Self:
+        cases, controls = (
+            frozenset(level_key(str(value)) for value in listed(values))
+            for values in (positive, negative)
+        )
+        if controls and not cases:
+            raise UsageError("--negative needs --positive.")
+        if "" in cases | controls:
+            raise UsageError("A blank outcome is unknown: it cannot be --positive or --negative.")
+        if cases & controls:
+            raise UsageError("A value cannot be both --positive and --negative.")
+        return cls(column, cases, controls)
+
+    def read(self, coded: Coded, found: faults.Faults) -> tuple[NDArray[np.bool_], set[str]]:
+        """Return which rows are cases, and the values that occur, for `check`."""
+        keys = {code: level_key(coded.values[code] or "") for code in coded.present()}
+        self.check(set(keys.values()))
+        classes = np.zeros(len(coded.values), np.int32)
+        classes[list(keys)] = [self._class(key) for key in keys.values()]
+        rows = coded.recode(classes)
+        for kind, reason in ((BLANK, faults.BLANK), (UNLISTED, faults.UNKNOWN_LEVEL)):
+            if kind in classes:
+                found.add(self.column, rows == kind, coded.explained(reason))
+        return rows == CASE, set() if self.negative else set(keys.values())
+
+    def check(self, keys: Collection[str]) -> None:
+        """Refuse values whose class would be a guess."""
+        values = set(keys) - BLANKS
+        if not self.positive and not values <= YES | NO:
+            raise InputError(
+                f"The outcome {self.column!r} is not plainly yes or no{_quote(values)}. Which "
+                "value is cancer? Name it with --positive."
+            )
+        others = values - self.positive
+        if self.positive and not self.negative and len(others) > 1 and not others <= NO:
+            raise InputError(
+                f"The outcome {self.column!r} has several values beside --positive"
+                f"{_quote(others)}. Name those that mean no cancer with --negative. Rows with any "
+                "other value are then set aside."
+            )
+
+    def _class(self, key: str) -> int:
+        if key in (self.positive or YES):
+            return CASE
+        if key in self.negative:
+            return CONTROL
+        return BLANK if key in BLANKS else UNLISTED if self.negative else CONTROL
+
+
+def check_classes(name: str, cases: int, controls: int) -> None:
+    if not (cases and controls):
+        raise InputError(
+            f"{name} has {cases:,} cases and {controls:,} controls among the usable rows, and both "
+            "are needed. Check the column, and which value is taken as positive."
+        )
+
+
+def _quote(values: set[str]) -> str:
+    if len(values) > MOST_QUOTED or not all(map(LABEL.fullmatch, values)):
+        return ""
+    return ": it holds " + " and ".join(map(repr, sorted(values)))

@@ -1,0 +1,162 @@
+"""The role of each column, and the usable rows of one shard."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from oddsmill.errors import UsageError
+from oddsmill.kernels.arrays import ConstFloats, Integers
+from oddsmill.model.model import Model
+from oddsmill.model.terms import Factor, Term
+from oddsmill.records.columns import ShardColumns
+from oddsmill.records.kept import cast_kept
+from oddsmill.records.shards import Shard
+from oddsmill.records.source import Needs
+from oddsmill.scoring.checks import listed, load_model
+from oddsmill.scoring.risks import check_risks, model_risks
+from oddsmill.studies.birads import read_ranks
+from oddsmill.studies.groups import Groups, read_groups
+from oddsmill.studies.outcomes import Outcome
+from oddsmill.studies.patients import read_patients
+from oddsmill.studies.weights import UNWEIGHTED, to_counts
+
+MOST_SCORES = 100
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A shard's usable rows. With no outcome none is a case; `weights` may be empty."""
+
+    scores: list[ConstFloats]
+    is_case: NDArray[np.bool_]
+    weights: Integers
+    patients: pl.Series | None
+    groups: Groups | None
+
+    @property
+    def records(self) -> int:
+        return int(self.weights.sum()) if len(self.weights) else len(self.is_case)
+
+    @property
+    def cases(self) -> int:
+        weighted = len(self.weights)
+        return int(self.weights[self.is_case].sum() if weighted else np.count_nonzero(self.is_case))
+
+    def weights_of(self, rows: NDArray[Any]) -> Integers:
+        return self.weights[rows] if len(self.weights) else UNWEIGHTED
+
+
+@dataclass(frozen=True)
+class Study:
+    """Its scores are the models' risks, then the columns, then the ranks of `birads`."""
+
+    outcome: Outcome | None
+    models: tuple[Model, ...] = ()
+    columns: tuple[str, ...] = ()
+    birads: str | None = None
+    weight: str | None = None
+    patient: str | None = None
+    by: str | None = None
+    only_risks: bool = False  # sets aside a score outside [0, 1]
+    merges_fours: bool = False  # ranks 4A to 4C as 4
+
+    def with_scores(self, model: Any, scores: Any) -> "Study":
+        """Take the options `model` and `scores`, and check the whole study."""
+        models = tuple(load_model(item) for item in listed(model))
+        study = dataclasses.replace(self, models=models, columns=tuple(listed(scores)))
+        named = (*study.columns, self.birads, self.weight, self.patient, self.by)
+        for column in (*named, self.outcome and self.outcome.column):
+            if not isinstance(column, str | None) or column == "":
+                raise UsageError("A column is given by its name, which cannot be empty.")
+        if not 0 < len(study.names) <= MOST_SCORES:
+            raise UsageError(
+                f"Give from 1 to {MOST_SCORES} scores, by --score COL or --model FILE."
+            )
+        name, count = collections.Counter(study.names).most_common(1)[0]
+        if count > 1:
+            raise UsageError(f"{count} scores are named {name!r}. Rename one, or give it once.")
+        if self.patient is not None and self.patient in (self.by, *study.names):
+            raise UsageError(
+                "--patient names ids, which a result must not hold as groups or scores."
+            )
+        return study
+
+    @property
+    def names(self) -> list[str]:
+        return [model.name for model in self.models] + [*self.columns, *_given(self.birads)]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for model in self.models for term in model.terms]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(
+            levels=tuple(term.column for term in self.terms if isinstance(term, Factor)),
+            numbers=tuple(term.column for term in self.terms if not isinstance(term, Factor)),
+            kept=_given(self.patient),
+            labels=_given(self.outcome.column if self.outcome else None, self.birads, self.by),
+            measures=(*self.columns, *_given(self.weight)),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """Return the options for `_run.json`."""
+        outcome = self.outcome
+        return {
+            "outcome": outcome and outcome.column,
+            "positive": sorted(outcome.positive) if outcome else [],
+            "negative": sorted(outcome.negative) if outcome else [],
+            "model": [{"name": model.name, "digest": model.digest} for model in self.models],
+            "scores": list(self.columns),
+            **{name: getattr(self, name) for name in ("birads", "weight", "patient", "by")},
+        }
+
+    def observe(
+        self, shard: Shard, kept_types: Mapping[str, pl.DataType]
+    ) -> tuple[Observations, ShardColumns, set[str]]:
+        """Read a shard. A row that lacks anything is left out for every score, so they stay paired.
+
+        Return also its columns, with their faults, and the outcome's values.
+        """
+        columns = ShardColumns(shard, self.terms, use_pages=True)
+        found, ranks = columns.faults, []
+        if self.birads:
+            ranks = [read_ranks(self.birads, columns.coded(self.birads), found)]
+            if self.merges_fours:
+                np.floor(ranks[0], out=ranks[0])
+        is_case, values = np.zeros(shard.rows, np.bool_), set[str]()
+        if self.outcome:
+            is_case, values = self.outcome.read(columns.coded(self.outcome.column), found)
+        scores = [model_risks(model, columns) for model in self.models]
+        numbers = columns.numbers(shard.needs.measures)
+        for column in self.columns:
+            scores.append(numbers[column])
+            if self.only_risks:
+                check_risks(column, numbers[column], found)
+        patients = None
+        if self.patient:
+            ids = cast_kept(columns.kept()[self.patient], kept_types[self.patient], shard)
+            patients = read_patients(ids, found)
+
+        used: Any = ~found.mask if found else slice(None)
+        weights = UNWEIGHTED
+        if self.weight:
+            weights = to_counts(f"The weight {self.weight!r}", numbers[self.weight][used])
+            if not weights.all():
+                used = ~found.mask & (numbers[self.weight] > 0)
+                weights = weights[weights > 0]
+        if patients is not None and not isinstance(used, slice):
+            patients = patients.filter(used)
+        groups = read_groups(self.by, columns.coded(self.by).take(used)) if self.by else None
+        scores = [values[used] for values in (*scores, *ranks)]
+        return Observations(scores, is_case[used], weights, patients, groups), columns, values
+
+
+def _given(*columns: str | None) -> tuple[str, ...]:
+    return tuple(column for column in columns if column)

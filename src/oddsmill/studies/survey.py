@@ -1,0 +1,193 @@
+"""Passes over a store. The first accounts for every row."""
+
+import collections
+import concurrent.futures
+import contextlib
+import dataclasses
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self, TypeVar
+
+import polars as pl
+
+from oddsmill.errors import InputError, OddsmillError, SetAsideWarning
+from oddsmill.execution.progress import progress
+from oddsmill.execution.running import run_shards, threads
+from oddsmill.records.kept import kept_types
+from oddsmill.records.shards import Shard, plan_shards
+from oddsmill.records.store import Store, open_store
+from oddsmill.results.result import Result
+from oddsmill.scoring.rejection import list_reasons, list_rejected, too_many_rejected
+from oddsmill.scoring.shard import Destination
+from oddsmill.scoring.tally import Tally
+from oddsmill.studies.birads import KNOWN_CANCER
+from oddsmill.studies.groups import Names, add_names
+from oddsmill.studies.outcomes import check_classes
+from oddsmill.studies.runs import Run, Settings, start_run
+from oddsmill.studies.study import Observations, Study
+from oddsmill.studies.weights import check_total
+
+# A task takes this many rows for each count that it returns, so that merging stays cheap.
+ROWS_PER_COUNT = 16
+
+
+class Collector(Protocol):
+    """A summary of consecutive rows, which must not depend on where they are cut."""
+
+    def add(self, seen: Observations) -> None: ...
+
+    def merge(self, later: Self) -> None: ...
+
+
+Collected = TypeVar("Collected", bound=Collector)
+Batch = list[tuple[int, Shard]]
+
+
+@dataclass
+class Account:
+    """What became of the rows. `records` and `cases` are weighted."""
+
+    tally: Tally = field(default_factory=lambda: Tally(0, [], collections.Counter()))
+    records: int = 0
+    cases: int = 0
+    outcomes: set[str] = field(default_factory=set)
+    groups: Names = field(default_factory=dict)
+    rejected: list[Any] = field(default_factory=list)
+
+    def merge(self, later: "Account", study: Study) -> None:
+        self.tally.add(later.tally)
+        self.records += later.records
+        self.cases += later.cases
+        self.outcomes |= later.outcomes
+        self.rejected += later.rejected
+        add_names(study.by or "", self.groups, later.groups)
+        check_total(f"The weight {study.weight!r}", self.records)
+        if study.outcome:
+            study.outcome.check(self.outcomes)
+
+
+class Survey:
+    """A study of one store, from its first pass to its result."""
+
+    def __init__(
+        self, study: Study, store: Store, run: Run, executor: concurrent.futures.Executor
+    ) -> None:
+        self.study, self.run, self.executor, self._store = study, run, executor, store
+        self._shards = plan_shards(store, run.settings.workers)
+        self._types = kept_types(store)
+        self.account = Account()
+
+    def collect(self, label: str, start: Callable[[], Collected], counts: int = 0) -> Collected:
+        """Make a pass. `start` gives an empty collector, which holds about `counts` numbers."""
+        is_first, rows = self.account.tally.rows == 0, self._store.rows
+        work = functools.partial(
+            _collect, self.study, self._types, start, is_first, self.run.destination
+        )
+        whole, account = None, Account()
+        with progress(label, rows, self.run.settings.quiet) as advance:
+            for part, counted in run_shards(self.executor, work, self._batches(counts)):
+                if whole is None:
+                    whole = part
+                else:
+                    whole.merge(part)
+                account.merge(counted, self.study)
+                self._check_rejected(account.tally)
+                advance(counted.tally.rows)
+        for source in self._store.sources:
+            source.check_unchanged()
+        if is_first:
+            self.account = account
+            self._check_usable()
+        if (account.tally.rows, account.records) != (rows, self.account.records):
+            raise OddsmillError(
+                "The rows that were read do not add up, so nothing was published. This is a fault "
+                "in oddsmill: please report it."
+            )
+        assert whole is not None
+        return whole
+
+    def finish(
+        self, tables: Mapping[str, pl.DataFrame], options: dict[str, Any], **facts: Any
+    ) -> Result:
+        """Publish the tables or keep them in memory, and warn of any rows set aside."""
+        account, store = self.account, self._store
+        reasons, set_aside = list_reasons(account.tally), account.tally.reasons.total()
+        self.run.notes[:0] = store.notes
+        result = self.run.finish(
+            tables,
+            {**self.study.describe(), **options},
+            {
+                "rows": store.rows,
+                "set_aside": set_aside,
+                "reasons": list(map(dataclasses.asdict, reasons)),
+                "records": account.records,
+                "cases": account.cases if self.study.outcome else None,
+                **facts,
+                **store.describe(),
+            },
+            account.rejected,
+        )
+        if set_aside:
+            warning = SetAsideWarning(
+                f"{set_aside:,} of {store.rows:,} rows were set aside: "
+                f"{'; '.join(map(str, reasons[:3]))}. The result's table 'rejected' lists them."
+            )
+            warning.rejected = result["rejected"]
+            warnings.warn(warning, stacklevel=3)
+        return result
+
+    def _batches(self, counts: int) -> list[Batch]:
+        workers, rows = self.run.settings.workers, self._store.rows
+        tasks = max(rows // (ROWS_PER_COUNT * max(counts, 1) * workers), 1) * workers
+        starts = list(itertools.accumulate((shard.rows for shard in self._shards), initial=0))
+        runs = itertools.groupby(enumerate(self._shards), lambda s: starts[s[0]] * tasks // rows)
+        return [list(batch) for _, batch in runs]
+
+    def _check_rejected(self, tally: Tally) -> None:
+        # A known cancer is left out by design, and is no sign of wrong input.
+        faulty = tally.reasons.total() - tally.reasons[self.study.birads, KNOWN_CANCER]
+        if faulty / self._store.rows > self.run.settings.max_rejected:
+            raise too_many_rejected(tally, self._store.rows, self.run.settings.max_rejected, "used")
+
+    def _check_usable(self) -> None:
+        account = self.account
+        if not account.records:
+            reasons = "; ".join(map(str, list_reasons(account.tally)[:3]))
+            raise InputError(f"No row can be used: {reasons or 'every weight is 0'}.")
+        if self.study.outcome:
+            name = f"The outcome {self.study.outcome.column!r}"
+            check_classes(name, account.cases, account.records - account.cases)
+
+
+@contextlib.contextmanager
+def open_survey(records: Any, study: Study, settings: Settings) -> Iterator[Survey]:
+    store = open_store(records, study.needs, settings.out)
+    with start_run(settings) as run, threads(settings.workers) as executor:
+        yield Survey(study, store, run, executor)
+
+
+def _collect(
+    study: Study,
+    types: dict[str, pl.DataType],
+    start: Callable[[], Collected],
+    lists_rejected: bool,
+    destination: Destination | None,
+    _: int,
+    batch: Batch,
+) -> tuple[Collected, Account]:
+    collector, account = start(), Account()
+    for number, shard in batch:
+        seen, columns, outcomes = study.observe(shard, types)
+        own = Account(records=seen.records, cases=seen.cases, outcomes=outcomes)
+        own.tally.rows = shard.rows
+        own.groups = seen.groups.names if seen.groups else {}
+        if lists_rejected and (columns.faults or number == 0):
+            table = list_rejected(shard, columns.faults, own.tally)
+            own.rejected = [destination.write(table, number, True) if destination else table]
+        account.merge(own, study)
+        if seen.records:
+            collector.add(seen)
+    return collector, account

@@ -1,0 +1,45 @@
+import bisect
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oddsmill.evaluation.ruler import Ruler
+from oddsmill.kernels.risks import find_cuts
+
+FLOATS = st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(st.lists(FLOATS | st.floats(0.5, 0.5000001), min_size=1), st.lists(FLOATS))
+def test_a_value_gets_the_slot_that_bisection_gives(marks, values):
+    marks = sorted(set(marks))
+    with np.errstate(over="ignore"):
+        beside = [*np.nextafter(marks, np.inf), *np.nextafter(marks, -np.inf)]
+    values = [*values, *marks, *beside, 0.0, -0.0]
+    expected = [bisect.bisect_left(marks, v) + bisect.bisect_right(marks, v) for v in values]
+    assert Ruler(np.array(marks)).locate(np.array(values)).tolist() == expected
+
+
+def test_crowded_and_very_many_marks_are_counted_exactly():
+    generator = np.random.default_rng(0)
+    crowd = 0.3 + np.arange(5000) * 2.0**-54
+    marks = np.unique([*crowd, *generator.normal(size=600_000)])
+    values = np.concatenate([generator.choice(marks, 50_000), generator.normal(size=50_000), crowd])
+    slots = np.searchsorted(marks, values) + np.searchsorted(marks, values, "right")
+    counts = np.zeros(2 * len(marks) + 1, np.int64)
+    Ruler(marks).count(values, counts[:0], counts)
+    assert (counts == np.bincount(slots, minlength=len(counts))).all()
+
+
+@given(st.lists(st.floats(0, 1), min_size=1), st.floats(1e-24, 1e24) | st.just(1.0))
+def test_a_cut_is_the_lowest_risk_that_reaches_the_threshold(thresholds, k):
+    thresholds = np.array(thresholds)
+    cuts = np.empty(len(thresholds))
+    find_cuts(thresholds, k, cuts)
+
+    def scaled(risks):
+        with np.errstate(all="ignore"):
+            return risks if k == 1 else 1 / (1 + ((1 - risks) / risks) / k)
+
+    assert (scaled(cuts) >= thresholds).all()
+    assert ((scaled(np.nextafter(cuts, 0)) < thresholds) | (cuts == 0)).all()
