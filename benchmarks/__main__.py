@@ -1,4 +1,4 @@
-"""Check that every way gives the same risks, then time them and print Markdown tables."""
+"""Check that every way gives the same answer, then time them and print Markdown tables."""
 
 import argparse
 import dataclasses
@@ -9,6 +9,8 @@ import statistics
 import sys
 from pathlib import Path
 
+from benchmarks.analyses import ANALYSES
+from benchmarks.contests import print_target
 from benchmarks.suites import RIVALS, SUITES, Case
 from benchmarks.timing import Timing, measure, time_process
 
@@ -22,20 +24,23 @@ SMALL_FILE_SECONDS = 1.5
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("suites", nargs="*", default=["main"], help=f"all, {', '.join(SUITES)}")
+    known = [*SUITES, *ANALYSES]
+    parser.add_argument("suites", nargs="*", default=["main"], help=f"all, {', '.join(known)}")
     parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="for the stores")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--rows", type=int, help="in place of each store's own size")
     arguments = parser.parse_args()
-    suites = list(SUITES) if "all" in arguments.suites else arguments.suites
-    if unknown := set(suites) - set(SUITES):
+    suites = known if "all" in arguments.suites else arguments.suites
+    if unknown := set(suites) - set(known):
         parser.error(f"there is no suite {unknown.pop()!r}")
 
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(f"{versions}\nMedians of {arguments.repeats}. Ratios are times over oddsmill's.")
     for suite in suites:
-        for case in SUITES[suite]:
+        if suite in ANALYSES:
+            ANALYSES[suite](arguments.data.absolute(), arguments.rows, arguments.repeats)
+        for case in SUITES.get(suite, ()):
             case = dataclasses.replace(case, rows=arguments.rows or case.rows)
             timings = measure(case, arguments.data.absolute(), arguments.repeats)
             print_table(case, timings)
@@ -76,12 +81,6 @@ def print_targets(suite: str, case: Case, timings: dict[str, Timing]) -> None:
     if suite == "start-up":
         print_target("seconds for the whole process", ours.whole, most=SMALL_FILE_SECONDS)
     print_target("peak MiB", ours.memory, most=MOST_MEMORY_MIB)
-
-
-def print_target(name: str, value: float, least: float = 0, most: float = float("inf")) -> None:
-    bound = f"at least {least}" if least else f"at most {most}"
-    verdict = "met" if least <= value <= most else "MISSED"
-    print(f"- {name}: {value:.2f} ({bound}: {verdict})", flush=True)
 
 
 if __name__ == "__main__":

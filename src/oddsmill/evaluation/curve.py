@@ -9,7 +9,8 @@ import polars as pl
 
 from oddsmill.evaluation.ruler import Ruler
 from oddsmill.kernels import curves
-from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats, Integers
+from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats, Integers, allocate
+from oddsmill.kernels.slots import count_runs
 
 # At most this many points are put in across ties, to draw a precision-recall curve.
 INTERPOLATED_POINTS = 1000
@@ -38,10 +39,17 @@ class Cases:
         self, values: ConstFloats, weights: ConstIntegers, marks: ConstFloats | None = None
     ) -> None:
         """`marks` may be given, to hold more than the values."""
+        if marks is None and not len(weights):
+            values = np.sort(values)
+            distinct, counts = allocate(len(values), np.float64), allocate(len(values), np.int64)
+            size = count_runs(values, distinct, counts)
+            self.ruler = Ruler(distinct[:size])
+            self.counts: Integers = counts[:size]
+            return
         self.ruler = Ruler(np.unique(values) + 0.0 if marks is None else marks)
         in_slots = np.zeros(self.ruler.slots, np.int64)
         self.ruler.count(values, weights, in_slots)
-        self.counts: Integers = in_slots[1::2].copy()
+        self.counts = in_slots[1::2].copy()
 
     def control_placements(self) -> Floats:
         """Return for each slot the share of cases that score higher, with ties as a half."""

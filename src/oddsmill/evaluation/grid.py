@@ -10,10 +10,11 @@ import numpy as np
 
 from oddsmill.errors import UsageError
 from oddsmill.evaluation.ruler import Ruler
-from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.kernels.arrays import Floats, Integers, allocate
 from oddsmill.kernels.risks import find_cuts
 from oddsmill.kernels.slots import count_slots
 from oddsmill.studies.study import Observations
+from oddsmill.studies.survey import Survey
 
 MOST_POINTS = 5_000_000
 
@@ -29,19 +30,25 @@ def check_size(points: int, factors: str) -> None:
 class Cuts:
     """The cuts of one score: a row of thresholds for each odds ratio."""
 
-    def __init__(self, thresholds: Floats, odds_ratios: Sequence[float]) -> None:
-        cuts = np.empty(thresholds.shape)
-        for row, ratio, out in zip(
-            np.ascontiguousarray(thresholds), odds_ratios, cuts, strict=True
-        ):
-            find_cuts(row, ratio, out)
-        marks, places = np.unique(cuts, return_inverse=True)
-        self.ruler, self._slots, self.size = Ruler(marks), 2 * places + 1, cuts.size
+    def __init__(self, thresholds: Floats, odds_ratios: Floats, survey: Survey) -> None:
+        cuts = allocate(thresholds.size, np.float64).reshape(thresholds.shape)
+        parts = (
+            np.array_split(rows, survey.run.settings.workers)
+            for rows in (thresholds, odds_ratios, cuts)
+        )
+        list(survey.executor.map(_find_cuts, *parts))
+        self.ruler, self.size = Ruler(np.unique(cuts)), cuts.size
+        self._slots = self.ruler.locate(cuts.ravel()).reshape(cuts.shape)
 
     def flagged(self, counts: Integers) -> tuple[Integers, Integers]:
         """From counts by slot, return those at or above each cut, and the totals, shaped alike."""
-        above = np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
-        return above[..., self._slots], above[..., :1, None]
+        below, totals = np.cumsum(counts, axis=-1), counts.sum(axis=-1)[..., None, None]
+        return totals - below.take(self._slots - 1, axis=-1), totals
+
+
+def _find_cuts(thresholds: Floats, odds_ratios: Floats, cuts: Floats) -> None:
+    for row, ratio, out in zip(thresholds, odds_ratios, cuts, strict=True):
+        find_cuts(row, ratio, out)
 
 
 class GridCounts:

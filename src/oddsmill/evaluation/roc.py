@@ -20,7 +20,7 @@ from oddsmill.execution.running import threads
 from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
 from oddsmill.records.faults import Faults
-from oddsmill.records.values import to_coded
+from oddsmill.records.values import to_coded, to_flags
 from oddsmill.scoring.checks import check_whole, check_workers
 from oddsmill.studies.outcomes import Outcome, check_classes
 from oddsmill.studies.weights import UNWEIGHTED, to_counts
@@ -130,16 +130,16 @@ def roc(
 
 
 def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:
-    if type(outcome) is np.ndarray and outcome.ndim == 1 and not rule.positive:
-        if outcome.dtype == np.bool_:
-            return outcome
-        if outcome.dtype.kind in "iuf":
-            is_case: NDArray[np.bool_] = outcome == 1
-            if np.count_nonzero(is_case) == np.count_nonzero(outcome):
-                return is_case
+    if (
+        type(outcome) is np.ndarray
+        and outcome.ndim == 1
+        and outcome.dtype == np.bool_
+        and not rule.positive
+    ):
+        return outcome
     series = _series(outcome, "outcome")
-    found = Faults(len(series))
-    is_case, _ = rule.read(to_coded(series), found)
+    flags, found = None if rule.positive else to_flags(series), Faults(len(series))
+    is_case, _ = rule.read(to_coded(series) if flags is None else flags, found)
     if found:
         raise _unusable(len(found), "outcome", "blank, or neither positive nor negative")
     return is_case

@@ -4,31 +4,30 @@ import numpy as np
 
 from oddsmill.errors import InputError
 from oddsmill.kernels import slots
-from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Integers, allocate
+from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Integers, allocate, filled
 
 # Slots, buckets and the bootstrap's cells are numbered in 32 bits.
 MOST_MARKS = 500_000_000
-BLOCK = 1 << 15
 # Past this, marks lie outside the cache, and sorting the values first is the faster way in.
 MANY_MARKS = 1 << 19
 
 
 class Ruler:
     def __init__(self, marks: ConstFloats) -> None:
-        """`marks` are finite, and rise."""
+        """`marks` are finite and rise, and there is at least one."""
         if len(marks) > MOST_MARKS:
             raise InputError(f"The cases have over {MOST_MARKS:,} distinct scores, the limit.")
         self.slots = 2 * len(marks) + 1
-        padded = np.append(marks, [np.nan] * slots.PADDING)
-        zones = np.empty(slots.ZONES * slots.ZONE_FIELDS, np.int64)
-        starts = np.empty(slots.BUCKETS_PER_MARK * len(marks) + slots.ZONES + 1, np.int32)
-        slots.index_marks(marks, zones, starts)
+        padded = allocate(len(marks) + slots.PADDING, np.float64)
+        padded[: len(marks)], padded[len(marks) :] = marks, np.nan
+        positions, zones = allocate(len(marks), np.int32), np.zeros(slots.ZONES, np.int64)
+        starts = filled(slots.plan_zones(marks, positions, zones) + 1, 0, np.int32)
+        slots.index_marks(positions, zones, starts)
         self.marks, self._index = padded[: len(marks)], (padded, zones, starts)
 
     def locate(self, values: ConstFloats) -> Codes:
         found = allocate(len(values), np.int32)
-        for at in range(0, len(values), BLOCK):
-            slots.locate(values[at : at + BLOCK], *self._index, found[at : at + BLOCK])
+        slots.locate(values, *self._index, np.empty(slots.SCRATCH, np.int32), found)
         return found
 
     def count(self, values: ConstFloats, weights: ConstIntegers, counts: Integers) -> None:

@@ -41,8 +41,8 @@ def sweep_records(survey: Survey, request: Request) -> Frames:
         _Layout(name, clinics, request, curve)
         for name, clinics, curve in zip(study.names, request.clinics, curves, strict=True)
     ]
-    whole = [layout.cuts(list(layout.parts)) for layout in layouts]
-    grouped = [layout.cuts(["sweep", "best"]) for layout in layouts if study.by]
+    whole = [layout.cuts(list(layout.parts), survey) for layout in layouts]
+    grouped = [layout.cuts(["sweep", "best"], survey) for layout in layouts if study.by]
     size = max(cuts.ruler.slots for cuts in whole) * (8 if study.by else 1)
     counts = survey.collect("Sweeping", functools.partial(GridCounts, whole, grouped), size)
 
@@ -100,9 +100,9 @@ class _Layout:
         if clinics[0].scaled:
             self.parts["equivalent"] = np.array([_scale(given, clinic) for clinic in clinics])
 
-    def cuts(self, parts: Sequence[str]) -> Cuts:
-        ratios = [clinic.odds_ratio for clinic in self._clinics]
-        return Cuts(np.hstack([self.parts[part] for part in parts]), ratios)
+    def cuts(self, parts: Sequence[str], survey: Survey) -> Cuts:
+        ratios = per_clinic(self._clinics, "odds_ratio").ravel()
+        return Cuts(np.hstack([self.parts[part] for part in parts]), ratios, survey)
 
     def tables(
         self, flagged: Integers, totals: Integers, study: Any, groups: pl.Series | None

@@ -1,81 +1,128 @@
 """Place values among sorted marks, and count them there.
 
 With m marks there are 2m + 1 slots: slot 2i lies strictly between marks i - 1 and i, and slot
-2i + 1 is mark i itself. An index makes the search a look-up. A value's sign and exponent name its
-zone, and each zone is cut evenly into a few buckets for each of its marks, so most buckets hold at
-most two marks, however the marks are spread.
+2i + 1 is mark i itself. An index makes the search a look-up. The floats from the first mark to the
+last are cut into zones of equally many, and each zone into more buckets than it has marks. However
+the marks are spread, most values then fall in an empty bucket, which gives their slot at once.
 """
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, ConstIntegers, Integers
+from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, ConstIntegers, Floats, Integers
 from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.machine import bits_of
 from oddsmill.kernels.risks import fixed_point
 
-ZONES = 1 << 12
-LOWEST_KEY, SHIFT, FIRST_BUCKET, LAST_BUCKET = range(4)
-ZONE_FIELDS = 4
-BUCKETS_PER_MARK = 4
+# A value's position is its zone and then its place in that zone. The first and last zones hold the
+# values outside the marks.
+ZONES, PLACE_BITS = 1 << 12, 20
+LAST_PLACE = (1 << PLACE_BITS) - 1
+# A zone's entry is its first bucket and then the shift that turns a place into a bucket.
+SHIFT_BITS = 6
+# Zones that hold marks share some spare buckets, since values may crowd where marks are rare.
+BUCKETS_PER_MARK, SPARE_BUCKETS = 3, 1 << 16
 PADDING = 2
+BLOCK = 1 << 10
+SCRATCH = 2 * BLOCK
 
 
 @step
-def key_of(value: float) -> int:
+def key_of(value: float) -> np.uint64:
     """Return an integer that sorts as the value does. Adding zero makes -0.0 equal 0.0."""
-    bits: int = bits_of(value + 0.0)
-    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+    bits = bits_of(value + 0.0)
+    return np.uint64(bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF))
+
+
+@step
+def find_positions(values: ConstFloats, lowest: float, highest: float, positions: Codes) -> None:
+    start, shift = key_of(lowest), np.uint64(0)
+    while (key_of(highest) - start) >> shift >= np.uint64((ZONES - 2) << PLACE_BITS):
+        shift += np.uint64(1)
+    for row in range(len(values)):
+        value = values[row]
+        position = np.int64((key_of(value) - start) >> shift) + (1 << PLACE_BITS)
+        positions[row] = 0 if value < lowest else position if value <= highest else -1
+
+
+@step
+def bucket_of(position: int, zones: ConstIntegers) -> np.uint64:
+    entry = zones[np.uint64((position >> PLACE_BITS) & (ZONES - 1))]
+    shift = entry & ((1 << SHIFT_BITS) - 1)
+    return np.uint64((entry >> SHIFT_BITS) + ((position & LAST_PLACE) >> shift))
 
 
 @kernel
-def index_marks(marks: ConstFloats, zones: Integers, starts: Codes) -> None:
-    """Index rising marks. `starts` receives the number of marks below each bucket."""
-    first = bucket = 0
+def plan_zones(marks: ConstFloats, positions: Codes, zones: Integers) -> int:
+    """Position rising marks, and fill the zeroed `zones`. Return the number of buckets."""
+    find_positions(marks, marks[0], marks[len(marks) - 1], positions)
+    for mark in range(len(marks)):
+        zones[np.uint64((positions[mark] >> PLACE_BITS) & (ZONES - 1))] += 1
+    occupied = buckets = 0
     for zone in range(ZONES):
-        end = first
-        while end < len(marks) and (key_of(marks[end]) >> 52) + ZONES // 2 == zone:
-            end += 1
-        lowest = key_of(marks[first]) if end > first else (zone - ZONES // 2) << 52
-        span = key_of(marks[end - 1]) - lowest if end > first else 0
-        shift = 0
-        while span >> shift >= max(BUCKETS_PER_MARK * (end - first), 1):
-            shift += 1
-        at, size = zone * ZONE_FIELDS, (span >> shift) + 1
-        zones[at + LOWEST_KEY], zones[at + SHIFT] = lowest, shift
-        zones[at + FIRST_BUCKET], zones[at + LAST_BUCKET] = bucket, size - 1
-        for place in range(bucket + 1, bucket + size + 1):
-            starts[place] = 0
-        for mark in range(first, end):
-            starts[np.uint64(bucket + 1 + ((key_of(marks[mark]) - lowest) >> shift))] += 1
-        starts[bucket] = below = first
-        for place in range(bucket + 1, bucket + size + 1):
-            below += starts[np.uint64(place)]
-            starts[np.uint64(place)] = below
-        first, bucket = end, bucket + size
+        occupied += zones[zone] > 0
+    spare = min(SPARE_BUCKETS // occupied, BLOCK)
+    for zone in range(ZONES):
+        wanted, bits = BUCKETS_PER_MARK * zones[zone] + spare * (zones[zone] > 0), 0
+        while 1 << bits < wanted and bits < PLACE_BITS:
+            bits += 1
+        zones[zone] = (buckets << SHIFT_BITS) | (PLACE_BITS - bits)
+        buckets += 1 << bits
+    return buckets
 
 
 @kernel
-def locate(
-    values: ConstFloats, marks: ConstFloats, zones: ConstIntegers, starts: ConstCodes, slots: Codes
+def index_marks(positions: ConstCodes, zones: ConstIntegers, starts: Codes) -> None:
+    """Give each zeroed bucket, and one more, the slot that it starts in: plus 1 if it has marks."""
+    for mark in range(len(positions)):
+        starts[bucket_of(positions[mark], zones)] += 1
+    below = 0
+    for bucket in range(len(starts)):
+        held = starts[bucket]
+        starts[bucket] = 2 * below + (held > 0)
+        below += held
+
+
+@step
+def locate_block(
+    values: ConstFloats,
+    marks: ConstFloats,
+    zones: ConstIntegers,
+    starts: ConstCodes,
+    scratch: Codes,
+    slots: Codes,
 ) -> None:
-    """Give each value its slot. `marks` ends in PADDING NaNs."""
-    # Two short loops keep more cache misses in flight than one long one.
+    # Short loops with no branches run in vectors, or keep many cache misses in flight.
+    positions, near = scratch[:BLOCK], scratch[BLOCK:]
+    find_positions(values, marks[0], marks[len(marks) - PADDING - 1], positions)
+    listed = 0
     for row in range(len(values)):
-        key = key_of(values[row])
-        at = ((key >> 52) + ZONES // 2) * ZONE_FIELDS
-        offset = max(key - zones[np.uint64(at + LOWEST_KEY)], 0) >> zones[np.uint64(at + SHIFT)]
-        last = zones[np.uint64(at + LAST_BUCKET)]
-        slots[row] = zones[np.uint64(at + FIRST_BUCKET)] + min(offset, last)
-    for row in range(len(values)):
-        value, bucket = values[row], slots[row]
-        below = int(starts[np.uint32(bucket)])
-        left = starts[np.uint32(bucket + 1)] - below
+        slots[row] = start = starts[bucket_of(positions[row], zones)]
+        near[np.uint64(listed)] = row
+        listed += start & 1
+    for at in range(listed):
+        place = np.uint32(near[at])
+        value, below = values[place], slots[place] >> 1
+        left = (starts[bucket_of(positions[place], zones) + np.uint64(1)] >> 1) - below
         while left > 2:
             half = left >> 1
             below += half * (marks[np.uint64(below + half - 1)] < value)
             left -= half
         below += int(marks[np.uint64(below)] < value) + int(marks[np.uint64(below + 1)] < value)
-        slots[row] = 2 * below + (marks[np.uint64(below)] == value)
+        slots[place] = 2 * below + (marks[np.uint64(below)] == value)
+
+
+@kernel
+def locate(
+    values: ConstFloats,
+    marks: ConstFloats,
+    zones: ConstIntegers,
+    starts: ConstCodes,
+    scratch: Codes,
+    slots: Codes,
+) -> None:
+    """Give each value its slot. `marks` ends in PADDING NaNs, and `scratch` is SCRATCH long."""
+    for at in range(0, len(values), BLOCK):
+        locate_block(values[at : at + BLOCK], marks, zones, starts, scratch, slots[at : at + BLOCK])
 
 
 @kernel
@@ -87,6 +134,18 @@ def count_slots(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> 
     else:
         for row in range(len(slots)):
             counts[np.uint32(slots[row])] += 1
+
+
+@kernel
+def count_runs(values: ConstFloats, distinct: Floats, counts: Integers) -> int:
+    """List sorted values once each, with their counts. Return how many differ."""
+    size = 0
+    for row in range(len(values)):
+        if row == 0 or values[row] != values[row - 1]:
+            distinct[size], counts[size] = values[row] + 0.0, 0
+            size += 1
+        counts[np.uint64(size - 1)] += 1
+    return size
 
 
 @kernel

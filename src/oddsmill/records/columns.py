@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import ConstFloats, Floats
 from oddsmill.model.terms import Factor, Slope, Term
@@ -22,6 +23,7 @@ from oddsmill.records.values import (
     add_slopes,
     level_effects,
     to_coded,
+    to_flags,
     to_numbers,
 )
 
@@ -81,6 +83,14 @@ class ShardColumns:
             codes[start:stop] = part.codes + len(values)
             values += part.values
         return Coded(values, codes)
+
+    def flags(self, column: str) -> NDArray[np.bool_] | Coded:
+        """Return a column as Booleans if it plainly holds those, which is quicker, or as levels."""
+        if self.pages.handles(column):
+            return self.coded(column)
+        series = self._read([column], 0, self.shard.rows)[column]
+        flags = to_flags(series)
+        return self._convert(to_coded, series) if flags is None else flags
 
     def numbers(self, names: Sequence[str]) -> dict[str, ConstFloats]:
         """Return columns as float64. A row with no finite number in one joins `faults`."""

@@ -35,11 +35,14 @@ class FrameSource(Source):
         self.layout = self
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
-        return self._frame.slice(start, stop - start).select(columns)
+        return pl.DataFrame([self._frame[name].slice(start, stop - start) for name in columns])
 
     def _from_polars(self, records: pl.DataFrame | pl.LazyFrame, needs: Needs) -> pl.DataFrame:
         self.types = dict(records.collect_schema())
-        return records.lazy().select(_needed(list(self.types), needs)).collect()
+        columns = _needed(list(self.types), needs)
+        if isinstance(records, pl.LazyFrame):
+            return records.select(columns).collect()
+        return pl.DataFrame([records[name] for name in columns])
 
     def _from_stream(self, records: Any, needs: Needs) -> pl.DataFrame:
         unused: list[str] = []

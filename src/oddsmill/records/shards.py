@@ -93,10 +93,10 @@ class Shard:
                 pass  # Reading the files one by one names the one at fault.
         frames = []
         for piece in self.pieces:
-            frames.append(piece.source.read(columns, piece.start, piece.stop).select(columns))
+            frames.append(piece.source.read(columns, piece.start, piece.stop))
             if frames[-1].height != piece.rows:
                 raise piece.source.damaged("it does not hold the rows that it declares")
-        return pl.concat(frames)
+        return pl.concat(frame.select(columns) for frame in frames) if frames[1:] else frames[0]
 
     def _partition(self, column: str) -> pl.Series:
         values = pl.Series(column, [p.source.partition[column] for p in self.pieces], pl.String)

@@ -17,8 +17,8 @@ from oddsmill.records import faults
 
 # A hash table for this many distinct cells stays in the first-level cache.
 FEW_CELLS = 1 << 10
-FEW_VALUES = 4
 MOST_CHUNKS = 32
+PLAIN_NUMBERS = (pl.Int8, pl.UInt8, pl.Int16, pl.Int32, pl.Int64, pl.Float32, pl.Float64)
 NO_NULLS = np.zeros(0, np.uint8)
 
 
@@ -54,8 +54,6 @@ class Coded:
 
     def present(self) -> list[int]:
         """Return the codes that occur. A file's dictionary can list values that no row has."""
-        if len(self.values) <= FEW_VALUES:
-            return [code for code in range(len(self.values)) if (self.codes == code).any()]
         counts = np.zeros(len(self.values), np.int64)
         count_slots(self.codes, counts[:0], counts)
         return list(np.flatnonzero(counts).tolist())
@@ -161,10 +159,6 @@ def to_numbers(series: pl.Series) -> Numbers:
 
 def to_coded(series: pl.Series) -> Coded:
     series = in_few_chunks(series)
-    if series.dtype == pl.Boolean or (series.dtype.is_integer() and _is_zero_or_one(series)):
-        spellings = ["false", "true"] if series.dtype == pl.Boolean else ["0", "1"]
-        codes = (series.cast(pl.Int32) + 1).fill_null(0).to_numpy()
-        return Coded([None, *spellings], codes)
     if series.dtype.is_float():
         keys = series.cast(pl.Float64)
     elif series.dtype.is_decimal() or series.dtype in (pl.Int128, pl.UInt128, pl.Binary, pl.Null):
@@ -183,6 +177,23 @@ def to_coded(series: pl.Series) -> Coded:
     return Coded([None, *values], codes, series.dtype.is_float())
 
 
+def to_flags(series: pl.Series) -> NDArray[np.bool_] | None:
+    """Return a column of Booleans, or of the numbers 0 and 1. With anything else, return None."""
+    if series.has_nulls() or not (series.dtype == pl.Boolean or series.dtype in PLAIN_NUMBERS):
+        return None
+    if series.dtype == pl.Boolean:
+        array = series.rechunk().to_arrow()
+        bits = np.unpackbits(
+            np.frombuffer(array.buffers()[1], np.uint8, offset=array.offset >> 3),
+            count=(array.offset & 7) + len(array),
+            bitorder="little",
+        )
+        return bits[array.offset & 7 :].view(np.bool_)
+    numbers = series.to_numpy()
+    ones: NDArray[np.bool_] = numbers == 1
+    return ones if np.count_nonzero(ones) + np.count_nonzero(numbers == 0) == len(ones) else None
+
+
 def number_words(
     words: ConstIntegers,
     codes: Codes,
@@ -195,10 +206,6 @@ def number_words(
     slots, firsts = np.zeros(2 << most.bit_length(), np.int32), allocate(most, np.int32)
     count = cells.number_cells(words, validity, first_bit, base, slots, firsts, codes)
     return firsts[:count] if count >= 0 else None
-
-
-def _is_zero_or_one(series: pl.Series) -> bool:
-    return series.max() in (0, 1) and series.min() in (0, 1)
 
 
 def _number(keys: pl.Series, most: int) -> tuple[Integers, Codes] | None:

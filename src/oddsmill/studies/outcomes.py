@@ -45,8 +45,12 @@ class Outcome:
             raise UsageError("A value cannot be both --positive and --negative.")
         return cls(column, cases, controls)
 
-    def read(self, coded: Coded, found: faults.Faults) -> tuple[NDArray[np.bool_], set[str]]:
+    def read(
+        self, coded: Coded | NDArray[np.bool_], found: faults.Faults
+    ) -> tuple[NDArray[np.bool_], set[str]]:
         """Return which rows are cases, and the values that occur, for `check`."""
+        if not isinstance(coded, Coded):
+            return coded, set()
         keys = {code: level_key(coded.values[code] or "") for code in coded.present()}
         self.check(set(keys.values()))
         classes = np.zeros(len(coded.values), np.int32)

@@ -132,7 +132,8 @@ class Study:
                 np.floor(ranks[0], out=ranks[0])
         is_case, values = np.zeros(shard.rows, np.bool_), set[str]()
         if self.outcome:
-            is_case, values = self.outcome.read(columns.coded(self.outcome.column), found)
+            read = columns.coded if self.outcome.positive else columns.flags
+            is_case, values = self.outcome.read(read(self.outcome.column), found)
         scores = [model_risks(model, columns) for model in self.models]
         numbers = columns.numbers(shard.needs.measures)
         for column in self.columns:

@@ -1,0 +1,57 @@
+"""The suites beyond scoring. Their work is done in child processes, so this one stays small."""
+
+import concurrent.futures
+import importlib
+import multiprocessing
+import shutil
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks.contests import hold, print_target
+from benchmarks.timing import time_process
+
+MOST_MEMORY_MIB = 2048
+
+
+def evaluation(data: Path, rows: int | None, repeats: int) -> None:
+    _in_child("analyses", "hold_all", "evaluation", rows, repeats)
+
+
+def evaluation_large(data: Path, rows: int | None, repeats: int) -> None:
+    rows = rows or 100_000_000
+    store, out = data / f"risks-{rows}-rows", data / "out"
+    _in_child("evaluation", "build_store", store, rows)
+    job = [store, "--outcome", "cancer", "--score", "risk"]
+    grid = ["--thresholds", "0:1:1001", "--prevalences", "0.001:0.1:100", "--from-prevalence", 0.01]
+    _time_command(f"sweep of {rows:,} stored records", ["sweep", *job, *grid], out, repeats)
+    name = f"evaluate on {rows:,} stored records"
+    _time_command(f"{name}, no bootstrap", ["evaluate", *job, "--bootstrap", 0], out, repeats)
+    _time_command(name, ["evaluate", *job], out, repeats)
+    _in_child("evaluation", "check_store", store, out)
+
+
+ANALYSES = {"evaluation": evaluation, "evaluation-large": evaluation_large}
+
+
+def hold_all(module: str, rows: int | None, repeats: int) -> None:
+    for contest in importlib.import_module(f"benchmarks.{module}").contests(rows):
+        hold(contest, repeats)
+
+
+def _time_command(name: str, words: list[object], out: Path, repeats: int) -> None:
+    shutil.rmtree(out, ignore_errors=True)
+    command = [sys.executable, "-m", "oddsmill", *map(str, words), "--out", str(out)]
+    seconds, peaks = zip(*(time_process(command) for _ in range(repeats)), strict=True)
+    print(f"\n### {name}\n\n- seconds for the whole process: {statistics.median(seconds):.1f}")
+    print_target("peak MiB", max(peaks), most=MOST_MEMORY_MIB)
+
+
+def _in_child(module: str, function: str, *arguments: object) -> None:
+    sys.stdout.flush()
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        child.submit(_call, module, function, *arguments).result()
+
+
+def _call(module: str, function: str, *arguments: object) -> None:
+    getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments)

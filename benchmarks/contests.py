@@ -1,0 +1,47 @@
+"""Time several ways to one answer in a warm process, taking turns."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Each way returns numbers, which must equal oddsmill's within `tolerance`."""
+
+    name: str
+    ways: Mapping[str, Callable[[], object]]
+    tolerance: float
+    # The least speed-up over the fastest of some ways.
+    targets: Mapping[tuple[str, ...], float] = field(default_factory=dict)
+    # A slow way does one part in so many of the work, and its time is scaled up.
+    parts: Mapping[str, float] = field(default_factory=dict)
+
+
+def hold(contest: Contest, repeats: int) -> None:
+    import numpy as np
+
+    expected = contest.ways["oddsmill"]()
+    for name, way in contest.ways.items():
+        np.testing.assert_allclose(way(), expected, rtol=0, atol=contest.tolerance, err_msg=name)
+    times = {name: [] for name in contest.ways}
+    for _ in range(repeats):
+        for name, way in contest.ways.items():
+            start = time.perf_counter()
+            way()
+            times[name].append((time.perf_counter() - start) * contest.parts.get(name, 1))
+    seconds = {name: statistics.median(own) for name, own in times.items()}
+    print(f"\n### {contest.name}\n\n| way | warm, s | ratio |\n|---|---|---|")
+    for name, own in seconds.items():
+        print(f"| {name} | {own:.3f} | {own / seconds['oddsmill']:.1f} |")
+    print()
+    for rivals, least in contest.targets.items():
+        ratio = min(seconds[name] for name in rivals) / seconds["oddsmill"]
+        print_target(f"speed-up over {', '.join(rivals)}", ratio, least=least)
+
+
+def print_target(name: str, value: float, least: float = 0, most: float = float("inf")) -> None:
+    bound = f"at least {least}" if least else f"at most {most}"
+    verdict = "met" if least <= value <= most else "MISSED"
+    print(f"- {name}: {value:.2f} ({bound}: {verdict})", flush=True)

@@ -1,0 +1,131 @@
+"""ROC areas, threshold sweeps and the bootstrap, on synthetic risks with no ties."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import oddsmill
+from benchmarks.contests import Contest
+
+MILLION = 1_000_000
+SHARES = (0.01, 0.5)
+THRESHOLDS = np.linspace(0, 1, 1001).tolist()
+REPLICATES, RIVAL_REPLICATES = 1000, 100
+
+
+def draw(rows: int, share: float, seed: int = 2009) -> pl.DataFrame:
+    """Return true risks from a binormal classifier whose area is 0.86."""
+    generator = np.random.default_rng(seed)
+    cancer = generator.random(rows) < share
+    log_odds = 1.5 * generator.normal(1.5 * cancer) - 1.125 + np.log(share / (1 - share))
+    return pl.DataFrame({"cancer": cancer, "risk": 1 / (1 + np.exp(-log_odds))})
+
+
+def contests(rows: int | None) -> Iterator[Contest]:
+    for share in SHARES:
+        yield _areas(rows or 10 * MILLION, share)
+        yield _sweeps(rows or 10 * MILLION, share)
+        yield _bootstraps(rows or MILLION, share)
+
+
+def build_store(folder: Path, rows: int) -> None:
+    """Write a store with 1% cases, unless it is there."""
+    if not (folder / "_done").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for number, first in enumerate(range(0, rows, MILLION)):
+            frame = draw(min(MILLION, rows - first), SHARES[0], number)
+            frame.write_parquet(folder / f"part-{number}.parquet")
+        (folder / "_done").touch()
+
+
+def check_store(folder: Path, out: Path) -> None:
+    """Raise unless the published area equals that from sorting every score."""
+    records = pl.read_parquet(folder / "*.parquet")
+    expected = numpy_area(records["cancer"].to_numpy(), records["risk"].to_numpy())
+    np.testing.assert_allclose(oddsmill.read(out).auc["auc"], expected, rtol=0, atol=1e-14)
+
+
+def numpy_area(cancer: np.ndarray, risks: np.ndarray) -> float:
+    cases, controls = risks[cancer], risks[~cancer]
+    cases.sort()
+    controls.sort()
+    twice = sum(np.searchsorted(controls, cases, side).sum() for side in ("left", "right"))
+    return twice / (2 * len(cases) * len(controls))
+
+
+def _areas(rows: int, share: float) -> Contest:
+    """Only oddsmill's time includes an interval."""
+    import polars_ds
+    import rapidstats
+    import scors
+
+    frame = draw(rows, share)
+    cancer, risks = frame["cancer"].to_numpy(), frame["risk"].to_numpy()
+    counted = frame.cast({"cancer": pl.UInt32})
+    ways = {
+        "oddsmill": lambda: oddsmill.roc(cancer, risks).auc.value,
+        "rapidstats": lambda: rapidstats.metrics.roc_auc(frame["cancer"], frame["risk"]),
+        "scors": lambda: scors.roc_auc(cancer, risks),
+        "polars-ds": lambda: counted.select(polars_ds.query_roc_auc("cancer", "risk")).item(),
+        "numpy": lambda: numpy_area(cancer, risks),
+    }
+    targets = {("rapidstats", "scors", "polars-ds"): 8, ("numpy",): 1} if share < 0.5 else {}
+    return Contest(f"ROC area of {rows:,} scores, {share:.0%} cases", ways, 1e-9, targets)
+
+
+def _sweeps(rows: int, share: float) -> Contest:
+    """The rivals sweep one prevalence. oddsmill sweeps 100, of which the first is compared."""
+    import rapidstats
+
+    frame = draw(rows, share)
+    cancer, risks = frame["cancer"].to_numpy(), frame["risk"].to_numpy()
+    grid = {"thresholds": THRESHOLDS, "prevalences": np.linspace(share, 0.2, 100)}
+    # rapidstats gives no row for a threshold above every risk.
+    reached = np.searchsorted(THRESHOLDS, risks.max())
+
+    def with_oddsmill() -> object:
+        found = oddsmill.sweep(
+            frame, outcome="cancer", scores="risk", from_prevalence=share, quiet=True, **grid
+        )
+        return [found.sweep[name][:reached].to_numpy() for name in ("tp", "fp")]
+
+    def with_rapidstats() -> object:
+        found = rapidstats.metrics.confusion_matrix_at_thresholds(
+            frame["cancer"], frame["risk"], THRESHOLDS, metrics=["tp", "fp"], strategy="cum_sum"
+        ).sort("threshold")
+        return [found.filter(metric=name)["value"][:reached] for name in ("tp", "fp")]
+
+    def with_numpy() -> object:
+        classes = (np.sort(risks[cancer]), np.sort(risks[~cancer]))
+        return [len(own) - np.searchsorted(own, THRESHOLDS[:reached]) for own in classes]
+
+    ways = {"oddsmill": with_oddsmill, "rapidstats": with_rapidstats, "numpy": with_numpy}
+    targets = {("rapidstats",): 20} if share < 0.5 else {}
+    return Contest(f"Sweep of {rows:,} risks, {share:.0%} cases", ways, 0, targets)
+
+
+def _bootstraps(rows: int, share: float) -> Contest:
+    import rapidstats
+
+    frame = draw(rows, share)
+    cancer, risks = frame["cancer"].to_numpy(), frame["risk"].to_numpy()
+
+    def with_oddsmill() -> object:
+        return np.quantile(oddsmill.roc(cancer, risks).bootstrap(REPLICATES), [0.025, 0.975])
+
+    def with_rapidstats() -> object:
+        # Of its two ways to draw, this is the faster.
+        drawing = rapidstats.Bootstrap(RIVAL_REPLICATES, sampling_method="poisson", seed=0)
+        return drawing.roc_auc(frame["cancer"], frame["risk"])[::2]
+
+    return Contest(
+        f"{REPLICATES:,} bootstrap areas of {rows:,} scores, {share:.0%} cases",
+        {"oddsmill": with_oddsmill, "rapidstats": with_rapidstats},
+        tolerance=oddsmill.roc(cancer, risks).auc.se,
+        targets={("rapidstats",): 100} if share < 0.5 else {},
+        parts={"rapidstats": REPLICATES / RIVAL_REPLICATES},
+    )
