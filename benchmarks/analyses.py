@@ -31,7 +31,24 @@ def evaluation_large(data: Path, rows: int | None, repeats: int) -> None:
     _in_child("evaluation", "check_store", store, out)
 
 
-ANALYSES = {"evaluation": evaluation, "evaluation-large": evaluation_large}
+def fitting(data: Path, rows: int | None, repeats: int) -> None:
+    _in_child("analyses", "hold_all", "fitting", rows, repeats)
+
+
+def fitting_large(data: Path, rows: int | None, repeats: int) -> None:
+    rows = rows or 30_000_000
+    store, out = data / f"labelled-{rows}-rows", data / "out"
+    _in_child("fitting", "build_store", store, rows)
+    job = ["fit", store, "--outcome", "cancer", "--spec", store / "_spec.toml"]
+    _time_command(f"fit on {rows:,} stored records", job, out, repeats)
+
+
+ANALYSES = {
+    "evaluation": evaluation,
+    "evaluation-large": evaluation_large,
+    "fitting": fitting,
+    "fitting-large": fitting_large,
+}
 
 
 def hold_all(module: str, rows: int | None, repeats: int) -> None:

@@ -17,20 +17,25 @@ class Contest:
     targets: Mapping[tuple[str, ...], float] = field(default_factory=dict)
     # A slow way does one part in so many of the work, and its time is scaled up.
     parts: Mapping[str, float] = field(default_factory=dict)
+    # These take minutes, so their first run is timed and is the only one.
+    once: tuple[str, ...] = ()
 
 
 def hold(contest: Contest, repeats: int) -> None:
     import numpy as np
 
-    expected = contest.ways["oddsmill"]()
-    for name, way in contest.ways.items():
-        np.testing.assert_allclose(way(), expected, rtol=0, atol=contest.tolerance, err_msg=name)
-    times = {name: [] for name in contest.ways}
-    for _ in range(repeats):
+    expected, times = contest.ways["oddsmill"](), {name: [] for name in contest.ways}
+    for repeat in range(1 + repeats):
         for name, way in contest.ways.items():
+            if repeat and name in contest.once:
+                continue
             start = time.perf_counter()
-            way()
-            times[name].append((time.perf_counter() - start) * contest.parts.get(name, 1))
+            found = way()
+            if repeat or name in contest.once:
+                times[name].append((time.perf_counter() - start) * contest.parts.get(name, 1))
+            np.testing.assert_allclose(
+                found, expected, rtol=0, atol=contest.tolerance, err_msg=name
+            )
     seconds = {name: statistics.median(own) for name, own in times.items()}
     print(f"\n### {contest.name}\n\n| way | warm, s | ratio |\n|---|---|---|")
     for name, own in seconds.items():

@@ -41,6 +41,21 @@ def build(case: Case, folder: Path) -> None:
     (folder / "model.json").write_text(json.dumps(model))
 
 
+def labelled_frames(case: Case) -> Iterator[pl.DataFrame]:
+    """Yield the 36 descriptors, with about 1% cancers that depend on every third of them."""
+    generator = np.random.default_rng(2008)
+    terms = _terms(case, generator)
+    for frame in _frames(case, terms, generator):
+        effects = [
+            pl.col(term["column"]).fill_null(term["missing"]).replace_strict(term["levels"])
+            for term in terms[::3]
+        ]
+        odds = frame.select(pl.sum_horizontal(effects).exp()).to_series().to_numpy()
+        yield frame.with_columns(
+            cancer=generator.random(frame.height) < odds / (odds + 100 * odds.mean())
+        )
+
+
 def _terms(case: Case, generator: np.random.Generator) -> list[dict]:
     if case.values == "continuous":
         slopes = generator.normal(0, 0.3, 30).tolist()

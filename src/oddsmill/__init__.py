@@ -15,10 +15,12 @@ from oddsmill.errors import (
 from oddsmill.version import __version__
 
 if TYPE_CHECKING:
-    from oddsmill.evaluation.estimates import Estimate
     from oddsmill.evaluation.evaluate import evaluate
     from oddsmill.evaluation.roc import Roc, roc
     from oddsmill.evaluation.sweep import sweep
+    from oddsmill.fitting.fit import fit
+    from oddsmill.fitting.importing import import_model
+    from oddsmill.model.estimates import Estimate
     from oddsmill.model.model import Model
     from oddsmill.results.reading import read
     from oddsmill.results.result import Result
@@ -43,6 +45,8 @@ __all__ = [
     "__version__",
     "demo",
     "evaluate",
+    "fit",
+    "import_model",
     "read",
     "roc",
     "scale",
@@ -52,13 +56,15 @@ __all__ = [
 
 # Imported at first use, so that `oddsmill --help` loads no numba, Polars or pyarrow.
 _HOMES = {
-    "Estimate": "evaluation.estimates",
+    "Estimate": "model.estimates",
     "Model": "model.model",
     "Result": "results.result",
     "Roc": "evaluation.roc",
     "ScoreRun": "scoring.run",
     "demo": "simulation.demo",
     "evaluate": "evaluation.evaluate",
+    "fit": "fitting.fit",
+    "import_model": "fitting.importing",
     "read": "results.reading",
     "roc": "evaluation.roc",
     "scale": "scoring.scaling",

@@ -8,6 +8,8 @@ import typer
 
 from oddsmill.cli.demo import demo
 from oddsmill.cli.evaluate import evaluate
+from oddsmill.cli.fit import fit
+from oddsmill.cli.importing import import_model
 from oddsmill.cli.score import score
 from oddsmill.cli.sweep import sweep
 from oddsmill.errors import OddsmillError, UsageError
@@ -20,8 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (score, evaluate, sweep, demo):
-    app.command()(command)
+for command in (score, evaluate, sweep, fit, import_model, demo):
+    app.command(command.__name__.removesuffix("_model"))(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,7 +38,7 @@ def _oddsmill(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Score records with logistic risk models, and evaluate the risks.
+    """Fit logistic risk models, score records with them, and evaluate the risks.
 
     Exit status: 0 done; 1 failed, nothing published; 2 wrong usage; 3 published, but some rows
     were set aside.

@@ -62,6 +62,8 @@ def _show_summary(summary: "Summary", out: Path, as_json: bool, quiet: bool) -> 
             if len(summary.scores) > 1:
                 own = [(score.name, ""), *((f"  {label}", text) for label, text in own)]
             lines += own
+        if summary.disagreements is not None:
+            lines.append(("Disagreements", f"{summary.disagreements:,}"))
         speed = f"{summary.rows_per_second:,.0f} rows per second ({summary.seconds:.2f} s)"
         for label, text in [*lines, ("Speed", speed), ("Result", str(out))]:
             print(f"{label:<19} {text}".rstrip())

@@ -47,7 +47,7 @@ def evaluate(
     bootstrap: Annotated[
         int | None, typer.Option(metavar="N", help="Replicates, or 0 for none.  [default: 1000]")
     ] = None,
-    confidence: Annotated[float, number_option("F", "The level of the intervals.")] = 0.95,
+    confidence: options.Confidence = 0.95,
     seed: options.Seed = 0,
     max_rejected: options.MaxRejected = 0.1,
     format: options.Format = "arrow",

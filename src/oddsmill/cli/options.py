@@ -39,6 +39,7 @@ Negative = Annotated[
 MaxRejected = Annotated[
     float, number_option("F", "Fail if more than this share of rows is set aside.")
 ]
+Confidence = Annotated[float, number_option("F", "The level of the intervals.")]
 Format = Annotated[Literal["arrow", "parquet"], typer.Option(help="The result's files.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="The random seed.")]
 Workers = Annotated[

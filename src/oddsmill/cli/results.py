@@ -47,7 +47,7 @@ def run_verb(
     for kind in ("warning", "note"):
         for message in summary[f"{kind}s"]:
             print(f"{kind.title()}: {message}", file=sys.stderr)
-    raise typer.Exit(3 if summary.get("set_aside") else 0)
+    raise typer.Exit(3 if summary.get("set_aside") or summary.get("unseen") else 0)
 
 
 def some_rows(result: "Result", name: str, title: str) -> tuple[str, list[Row]]:

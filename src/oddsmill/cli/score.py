@@ -50,6 +50,16 @@ def score(
         float | None,
         number_option("P", "The patients' prevalence, for --rud.  [default: --prevalence]"),
     ] = None,
+    intervals: Annotated[
+        bool, typer.Option("--intervals", help="Give each risk an interval.")
+    ] = False,
+    confidence: Annotated[float | None, number_option("F", "Its level.  [default: 0.95]")] = None,
+    disagreement: Annotated[
+        float | None, number_option("R", "Mark records whose odds under two models differ R-fold.")
+    ] = None,
+    disagreement_floor: Annotated[
+        float | None, number_option("P", "The risk that the higher must reach.  [default: 0.02]")
+    ] = None,
     max_rejected: options.MaxRejected = 0.1,
     format: options.Format = "arrow",
     decoder: Annotated[
@@ -77,6 +87,10 @@ def score(
         threshold=threshold,
         rud=rud,
         clinical_prevalence=clinical_prevalence,
+        intervals=intervals,
+        confidence=confidence,
+        disagreement=disagreement,
+        disagreement_floor=disagreement_floor,
         max_rejected=max_rejected,
         format=format,
         decoder=decoder,

@@ -14,17 +14,16 @@ import numpy as np
 import polars as pl
 
 from oddsmill.evaluation.curve import Curve, Targets
-from oddsmill.evaluation.estimates import Estimate
 from oddsmill.evaluation.passes import Rows
 from oddsmill.execution.progress import progress
 from oddsmill.execution.running import run_shards
 from oddsmill.kernels import resampling
 from oddsmill.kernels.arrays import Codes, Floats, Integers, allocate
 from oddsmill.kernels.slots import count_slots
+from oddsmill.model.estimates import Estimate
 from oddsmill.studies.weights import UNWEIGHTED
 
 MOST_REPLICATES = 1_000_000
-MOST_SEED = 2**63 - 1
 # A task draws about this many rows, so that it is worth starting and soon done.
 ROWS_PER_TASK = 1 << 21
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from oddsmill.evaluation.estimates import Estimate, wald
 from oddsmill.kernels import moments
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers
+from oddsmill.model.estimates import Estimate, wald
 from oddsmill.scoring.matching import SUMS, summarise
 from oddsmill.studies.study import Observations
 

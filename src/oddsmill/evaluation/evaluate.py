@@ -5,24 +5,22 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from oddsmill.errors import UsageError
 from oddsmill.evaluation import findings
 from oddsmill.evaluation.bootstrap import (
     MOST_REPLICATES,
-    MOST_SEED,
     Bootstrap,
     plan_counts,
     plan_rows,
 )
 from oddsmill.evaluation.curve import Targets
 from oddsmill.evaluation.delong import compare_areas
-from oddsmill.evaluation.estimates import check_confidence
 from oddsmill.evaluation.options import check_targets
 from oddsmill.evaluation.passes import Census, Sample, take_census, take_sample
 from oddsmill.evaluation.tables import Evaluation, Frames, calibration_tables
 from oddsmill.kernels.arrays import Floats
+from oddsmill.model.estimates import check_confidence
 from oddsmill.results.result import Result
-from oddsmill.scoring.checks import ModelLike, check_whole
+from oddsmill.scoring.checks import ModelLike, check_seed, check_whole
 from oddsmill.studies.outcomes import Outcome
 from oddsmill.studies.runs import Settings
 from oddsmill.studies.study import Study
@@ -87,13 +85,11 @@ def evaluate(
     """
     settings = Settings.checked("evaluate", out, format, max_rejected, workers, quiet)
     targets = check_targets(max_fpf, specificity, sensitivity)
-    confidence, seed = check_confidence(confidence), check_whole(seed, "--seed", 0, MOST_SEED)
+    confidence, seed = check_confidence(confidence), check_seed(seed)
     replicates = REPLICATES if bootstrap is None else bootstrap
     if replicates != 0:
         name = "--bootstrap, unless it is 0,"
         replicates = check_whole(replicates, name, FEWEST_REPLICATES, MOST_REPLICATES)
-    if not outcome:
-        raise UsageError("Name the column of outcomes with --outcome.")
     roles = Study(
         Outcome.named(outcome, positive, negative),
         birads=birads,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from oddsmill.evaluation.estimates import Estimate
+from oddsmill.model.estimates import Estimate
 
 
 def reversed_direction(name: str, area: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oddsmill.evaluation.curve import Curve, Targets
-from oddsmill.evaluation.estimates import Estimate, wilson
+from oddsmill.model.estimates import Estimate, wilson
 
 
 def operating_points(

@@ -11,17 +11,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddsmill.errors import InputError, ResultWarning, UsageError
-from oddsmill.evaluation.bootstrap import MOST_REPLICATES, MOST_SEED, Bootstrap, plan_counts
+from oddsmill.evaluation.bootstrap import MOST_REPLICATES, Bootstrap, plan_counts
 from oddsmill.evaluation.curve import Cases, Curve, Targets
-from oddsmill.evaluation.estimates import Estimate, check_confidence, wald
 from oddsmill.evaluation.findings import reversed_direction
 from oddsmill.evaluation.options import check_targets
 from oddsmill.execution.running import threads
 from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
+from oddsmill.model.estimates import Estimate, check_confidence, wald
 from oddsmill.records.faults import Faults
 from oddsmill.records.values import to_coded, to_flags
-from oddsmill.scoring.checks import check_whole, check_workers
+from oddsmill.scoring.checks import check_seed, check_whole, check_workers
 from oddsmill.studies.outcomes import Outcome, check_classes
 from oddsmill.studies.weights import UNWEIGHTED, to_counts
 
@@ -69,7 +69,7 @@ class Roc:
         """Return the areas of stratified bootstrap samples."""
         replicates = check_whole(replicates, "replicates", 1, MOST_REPLICATES)
         with threads(self._workers) as executor:
-            drawing = Bootstrap(replicates, check_whole(seed, "seed", 0, MOST_SEED), executor, True)
+            drawing = Bootstrap(replicates, check_seed(seed), executor, True)
             return drawing.measure(plan_counts(self._curve), Targets())[:, 0, curves.AREA]
 
     def binormal(self, kind: Literal["conventional", "proper"] = "conventional") -> "BinormalFit":

@@ -14,11 +14,11 @@ from oddsmill.evaluation.bootstrap import percentile_interval
 from oddsmill.evaluation.calibration import Bins, Points
 from oddsmill.evaluation.curve import Targets
 from oddsmill.evaluation.delong import Areas
-from oddsmill.evaluation.estimates import Estimate, p_value, wald
 from oddsmill.evaluation.operating import operating_points
 from oddsmill.evaluation.passes import Census, Rows, Sample
 from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import Floats
+from oddsmill.model.estimates import Estimate, p_value, wald
 from oddsmill.studies.birads import CATEGORIES
 from oddsmill.studies.groups import Names
 

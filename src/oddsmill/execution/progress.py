@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress(
-    label: str, rows: int, quiet: bool, unit: str = "rows"
+    label: str, rows: int | None, quiet: bool, unit: str = "rows"
 ) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the rows of each finished shard."""
     if quiet or not (sys.stderr and sys.stderr.isatty()):
@@ -17,5 +17,5 @@ def progress(
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(f"{label} {rows:,} {unit}", total=rows)
+        task = bar.add_task(label if rows is None else f"{label} {rows:,} {unit}", total=rows)
         yield lambda done: bar.advance(task, done)

@@ -16,6 +16,8 @@ Codes = Annotated[NDArray[np.int32], np.int32]
 ConstCodes = Annotated[NDArray[np.int32], np.int32, "const"]
 Integers = Annotated[NDArray[np.int64], np.int64]
 ConstIntegers = Annotated[NDArray[np.int64], np.int64, "const"]
+Shorts = Annotated[NDArray[np.uint16], np.uint16]
+ConstShorts = Annotated[NDArray[np.uint16], np.uint16, "const"]
 Bytes = Annotated[NDArray[np.uint8], np.uint8]
 ConstBytes = Annotated[NDArray[np.uint8], np.uint8, "const"]
 

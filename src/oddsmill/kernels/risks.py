@@ -119,6 +119,20 @@ def flag_risks(risks: ConstFloats, threshold: float, flags: Bytes) -> int:
     return flagged
 
 
+@kernel
+def flag_disagreements(
+    first: ConstFloats, second: ConstFloats, odds_ratio: float, floor: float, flags: Bytes
+) -> int:
+    """Flag where the higher risk reaches `floor`, with `odds_ratio` times the lower one's odds."""
+    flagged = 0
+    for row in range(len(first)):
+        low, high = min(first[row], second[row]), max(first[row], second[row])
+        apart = (high > low) & (high * (1 - low) >= odds_ratio * low * (1 - high)) & (high >= floor)
+        flags[row] = apart
+        flagged += apart
+    return flagged
+
+
 @step
 def fixed_point(risk: float) -> tuple[int, int, int]:
     known = risk == risk

@@ -1,17 +1,24 @@
 """The model and its JSON file."""
 
 import collections
+import contextlib
+import functools
 import hashlib
+import itertools
 import json
 import os
+import secrets
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, StrictInt, StrictStr, ValidationError, model_validator
 
-from oddsmill.errors import ModelError
+from oddsmill.errors import ModelError, OutputError
+from oddsmill.model.effects import Covariance, Effect, Part
+from oddsmill.model.levels import level_key
 from oddsmill.model.odds import is_prevalence
-from oddsmill.model.terms import Frozen, Number, Term
+from oddsmill.model.terms import Factor, Frozen, Number, Slope, Term, describe_fault
 
 FORMAT = 1
 LARGEST_FILE = 64 << 20
@@ -25,6 +32,11 @@ class Model(Frozen):
     intercept: Number
     prevalence: Number | None = None
     terms: tuple[Term, ...]
+    interactions: tuple[Effect, ...] = ()
+    # Each is a sum that was 0 on every training record. The model says nothing about other records.
+    constraints: tuple[tuple[Effect, ...], ...] = ()
+    covariance: Covariance | None = Field(default=None, repr=False)
+    provenance: dict[str, StrictStr | StrictInt | Number] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -34,12 +46,79 @@ class Model(Frozen):
         for (column, _), count in uses.items():
             if count > 1:
                 raise ValueError(f"{count} terms of one kind use the column {column!r}; keep one")
+        effects = [*self.interactions, *itertools.chain(*self.constraints)]
+        for product in [own.of for own in effects] + list(
+            self.covariance.of if self.covariance else ()
+        ):
+            if len({self.locate(part)[0] for part in product}) < len(product):
+                raise ValueError(f"an effect joins a term of {product[0][0]!r} with itself")
+        if any(len(own.of) != 2 for own in self.interactions):
+            raise ValueError("an interaction needs two parts")
         return self
+
+    def locate(self, part: Part) -> tuple[int, int | None]:
+        """Return a part's term, and its level or band there. Raise ValueError if there is none."""
+        column, which = part
+        found = self._parts.get((column, level_key(which) if isinstance(which, str) else which))
+        if found is None:
+            raise ValueError(f"{json.dumps(part)} is no level, band or slope of the terms")
+        return found
+
+    @functools.cached_property
+    def _parts(self) -> dict[Part, tuple[int, int | None]]:
+        parts: dict[Part, tuple[int, int | None]] = {}
+        for number, term in enumerate(self.terms):
+            if isinstance(term, Slope):
+                parts[term.column, None] = (number, None)
+                continue
+            names: Iterable[str | int] = (
+                map(level_key, term.levels)
+                if isinstance(term, Factor)
+                else range(len(term.effects))
+            )
+            parts |= {(term.column, name): (number, place) for place, name in enumerate(names)}
+        return parts
+
+    @classmethod
+    def from_sklearn(
+        cls,
+        estimator: Any,
+        records: Any = None,
+        *,
+        prevalence: float | None = None,
+        positive: Any = None,
+        columns: Sequence[str] | None = None,
+        name: str = "model",
+    ) -> "Model":
+        """Import a fitted `LogisticRegression`, alone or in a pipeline, if it can be expressed.
+
+        Args:
+            estimator: The pipeline. It is checked on synthetic records, and on any `records`.
+            prevalence: The prevalence built into it: that of its training data, after any class
+                or sample weights. Without it, the model cannot be scaled.
+            positive: The class that means a case, unless the classes are plainly yes and no.
+            columns: The names of its inputs, if it was fitted on an array.
+        """
+        from oddsmill.model.sources.scikit_learn import from_sklearn
+
+        return from_sklearn(estimator, records, columns, positive, prevalence=prevalence, name=name)
+
+    @classmethod
+    def from_statsmodels(
+        cls, results: Any, *, prevalence: float | None = None, name: str = "model"
+    ) -> "Model":
+        """Import the fit of `smf.logit` or a binomial `smf.glm`, if it can be expressed.
+
+        `prevalence` is by default that of its training data, unless it has `var_weights`.
+        """
+        from oddsmill.model.sources.formulas import from_statsmodels
+
+        return from_statsmodels(results, prevalence=prevalence, name=name)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a model file. A model with no name takes that of its file."""
-        content = _read_json(Path(path))
+        content = read_json(Path(path))
         version = content.get("format") if isinstance(content, dict) else None
         if version is None:
             raise ModelError(f'{path} is not a model file: it has no key "format": {FORMAT}.')
@@ -48,24 +127,60 @@ class Model(Frozen):
                 f"{path} is in model format {version}, and this oddsmill reads format {FORMAT}. "
                 "Upgrade oddsmill."
             )
+        return cls.checked({"name": Path(path).stem, **content}, str(path))
+
+    @classmethod
+    def checked(cls, content: dict[str, Any], origin: str) -> Self:
+        """Build a model from a file's content, or raise a `ModelError` that names its origin."""
         try:
-            return cls.model_validate({"name": Path(path).stem, **content})
+            return cls.model_validate(content)
         except ValidationError as error:
             faults = "; ".join(_describe(fault, content) for fault in error.errors()[:3])
-            raise ModelError(f"{path} is not a valid model: {faults}.") from None
+            raise ModelError(f"{origin} is not a valid model: {faults}.") from None
+
+    def to_json(self) -> str:
+        """Return the model file, with a line for each term and each row of the covariance."""
+        return _laid_out(self._content(), "") + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file."""
-        text = self.model_dump_json(indent=2, exclude_none=True)
-        Path(path).write_text(text + "\n", encoding="utf-8")
+        """Write the model file. A failure leaves any earlier one as it was."""
+        target = Path(path).resolve()
+        draft = target.with_name(f".{secrets.token_hex(4)}.oddsmill-draft")
+        try:
+            with draft.open("x", encoding="utf-8") as file:
+                file.write(self.to_json())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            raise OutputError(f"Cannot write {path}: {error.strerror}.") from None
 
     @property
     def digest(self) -> str:
-        """SHA-256 of the model's content, whatever the spacing of its file."""
-        return hashlib.sha256(json.dumps(self.model_dump(exclude_none=True)).encode()).hexdigest()
+        """SHA-256 of the model's content but its provenance, whatever the spacing of its file."""
+        return hashlib.sha256(json.dumps(self._content("provenance")).encode()).hexdigest()
+
+    def _content(self, *without: str) -> dict[str, Any]:
+        empty = {name for name in ("interactions", "constraints") if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude_none=True, exclude={*empty, *without})
 
 
-def _read_json(path: Path) -> Any:
+def _laid_out(value: Any, indent: str) -> str:
+    """Break the outer objects, and the lists in them, into lines."""
+    inner = indent + "  "
+    if isinstance(value, dict):
+        items = [f"{json.dumps(key)}: {_laid_out(own, inner)}" for key, own in value.items()]
+    elif isinstance(value, list):
+        items = [json.dumps(own, ensure_ascii=False) for own in value]
+    else:
+        return json.dumps(value, ensure_ascii=False)
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    return opening + ",".join(f"\n{inner}{item}" for item in items) + f"\n{indent}{closing}"
+
+
+def read_json(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
@@ -97,12 +212,4 @@ def _describe(fault: Any, content: dict[str, Any]) -> str:
         term = content["terms"][keys[1]]
         column = f" ({term['column']!r})" if isinstance(term, dict) and "column" in term else ""
         place, keys = f"in term {keys[1] + 1}{column}, ", keys[3:]
-    key = ".".join(map(str, keys))
-    if fault["type"] == "extra_forbidden":
-        return f"{place}the key {key!r} is unknown"
-    if fault["type"] == "missing":
-        return f"{place}the key {key!r} is missing"
-    message = fault["msg"].removeprefix("Value error, ").replace("Input", "it")
-    return (
-        f"{place}{key!r} is wrong: {message.replace('tuple', 'list')}" if key else place + message
-    )
+    return place + describe_fault(fault, keys)

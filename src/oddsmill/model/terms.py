@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
@@ -75,6 +76,17 @@ class Bands(Frozen):
                 f"{len(self.cuts)} cuts need {len(self.cuts) + 1} effects, not {len(self.effects)}"
             )
         return self
+
+
+def describe_fault(fault: Any, keys: Sequence[Any]) -> str:
+    """Word one of pydantic's findings, at the place that `keys` lead to."""
+    key = ".".join(map(str, keys))
+    if fault["type"] == "extra_forbidden":
+        return f"the key {key!r} is unknown"
+    if fault["type"] == "missing":
+        return f"the key {key!r} is missing"
+    message: str = fault["msg"].removeprefix("Value error, ").replace("Input", "it")
+    return f"{key!r} is wrong: {message.replace('tuple', 'list')}" if key else message
 
 
 def _kind(term: Any) -> str | None:

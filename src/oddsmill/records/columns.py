@@ -70,8 +70,8 @@ class ShardColumns:
                 else:
                     add_slopes(total[start:stop], columns, batch, self.faults, start)
 
-    def kept(self) -> dict[str, pl.Series]:
-        return self._read(self.shard.needs.kept, 0, self.shard.rows)
+    def kept(self, *only: str) -> dict[str, pl.Series]:
+        return self._read(only or self.shard.needs.kept, 0, self.shard.rows)
 
     def coded(self, column: str) -> Coded:
         """Return a column as levels."""

@@ -22,6 +22,14 @@ Explain = Callable[[Integers], tuple[pl.Series, pl.Series]]
 SCHEMA = {"row": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
 
 
+def because(reason: str) -> Explain:
+    """Explain rows for which no one value is to blame."""
+    return lambda rows: (
+        pl.repeat(None, len(rows), dtype=pl.String, eager=True),
+        pl.repeat(reason, len(rows), eager=True),
+    )
+
+
 class Faults:
     """Keeps the first fault found in each row, so that rows and reasons add up."""
 

@@ -133,7 +133,7 @@ def _walk(
     """Yield each file once and in order, through links too."""
     target = out.resolve() if out else None
     checked = None
-    for path in sorted(paths, key=_natural_order):
+    for path in sorted(paths, key=natural_order):
         status = path.stat()
         folder = stat.S_ISDIR(status.st_mode)
         if target and (folder or path.parent != checked or path.is_symlink()):
@@ -171,7 +171,7 @@ def _format(path: Path, named: bool) -> str | None:
     return kind
 
 
-def _natural_order(path: Path) -> tuple[str, str]:
+def natural_order(path: Path | str) -> tuple[str, str]:
     """Put part-2 before part-10, and a folder's files before those of a longer name."""
     name = str(path).replace("/", "\0")
     return NUMBER.sub(lambda digits: digits[0].zfill(32), name), name

@@ -37,6 +37,8 @@ class Needs:
     # What is known about a record: as levels, such as its outcome, and as numbers, such as a score.
     labels: tuple[str, ...] = ()
     measures: tuple[str, ...] = ()
+    # Columns are numbered in this order, and then in that of the fields above.
+    order: tuple[str, ...] = ()
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -44,7 +46,9 @@ class Needs:
 
     @functools.cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(self.predictors + self.kept + self.labels + self.measures))
+        return list(
+            dict.fromkeys(self.order + self.predictors + self.kept + self.labels + self.measures)
+        )
 
 
 class Source(abc.ABC):

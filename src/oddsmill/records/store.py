@@ -1,5 +1,6 @@
 """Open a store: find its sources, and check that each has what the job needs."""
 
+import dataclasses
 import difflib
 import os
 from collections.abc import Sequence
@@ -36,6 +37,12 @@ class Store:
             for notes in (read, ignored)
             if notes
         ]
+
+    def for_needs(self, needs: Needs) -> "Store":
+        """Return the store for other uses of the same columns."""
+        return dataclasses.replace(
+            self, needs=dataclasses.replace(needs, order=tuple(self.needs.columns))
+        )
 
     def describe(self) -> dict[str, Any]:
         """Return the inputs for `_run.json`."""

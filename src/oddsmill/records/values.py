@@ -33,8 +33,12 @@ class Coded:
     def add(self, total: Floats, term: Factor, found: faults.Faults, start: int) -> None:
         effects = level_effects(term, self.values, self.from_floats)
         terms.add_levels(total, self.codes, effects)
+        self.check(term.column, effects, found, start)
+
+    def check(self, column: str, effects: ConstFloats, found: faults.Faults, start: int) -> None:
+        """Do as `report`, unless it is quick to see that every row has an effect."""
         if np.isnan(effects[1:]).any() or (math.isnan(effects[0]) and not self.codes.all()):
-            self.report(term.column, effects, found, start)
+            self.report(column, effects, found, start)
 
     def report(self, column: str, effects: ConstFloats, found: faults.Faults, start: int) -> None:
         """Set aside the rows whose value has no effect."""

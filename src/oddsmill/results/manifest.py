@@ -9,7 +9,7 @@ from oddsmill.errors import OutputError
 
 NAME = "_run.json"
 FORMAT = 1
-LISTS = ("tables", "other_files")
+LISTS = ("tables", "models", "other_files")
 # A listed file is deleted when its result is replaced, so it must lie inside the folder.
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
 
@@ -43,4 +43,4 @@ def files(manifest: Manifest | None) -> list[str]:
     if manifest is None:
         return []
     parts = [part["file"] for table in manifest["tables"].values() for part in table]
-    return parts + list(manifest.get("other_files", []))
+    return [*parts, *manifest.get("models", {}).values(), *manifest.get("other_files", [])]

@@ -20,6 +20,7 @@ import filelock
 import pyarrow as pa
 
 from oddsmill.errors import OutputError
+from oddsmill.model.model import Model
 from oddsmill.results import manifest
 from oddsmill.results.filesystem import exchange, link, sync
 from oddsmill.results.parts import write_part
@@ -27,7 +28,7 @@ from oddsmill.version import __version__
 
 LOCK = ".oddsmill-lock"
 WORK = ".oddsmill-work"
-TABLES = "_tables"
+TABLES, HELDOUT = "_tables", "heldout"
 TABLE_SUFFIXES = (".arrow", ".parquet")
 
 
@@ -63,17 +64,26 @@ class Publication:
         sync(self.staging / name)
         self._settled.add(name)
 
-    def stage_tables(self, tables: Mapping[str, pa.Table], format: str) -> dict[str, Any]:
-        """Stage tables that users find by name, as `auc.arrow`. Return their part of the manifest.
+    def stage_named(
+        self, tables: Mapping[str, pa.Table], models: Mapping[str, Model], format: str
+    ) -> dict[str, Any]:
+        """Stage files that users find by name, as `auc.arrow`. Return their part of the manifest.
 
         Such a name is the same in every run, so `read` goes by a second one that is not.
         """
-        parts, names = {}, [f"{name}.{format}" for name in tables]
-        for (name, table), known_as in zip(tables.items(), names, strict=True):
-            part = write_part(table, self.staging, f"{TABLES}/{self.run}-{known_as}")
-            parts[name] = [part]
-            link(self.staging / part["file"], self.staging / known_as)
-        return {"tables": parts, "other_files": names}
+        prefix = f"{TABLES}/{self.run}-"
+        parts = {
+            name: [write_part(t, self.staging, f"{prefix}{name}.{format}")]
+            for name, t in tables.items()
+        }
+        files = {name: f"{prefix}{name if len(models) > 1 else 'model'}.json" for name in models}
+        for name, file in files.items():
+            (self.staging / file).write_text(models[name].to_json(), encoding="utf-8")
+        own = [*(part["file"] for [part] in parts.values()), *files.values()]
+        for file in own:
+            link(self.staging / file, self.staging / file.removeprefix(prefix))
+        names = [file.removeprefix(prefix) for file in own]
+        return {"tables": parts, "models": files, "other_files": names}
 
     def publish(self, content: dict[str, Any]) -> None:
         """Make the staged files that `content` lists, under "tables", the folder's result."""
@@ -127,7 +137,9 @@ class Publication:
         own = set(manifest.files(manifest.load(self.folder / manifest.NAME)))
         present = [path.name for path in self.folder.iterdir()]
         # A result's further tables lie in folders such as _rejected.
-        subfolders = {n for n in present if n.startswith("_") and (self.folder / n).is_dir()}
+        subfolders = {
+            n for n in present if (n[0] == "_" or n == HELDOUT) and (self.folder / n).is_dir()
+        }
         for subfolder in subfolders:
             present += [f"{subfolder}/{path.name}" for path in (self.folder / subfolder).iterdir()]
         own |= {name.split("/")[0] for name in own}

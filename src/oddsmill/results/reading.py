@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from oddsmill.errors import OutputError, UsageError
+from oddsmill.errors import ModelError, OutputError, UsageError
+from oddsmill.model.model import Model
 from oddsmill.results import manifest
 from oddsmill.results.parts import join_parts, read_part
 from oddsmill.results.result import Result
@@ -33,17 +34,22 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
             for name in [wanted] if wanted else listing:
                 parts = []
                 for part in listing[name]:
+                    file = part["file"]
                     parts.append(read_part(folder, part))
                 tables[name] = join_parts(parts)
             if wanted:
                 return tables[wanted]
-            return Result(tables, {k: v for k, v in current.items() if k not in manifest.LISTS})
-        except (OSError, ValueError, pa.ArrowException) as error:
+            models = {}
+            for name, file in current.get("models", {}).items():
+                models[name] = Model.load(folder / file)
+            summary = {key: value for key, value in current.items() if key not in manifest.LISTS}
+            return Result(tables, summary, models)
+        except (ModelError, OSError, ValueError, pa.ArrowException) as error:
             # Each run names its files anew, so a missing one may only mean a newer result.
             earlier, current = current, manifest.load(folder / manifest.NAME)
             if current == earlier:
                 cause = "it is missing" if isinstance(error, FileNotFoundError) else error
                 raise OutputError(
-                    f"{folder / part['file']} is not as it was published: {cause}. Run again."
+                    f"{folder / file} is not as it was published: {cause}. Run again."
                 ) from error
     raise OutputError(f"{folder} holds no oddsmill result: it has no {manifest.NAME}.")

@@ -5,12 +5,27 @@ from typing import Any
 
 import pyarrow as pa
 
+from oddsmill.errors import UsageError
+from oddsmill.model.model import Model
+
 
 class Result(Mapping[str, pa.Table]):
-    """Arrow tables by name, as `result["auc"]` or `result.auc`, and a `summary` of the run."""
+    """Arrow tables by name, as `result["auc"]` or `result.auc`.
 
-    def __init__(self, tables: Mapping[str, pa.Table], summary: dict[str, Any]) -> None:
-        self._tables, self.summary = dict(tables), summary
+    It also has a `summary` of the run and, from `fit`, the `models` by name.
+    """
+
+    def __init__(
+        self, tables: Mapping[str, pa.Table], summary: dict[str, Any], models: Mapping[str, Model]
+    ) -> None:
+        self._tables, self.summary, self.models = dict(tables), summary, dict(models)
+
+    @property
+    def model(self) -> Model:
+        """The one model."""
+        if len(self.models) != 1:
+            raise UsageError(f"The result has {len(self.models)} models. Take one from .models.")
+        return next(iter(self.models.values()))
 
     def __getitem__(self, name: str) -> pa.Table:
         return self._tables[name]

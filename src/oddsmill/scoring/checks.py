@@ -39,6 +39,10 @@ def check_whole(value: Any, name: str, least: int, most: int) -> int:
     return int(value)
 
 
+def check_seed(value: Any) -> int:
+    return check_whole(value, "--seed", 0, 2**63 - 1)
+
+
 def check_rud(value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 1e-12 <= float(value) <= 1e12:
         raise UsageError(f"--rud must be a positive ratio, such as 1/49, not {value}.")

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oddsmill.errors import UsageError
+from oddsmill.errors import ModelError, UsageError
 from oddsmill.model import odds
+from oddsmill.model.estimates import check_confidence, critical_value
 from oddsmill.model.model import Model
 from oddsmill.model.terms import Factor, Slope, Term
 from oddsmill.records.source import Needs
@@ -20,7 +21,19 @@ from oddsmill.scoring.checks import (
     listed,
     load_model,
 )
+from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.prevalences import Prevalences, read_prevalences
+
+DISAGREEMENT_FLOOR = 0.02
+NUMBERS = (
+    "threshold",
+    "rud",
+    "clinical_prevalence",
+    "max_rejected",
+    "confidence",
+    "disagreement",
+    "disagreement_floor",
+)
 
 
 @dataclass(frozen=True)
@@ -29,11 +42,19 @@ class Score:
 
     name: str
     suffix: str
-    model: Model | None
-    terms: tuple[Term, ...]
+    predictor: Predictor | None
     training_prevalence: float | None
     threshold: float | None = None
     odds_ratios: tuple[float, ...] = ()  # one, or one for each site; none without scaling
+
+    @property
+    def model(self) -> Model | None:
+        return self.predictor.model if self.predictor else None
+
+    @property
+    def terms(self) -> list[Term]:
+        # One times a column, added to zero, is the column, with every check of a number.
+        return self.predictor.terms if self.predictor else [Slope(column=self.name, slope=1.0)]
 
     def column(self, kind: str) -> str:
         return kind + self.suffix
@@ -45,6 +66,8 @@ class Job:
     prevalences: Prevalences | None
     keep: tuple[str, ...]
     use_pages: bool
+    z: float  # how many standard errors an interval reaches to each side
+    disagreement: tuple[float, float] | None  # the least odds ratio, and the least higher risk
 
     @property
     def site_term(self) -> Factor | None:
@@ -75,6 +98,10 @@ class Options:
     threshold: float | None
     rud: float | None
     clinical_prevalence: float | None
+    intervals: bool
+    confidence: float | None
+    disagreement: float | None
+    disagreement_floor: float | None
     keep: str | Sequence[str] | None
     max_rejected: float
     format: str
@@ -84,7 +111,15 @@ class Options:
         self._check()
         prevalences = read_prevalences(self.prevalence, self.by)
         scores = [self._finish(score, prevalences) for score in self._scores()]
-        job = Job(tuple(scores), prevalences, self._kept(), self.decoder == "pages")
+        z = critical_value(check_confidence(0.95 if self.confidence is None else self.confidence))
+        job = Job(
+            tuple(scores),
+            prevalences,
+            self._kept(),
+            self.decoder == "pages",
+            z,
+            self._disagreement(),
+        )
         self._check_names(job)
         return job
 
@@ -100,7 +135,7 @@ class Options:
             "keep": list(job.keep),
             **{
                 name: None if vars(self)[name] is None else float(vars(self)[name])
-                for name in ("threshold", "rud", "clinical_prevalence", "max_rejected")
+                for name in NUMBERS
             },
         }
 
@@ -132,6 +167,14 @@ class Options:
             "--clinical-prevalence is used only with --rud. To scale risks, give --prevalence.": (
                 has_clinical and not has_rud
             ),
+            "--intervals needs a --model.": self.intervals and not listed(self.model),
+            "--confidence goes with --intervals.": self.confidence is not None
+            and not self.intervals,
+            "--disagreement needs exactly two models or risk columns.": self.disagreement
+            is not None
+            and len(listed(self.model) + listed(self.risk)) != 2,
+            "--disagreement-floor goes with --disagreement.": self.disagreement_floor is not None
+            and self.disagreement is None,
             "--scaling mean needs --prevalence.": self.scaling == "mean" and not scaled,
             "--from-prevalence goes with --risk. A model's training prevalence is the key "
             "'prevalence' in its file.": has_training and not listed(self.risk),
@@ -156,13 +199,18 @@ class Options:
         scores = []
         for item in given:
             model = load_model(item, needs_training)
-            suffix = f"_{model.name}" * several
-            scores.append(Score(model.name, suffix, model, model.terms, model.prevalence))
+            if self.intervals and model.covariance is None:
+                raise ModelError(
+                    f"The model {model.name!r} has no covariance, which --intervals needs. "
+                    "`oddsmill fit` gives a model one."
+                )
+            predictor = Predictor(model, with_errors=self.intervals)
+            scores.append(
+                Score(model.name, f"_{model.name}" * several, predictor, model.prevalence)
+            )
         for number, column in enumerate(risks):
-            # One times the column, added to zero, is the column, with every check of a number.
-            terms = (Slope(column=column, slope=1.0),)
             prevalence = training[number % len(training)] if training else None
-            scores.append(Score(column, f"_{column}" * several, None, terms, prevalence))
+            scores.append(Score(column, f"_{column}" * several, None, prevalence))
         return scores
 
     def _finish(self, score: Score, prevalences: Prevalences | None) -> Score:
@@ -182,6 +230,14 @@ class Options:
             ratios = [odds.odds_ratio(training, prevalence) for prevalence in prevalences.values]
         return dataclasses.replace(score, threshold=threshold, odds_ratios=tuple(ratios))
 
+    def _disagreement(self) -> tuple[float, float] | None:
+        if self.disagreement is None:
+            return None
+        if not 1 < self.disagreement < math.inf:
+            raise UsageError(f"--disagreement is an odds ratio above 1, not {self.disagreement}.")
+        floor = DISAGREEMENT_FLOOR if self.disagreement_floor is None else self.disagreement_floor
+        return float(self.disagreement), check_share(floor, "--disagreement-floor")
+
     def _kept(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(listed(self.keep)))
 
@@ -190,6 +246,10 @@ class Options:
         if count > 1:
             raise UsageError(f"{count} models or risk columns are named {name!r}. Rename one.")
         kinds = ["risk"] + ["scaled_risk"] * bool(job.prevalences)
+        kinds += [f"{kind}_{end}" for kind in kinds for end in ("low", "high")] * self.intervals
         kinds += ["flagged"] * (job.scores[0].threshold is not None)
-        for column in {s.column(kind) for s in job.scores for kind in kinds} & set(job.keep):
+        own = [s.column(kind) for s in job.scores for kind in kinds]
+        if len(set(own)) < len(own):
+            raise UsageError("Two of the result's columns would have one name. Rename a model.")
+        for column in set(own + ["disagree"] * bool(job.disagreement)) & set(job.keep):
             raise UsageError(f"--keep {column} clashes with the result's own column of that name.")

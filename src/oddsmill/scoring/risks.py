@@ -7,10 +7,10 @@ import polars as pl
 
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, filled
 from oddsmill.kernels.risks import to_risks
-from oddsmill.model.model import Model
 from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.shards import Shard
+from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.options import Job, Score
 
 OUT_OF_RANGE = "outside [0, 1]"
@@ -25,12 +25,14 @@ class ShardRisks:
 
     columns: ShardColumns
     risks: list[Floats]
+    bounds: list[list[Floats]]  # each score's low and high risks, or nothing
     sites: Codes
 
 
 def shard_risks(job: Job, shard: Shard) -> ShardRisks:
     columns = ShardColumns(shard, job.terms, job.use_pages)
-    risks = [_risks(score, columns) for score in job.scores]
+    found = [_risks(score, columns, job.z) for score in job.scores]
+    risks, bounds = [own[0] for own in found], [own[1:] for own in found]
     sites = ONE_SITE
     if job.site_term:
         places = filled(shard.rows, 0)
@@ -40,34 +42,33 @@ def shard_risks(job: Job, shard: Shard) -> ShardRisks:
     if columns.faults:
         for values in risks:
             values[columns.faults.mask] = np.nan
-    return ShardRisks(columns, risks, sites)
+    return ShardRisks(columns, risks, bounds, sites)
 
 
-def model_risks(model: Model, columns: ShardColumns) -> Floats:
-    risks = filled(columns.shard.rows, model.intercept)
-    columns.add_effects(risks, model.terms)
-    if to_risks(risks):
-        columns.faults.add(None, np.isnan(risks), _explained(risks, OVERFLOW))
-    return risks
+def model_risks(predictor: Predictor, columns: ShardColumns, z: float = 0) -> list[Floats]:
+    """Return the risks, then if the predictor gives errors, those `z` errors below and above."""
+    risks, errors = predictor.log_odds(columns)
+    found = [risks] if errors is None else [risks, risks - z * errors, risks + z * errors]
+    for values in found:
+        if to_risks(values):
+            columns.faults.add(None, np.isnan(values), faults.because(OVERFLOW))
+    return found
 
 
 def check_risks(column: str, risks: ConstFloats, found: faults.Faults) -> None:
     """Set aside the rows of an outside classifier's column that hold no probability."""
     if not 0 <= risks.min() <= risks.max() <= 1:
-        found.add(column, (risks < 0) | (risks > 1), _explained(risks, OUT_OF_RANGE))
+        found.add(
+            column,
+            (risks < 0) | (risks > 1),
+            lambda rows: (pl.Series(risks[rows]), pl.repeat(OUT_OF_RANGE, len(rows), eager=True)),
+        )
 
 
-def _risks(score: Score, columns: ShardColumns) -> Floats:
-    if score.model:
-        return model_risks(score.model, columns)
+def _risks(score: Score, columns: ShardColumns, z: float) -> list[Floats]:
+    if score.predictor:
+        return model_risks(score.predictor, columns, z)
     risks = filled(columns.shard.rows, 0)
     columns.add_effects(risks, score.terms)
     check_risks(score.name, risks, columns.faults)
-    return risks
-
-
-def _explained(values: ConstFloats, reason: str) -> faults.Explain:
-    return lambda rows: (
-        pl.Series(values[rows], nan_to_null=True).cast(pl.String),
-        pl.repeat(reason, len(rows), eager=True),
-    )
+    return [risks]

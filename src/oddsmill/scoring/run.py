@@ -48,6 +48,7 @@ class Summary:
     set_aside: int
     reasons: list[Reason]
     scores: list[ScoreSummary]
+    disagreements: int | None
     column_chunks: dict[str, int]
     notes: list[str]
     seconds: float
@@ -80,6 +81,7 @@ def summarise(job: Job, tally: Tally, notes: list[str], seconds: float) -> Summa
         set_aside=set_aside,
         reasons=list_reasons(tally),
         scores=scores,
+        disagreements=tally.disagreements if job.disagreement else None,
         column_chunks=dict(tally.chunks),
         notes=[*notes, *filter(None, map(_gap_note, scores))],
         seconds=seconds,

@@ -10,14 +10,20 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oddsmill.kernels.arrays import ConstCodes, ConstFloats, allocate
+from oddsmill.kernels.arrays import ConstCodes, ConstFloats, Floats, allocate
 from oddsmill.kernels.cells import count_from
-from oddsmill.kernels.risks import TOTAL_FIELDS, flag_risks, scale_risks, total_risks
+from oddsmill.kernels.risks import (
+    TOTAL_FIELDS,
+    flag_disagreements,
+    flag_risks,
+    scale_risks,
+    total_risks,
+)
 from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.values import in_few_chunks
 from oddsmill.results.parts import Part, write_part
-from oddsmill.scoring.options import Job
+from oddsmill.scoring.options import Job, Score
 from oddsmill.scoring.rejection import list_rejected
 from oddsmill.scoring.risks import shard_risks
 from oddsmill.scoring.tally import ScoreTally, Tally
@@ -65,30 +71,45 @@ def score_shard(
         buffers = [validity, pa.py_buffer(data)]
         columns[name] = pa.Array.from_buffers(kind, shard.rows, buffers, null_count=len(faults))
 
-    tallies = []
+    def add_risks(score: Score, kind: str, found: list[Floats]) -> None:
+        for ending, values in zip(("", "_low", "_high"), found, strict=False):
+            add_column(score.column(kind + ending), pa.float64(), values)
+
+    tallies, finals = [], []
     site_count = len(job.prevalences.values) if job.prevalences else 1
-    for score, risks in zip(job.scores, scored.risks, strict=True):
-        add_column(score.column("risk"), pa.float64(), risks)
+    for score, risks, bounds in zip(job.scores, scored.risks, scored.bounds, strict=True):
+        add_risks(score, "risk", [risks, *bounds])
         tally = ScoreTally(_totals(risks, scored.sites, site_count))
         if score.odds_ratios:
-            unscaled, risks = risks, allocate(shard.rows, np.float64)
-            scale_risks(unscaled, scored.sites, np.array(score.odds_ratios), risks)
-            add_column(score.column("scaled_risk"), pa.float64(), risks)
+            risks, *bounds = (_scaled(own, scored.sites, score) for own in (risks, *bounds))
+            add_risks(score, "scaled_risk", [risks, *bounds])
             tally.scaled = _totals(risks, scored.sites, site_count)
+        finals.append(risks)
         if score.threshold is not None:
             flags = allocate(shard.rows, np.uint8)
             tally.flagged = flag_risks(risks, score.threshold, flags)
             add_column(score.column("flagged"), pa.bool_(), _bitmap(flags))
         tallies.append(tally)
 
-    table = pa.Table.from_arrays(list(columns.values()), list(columns))
     total = Tally(shard.rows, tallies, collections.Counter(scored.columns.pages.chunk_counts))
+    if job.disagreement:
+        flags = allocate(shard.rows, np.uint8)
+        total.disagreements = flag_disagreements(finals[0], finals[1], *job.disagreement, flags)
+        add_column("disagree", pa.bool_(), _bitmap(flags))
+
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
     # The first shard always gives a table of rejected rows, so that there is one to read.
     rejected = list_rejected(shard, faults, total) if faults or number == 0 else None
     if destination is None:
         return ShardResult(total, table, rejected)
     rejected_part = None if rejected is None else destination.write(rejected, number, rejected=True)
     return ShardResult(total, destination.write(table, number), rejected_part)
+
+
+def _scaled(risks: ConstFloats, sites: ConstCodes, score: Score) -> Floats:
+    scaled = allocate(len(risks), np.float64)
+    scale_risks(risks, sites, np.array(score.odds_ratios), scaled)
+    return scaled
 
 
 def _totals(risks: ConstFloats, sites: ConstCodes, site_count: int) -> NDArray[np.object_]:

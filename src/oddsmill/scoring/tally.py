@@ -27,9 +27,11 @@ class Tally:
     chunks: collections.Counter[str]
     reasons: collections.Counter[Cause] = field(default_factory=collections.Counter)
     first_files: dict[Cause, str | None] = field(default_factory=dict)
+    disagreements: int = 0
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
+        self.disagreements += other.disagreements
         self.chunks.update(other.chunks)
         self.reasons.update(other.reasons)
         self.first_files = other.first_files | self.first_files

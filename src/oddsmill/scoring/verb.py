@@ -25,6 +25,10 @@ def score(
     threshold: float | None = None,
     rud: float | None = None,
     clinical_prevalence: float | None = None,
+    intervals: bool = False,
+    confidence: float | None = None,
+    disagreement: float | None = None,
+    disagreement_floor: float | None = None,
     max_rejected: float = 0.1,
     format: Literal["arrow", "parquet"] = "arrow",
     decoder: Literal["pages", "polars"] = "pages",
@@ -50,6 +54,10 @@ def score(
         threshold: Adds `flagged`, true where the (scaled) risk is at least this.
         rud: Sets the threshold from this ratio of utility differences.
         clinical_prevalence: The prevalence among the patients, for `rud`; `prevalence` by default.
+        intervals: Adds `risk_low` and `risk_high`, from each model's covariance.
+        confidence: Their level; 0.95 by default.
+        disagreement: Adds `disagree`, true where the odds of two scores differ by this factor.
+        disagreement_floor: The risk that the higher of the two must reach; 0.02 by default.
         max_rejected: The share of rows that may be set aside before the run fails.
         format: The format of the files in `out`.
         decoder: "polars" reads every column through Polars. The result is the same.
@@ -73,6 +81,10 @@ def score(
         rud=rud,
         clinical_prevalence=clinical_prevalence,
         keep=keep,
+        intervals=intervals,
+        confidence=confidence,
+        disagreement=disagreement,
+        disagreement_floor=disagreement_floor,
         max_rejected=max_rejected,
         format=format,
         decoder=decoder,

@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.errors import InputError, UsageError
-from oddsmill.model.levels import level_key
+from oddsmill.model.levels import BLANK_MARKERS, NO, YES, level_key
 from oddsmill.records import faults
 from oddsmill.records.values import Coded
 from oddsmill.scoring.checks import listed
 
-YES = frozenset({"1", "true", "t", "yes", "y", "malignant", "positive"})
-NO = frozenset({"0", "false", "f", "no", "n", "benign", "negative"})
-BLANKS = frozenset({"", "na", "n/a", "nan", "null", "?"})
 CONTROL, CASE, BLANK, UNLISTED = range(4)
 # A message quotes only what looks like a class label, since a wrong column could hold ids.
 LABEL = re.compile(r"-?[0-9]{1,2}|[a-z_ -]{1,30}")
@@ -33,6 +30,8 @@ class Outcome:
 
     @classmethod
     def named(cls, column: str, positive: Any, negative: Any) -> Self:
+        if not (isinstance(column, str) and column):
+            raise UsageError("Name the column of outcomes with --outcome.")
         cases, controls = (
             frozenset(level_key(str(value)) for value in listed(values))
             for values in (positive, negative)
@@ -63,7 +62,7 @@ class Outcome:
 
     def check(self, keys: Collection[str]) -> None:
         """Refuse values whose class would be a guess."""
-        values = set(keys) - BLANKS
+        values = set(keys) - BLANK_MARKERS
         if not self.positive and not values <= YES | NO:
             raise InputError(
                 f"The outcome {self.column!r} is not plainly yes or no{_quote(values)}. Which "
@@ -82,7 +81,7 @@ class Outcome:
             return CASE
         if key in self.negative:
             return CONTROL
-        return BLANK if key in BLANKS else UNLISTED if self.negative else CONTROL
+        return BLANK if key in BLANK_MARKERS else UNLISTED if self.negative else CONTROL
 
 
 def check_classes(name: str, cases: int, controls: int) -> None:

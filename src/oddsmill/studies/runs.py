@@ -5,7 +5,7 @@ import datetime
 import os
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from typing import Any, Self
 import polars as pl
 
 from oddsmill.errors import ResultWarning
+from oddsmill.model.model import Model
 from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import Publication, publication
 from oddsmill.results.reading import read
@@ -50,6 +51,9 @@ class Run:
     def __init__(self, settings: Settings, staged: Publication | None) -> None:
         self.settings, self._staged = settings, staged
         self.destination = Destination(staged.staging, staged.run, "arrow") if staged else None
+        self.models: dict[str, Model] = {}
+        # Tables that shards made: in memory, or staged.
+        self.parts: dict[str, list[Any]] = {}
         self.notes: list[str] = []
         # Findings that make a figure unfit to quote. Python raises them as warnings.
         self.warnings: list[str] = []
@@ -60,7 +64,6 @@ class Run:
         frames: Mapping[str, pl.DataFrame],
         options: dict[str, Any],
         facts: dict[str, Any],
-        rejected: Sequence[Any] = (),
     ) -> Result:
         """Return the result, published if there is a folder. In a table, NaN becomes null."""
         settings, staged = self.settings, self._staged
@@ -76,11 +79,11 @@ class Run:
             "seconds": time.perf_counter() - self._clock,
         }
         if staged is None:
-            more = {"rejected": join_parts(list(rejected))} if rejected else {}
-            result = Result(tables | more, summary)
+            tables |= {name: join_parts(parts) for name, parts in self.parts.items()}
+            result = Result(tables, summary, self.models)
         else:
-            listing = staged.stage_tables(tables, settings.format)
-            listing["tables"] |= {"rejected": rejected} if rejected else {}
+            listing = staged.stage_named(tables, self.models, settings.format)
+            listing["tables"] |= self.parts
             staged.publish(summary | listing)
             result = read(staged.folder)
         for message in self.warnings:

@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.source import Needs
 from oddsmill.scoring.checks import listed, load_model
+from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.risks import check_risks, model_risks
 from oddsmill.studies.birads import read_ranks
 from oddsmill.studies.groups import Groups, read_groups
@@ -38,6 +40,9 @@ class Observations:
     weights: Integers
     patients: pl.Series | None
     groups: Groups | None
+    predictors: list[Any]
+    shard: int
+    used: Any  # picks these rows from the shard's
 
     @property
     def records(self) -> int:
@@ -52,6 +57,22 @@ class Observations:
         return self.weights[rows] if len(self.weights) else UNWEIGHTED
 
 
+class PredictorReader(Protocol):
+    """Reads one predictor, through `terms` of `ShardColumns` or as `labels`."""
+
+    @property
+    def terms(self) -> tuple[Term, ...]: ...
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+
+    def read(self, columns: ShardColumns) -> Any:
+        """Read every row, and set aside those that cannot be used."""
+
+    def take(self, values: Any, used: Any, /) -> Any:
+        """Return what `read` gave, for the usable rows."""
+
+
 @dataclass(frozen=True)
 class Study:
     """Its scores are the models' risks, then the columns, then the ranks of `birads`."""
@@ -63,6 +84,8 @@ class Study:
     weight: str | None = None
     patient: str | None = None
     by: str | None = None
+    predictors: tuple[PredictorReader, ...] = ()
+    kept: tuple[str, ...] = ()
     only_risks: bool = False  # sets aside a score outside [0, 1]
     merges_fours: bool = False  # ranks 4A to 4C as 4
 
@@ -70,10 +93,7 @@ class Study:
         """Take the options `model` and `scores`, and check the whole study."""
         models = tuple(load_model(item) for item in listed(model))
         study = dataclasses.replace(self, models=models, columns=tuple(listed(scores)))
-        named = (*study.columns, self.birads, self.weight, self.patient, self.by)
-        for column in (*named, self.outcome and self.outcome.column):
-            if not isinstance(column, str | None) or column == "":
-                raise UsageError("A column is given by its name, which cannot be empty.")
+        study.check_columns(*study.columns)
         if not 0 < len(study.names) <= MOST_SCORES:
             raise UsageError(
                 f"Give from 1 to {MOST_SCORES} scores, by --score COL or --model FILE."
@@ -87,21 +107,32 @@ class Study:
             )
         return study
 
+    def check_columns(self, *more: Any) -> None:
+        for column in (*more, self.birads, self.weight, self.patient, self.by):
+            if not isinstance(column, str | None) or column == "":
+                raise UsageError("A column is given by its name, which cannot be empty.")
+
     @property
     def names(self) -> list[str]:
         return [model.name for model in self.models] + [*self.columns, *_given(self.birads)]
 
-    @property
+    @functools.cached_property
+    def _predictions(self) -> list[Predictor]:
+        return [Predictor(model) for model in self.models]
+
+    @functools.cached_property
     def terms(self) -> list[Term]:
-        return [term for model in self.models for term in model.terms]
+        readers: list[Any] = [*self._predictions, *self.predictors]
+        return [term for reader in readers for term in reader.terms]
 
     @property
     def needs(self) -> Needs:
         return Needs(
             levels=tuple(term.column for term in self.terms if isinstance(term, Factor)),
             numbers=tuple(term.column for term in self.terms if not isinstance(term, Factor)),
-            kept=_given(self.patient),
-            labels=_given(self.outcome.column if self.outcome else None, self.birads, self.by),
+            kept=tuple(dict.fromkeys(self.kept + _given(self.patient))),
+            labels=_given(self.outcome.column if self.outcome else None, self.birads, self.by)
+            + tuple(column for reader in self.predictors for column in reader.labels),
             measures=(*self.columns, *_given(self.weight)),
         )
 
@@ -118,7 +149,7 @@ class Study:
         }
 
     def observe(
-        self, shard: Shard, kept_types: Mapping[str, pl.DataType]
+        self, number: int, shard: Shard, kept_types: Mapping[str, pl.DataType]
     ) -> tuple[Observations, ShardColumns, set[str]]:
         """Read a shard. A row that lacks anything is left out for every score, so they stay paired.
 
@@ -132,9 +163,10 @@ class Study:
                 np.floor(ranks[0], out=ranks[0])
         is_case, values = np.zeros(shard.rows, np.bool_), set[str]()
         if self.outcome:
-            read = columns.coded if self.outcome.positive else columns.flags
-            is_case, values = self.outcome.read(read(self.outcome.column), found)
-        scores = [model_risks(model, columns) for model in self.models]
+            labels = columns.coded if self.outcome.positive else columns.flags
+            is_case, values = self.outcome.read(labels(self.outcome.column), found)
+        scores = [model_risks(own, columns)[0] for own in self._predictions]
+        read = [reader.read(columns) for reader in self.predictors]
         numbers = columns.numbers(shard.needs.measures)
         for column in self.columns:
             scores.append(numbers[column])
@@ -142,7 +174,9 @@ class Study:
                 check_risks(column, numbers[column], found)
         patients = None
         if self.patient:
-            ids = cast_kept(columns.kept()[self.patient], kept_types[self.patient], shard)
+            ids = cast_kept(
+                columns.kept(self.patient)[self.patient], kept_types[self.patient], shard
+            )
             patients = read_patients(ids, found)
 
         used: Any = ~found.mask if found else slice(None)
@@ -156,7 +190,13 @@ class Study:
             patients = patients.filter(used)
         groups = read_groups(self.by, columns.coded(self.by).take(used)) if self.by else None
         scores = [values[used] for values in (*scores, *ranks)]
-        return Observations(scores, is_case[used], weights, patients, groups), columns, values
+        predictors = [
+            reader.take(own, used) for reader, own in zip(self.predictors, read, strict=True)
+        ]
+        seen = Observations(
+            scores, is_case[used], weights, patients, groups, predictors, number, used
+        )
+        return seen, columns, values
 
 
 def _given(*columns: str | None) -> tuple[str, ...]:

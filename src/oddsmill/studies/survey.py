@@ -16,6 +16,7 @@ import polars as pl
 from oddsmill.errors import InputError, OddsmillError, SetAsideWarning
 from oddsmill.execution.progress import progress
 from oddsmill.execution.running import run_shards, threads
+from oddsmill.records.columns import ShardColumns
 from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store, open_store
@@ -32,6 +33,7 @@ from oddsmill.studies.weights import check_total
 
 # A task takes this many rows for each count that it returns, so that merging stays cheap.
 ROWS_PER_COUNT = 16
+FIXED_WAYS = 2
 
 
 class Collector(Protocol):
@@ -73,18 +75,18 @@ class Survey:
     """A study of one store, from its first pass to its result."""
 
     def __init__(
-        self, study: Study, store: Store, run: Run, executor: concurrent.futures.Executor
+        self, study: Study, store: Store, run: Run, executor: concurrent.futures.Executor, ways: int
     ) -> None:
         self.study, self.run, self.executor, self._store = study, run, executor, store
-        self._shards = plan_shards(store, run.settings.workers)
-        self._types = kept_types(store)
+        self.shards = plan_shards(store, ways)
+        self.kept_types = kept_types(store)
         self.account = Account()
 
     def collect(self, label: str, start: Callable[[], Collected], counts: int = 0) -> Collected:
         """Make a pass. `start` gives an empty collector, which holds about `counts` numbers."""
         is_first, rows = self.account.tally.rows == 0, self._store.rows
         work = functools.partial(
-            _collect, self.study, self._types, start, is_first, self.run.destination
+            _collect, self.study, self.kept_types, start, is_first, self.run.destination
         )
         whole, account = None, Account()
         with progress(label, rows, self.run.settings.quiet) as advance:
@@ -109,12 +111,20 @@ class Survey:
         assert whole is not None
         return whole
 
+    def observe(self, number: int) -> tuple[Observations, ShardColumns]:
+        """Read one shard again, as the first pass did."""
+        seen, columns, _ = self.study.observe(number, self.shards[number], self.kept_types)
+        for piece in self.shards[number].pieces:
+            piece.source.check_unchanged()
+        return seen, columns
+
     def finish(
         self, tables: Mapping[str, pl.DataFrame], options: dict[str, Any], **facts: Any
     ) -> Result:
         """Publish the tables or keep them in memory, and warn of any rows set aside."""
         account, store = self.account, self._store
         reasons, set_aside = list_reasons(account.tally), account.tally.reasons.total()
+        self.run.parts["rejected"] = account.rejected
         self.run.notes[:0] = store.notes
         result = self.run.finish(
             tables,
@@ -128,7 +138,6 @@ class Survey:
                 **facts,
                 **store.describe(),
             },
-            account.rejected,
         )
         if set_aside:
             warning = SetAsideWarning(
@@ -142,8 +151,8 @@ class Survey:
     def _batches(self, counts: int) -> list[Batch]:
         workers, rows = self.run.settings.workers, self._store.rows
         tasks = max(rows // (ROWS_PER_COUNT * max(counts, 1) * workers), 1) * workers
-        starts = list(itertools.accumulate((shard.rows for shard in self._shards), initial=0))
-        runs = itertools.groupby(enumerate(self._shards), lambda s: starts[s[0]] * tasks // rows)
+        starts = list(itertools.accumulate((shard.rows for shard in self.shards), initial=0))
+        runs = itertools.groupby(enumerate(self.shards), lambda s: starts[s[0]] * tasks // rows)
         return [list(batch) for _, batch in runs]
 
     def _check_rejected(self, tally: Tally) -> None:
@@ -163,10 +172,15 @@ class Survey:
 
 
 @contextlib.contextmanager
-def open_survey(records: Any, study: Study, settings: Settings) -> Iterator[Survey]:
-    store = open_store(records, study.needs, settings.out)
+def open_survey(
+    records: Any, study: Study, settings: Settings, fixed_shards: bool = False
+) -> Iterator[Survey]:
+    """With `fixed_shards`, sums of floats do not depend on the number of workers."""
+    store = (
+        records if isinstance(records, Store) else open_store(records, study.needs, settings.out)
+    )
     with start_run(settings) as run, threads(settings.workers) as executor:
-        yield Survey(study, store, run, executor)
+        yield Survey(study, store, run, executor, FIXED_WAYS if fixed_shards else settings.workers)
 
 
 def _collect(
@@ -180,7 +194,7 @@ def _collect(
 ) -> tuple[Collected, Account]:
     collector, account = start(), Account()
     for number, shard in batch:
-        seen, columns, outcomes = study.observe(shard, types)
+        seen, columns, outcomes = study.observe(number, shard, types)
         own = Account(records=seen.records, cases=seen.cases, outcomes=outcomes)
         own.tally.rows = shard.rows
         own.groups = seen.groups.names if seen.groups else {}

@@ -1,0 +1,119 @@
+"""Logistic fits on 36 synthetic factors. Every way starts from the same frame of text columns."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import oddsmill
+from benchmarks.contests import Contest
+from benchmarks.stores import DESCRIPTORS, LEVELS, labelled_frames
+from benchmarks.suites import MILLION, Case
+
+COLUMNS = [f"descriptor_{number:02d}" for number in range(len(DESCRIPTORS))]
+COUNTS = {column: count for column, (count, _) in zip(COLUMNS, DESCRIPTORS, strict=True)}
+NAMED = [(column, level) for column in COLUMNS for level in LEVELS[1 : COUNTS[column]]]
+OPTIONS = {"outcome": "cancer", "predictors": COLUMNS, "not_present": COLUMNS, "quiet": True}
+PAPER_ROWS, FOLDS, ENTRY = 62_219, 10, 0.001
+
+
+def contests(rows: int | None) -> Iterator[Contest]:
+    for mix in ("sparse", "dense"):
+        yield _fits(Case(rows or MILLION, mix))
+    yield _selections(Case(rows or PAPER_ROWS))
+
+
+def build_store(folder: Path, rows: int) -> None:
+    """Write the records and, last, their specification, unless that is there."""
+    if not (folder / "_spec.toml").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for number, frame in enumerate(labelled_frames(Case(rows))):
+            frame.write_parquet(folder / f"part-{number}.parquet")
+        tables = [f'[predictors.{column}]\nmissing = "{LEVELS[0]}"' for column in COLUMNS]
+        (folder / "_spec.toml").write_text("\n".join(['name = "large"', *tables]))
+
+
+def _one_hot(frame: pl.DataFrame) -> np.ndarray:
+    """Polars builds this several times faster than scikit-learn's encoder."""
+    dummies = (pl.col(column).eq_missing(level).alias(column + level) for column, level in NAMED)
+    return frame.select(dummies).to_numpy().astype(np.float64, order="C")
+
+
+def _fits(case: Case) -> Contest:
+    import glum
+    import statsmodels.api as sm
+    from sklearn.linear_model import LogisticRegression
+
+    frame = pl.concat(labelled_frames(case))
+    y = frame["cancer"].to_numpy().astype(np.float64)
+
+    def with_oddsmill() -> object:
+        model = oddsmill.fit(frame, **OPTIONS).model
+        effects = {term.column: term.levels for term in model.terms}
+        return [model.intercept, *(effects[column][level] for column, level in NAMED)]
+
+    def with_scikit_learn() -> object:
+        regression = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+        regression.fit(_one_hot(frame), y)
+        return [*regression.intercept_, *regression.coef_[0]]
+
+    def with_glum() -> object:
+        from scipy import sparse
+
+        # On these records a sparse matrix is faster for glum than its own categorical columns.
+        regression = glum.GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-10)
+        regression.fit(sparse.csc_matrix(_one_hot(frame)), y)
+        return [regression.intercept_, *regression.coef_]
+
+    def with_statsmodels() -> object:
+        design = np.hstack([np.ones((len(y), 1)), _one_hot(frame)])
+        start = np.append(np.log(y.mean()), np.zeros(len(NAMED)))
+        return sm.Logit(y, design, check_rank=False, hasconst=True).fit(start, disp=False).params
+
+    rivals = {"scikit-learn": with_scikit_learn, "glum": with_glum, "statsmodels": with_statsmodels}
+    name = f"Fit of {case.rows:,} records, {case.mix} mix"
+    return Contest(name, {"oddsmill": with_oddsmill, **rivals}, 1e-6, {tuple(rivals): 10})
+
+
+def _selections(case: Case) -> Contest:
+    """Both select on all records and again in each of the same folds, and give held-out risks."""
+    import statsmodels.api as sm
+    from scipy.stats import chi2
+
+    frame = pl.concat(labelled_frames(case))
+    y = frame["cancer"].to_numpy().astype(np.float64)
+    options = {"select": "forward", "entry": ENTRY, "folds": FOLDS, "patient": "patient_id"}
+    folds = oddsmill.fit(frame, **OPTIONS, **options).heldout["fold"].to_numpy()
+    places = {c: [1 + at for at, (own, _) in enumerate(NAMED) if own == c] for c in COLUMNS}
+
+    def select(design: np.ndarray, outcomes: np.ndarray) -> tuple[list[int], np.ndarray]:
+        def climb(columns: list[int], start: np.ndarray) -> object:
+            model = sm.Logit(outcomes, design[:, columns], check_rank=False, hasconst=True)
+            start = np.pad(start, (0, len(columns) - len(start)))
+            return model.fit(start, disp=False, warn_convergence=False, skip_hessian=True)
+
+        chosen, left, fit = [0], dict(places), climb([0], np.log([outcomes.mean()]))
+        while left:
+            fits = {name: climb(chosen + own, fit.params) for name, own in left.items()}
+            p, name = min((chi2.sf(2 * (fits[c].llf - fit.llf), len(left[c])), c) for c in left)
+            if p >= ENTRY:
+                break
+            chosen, fit = chosen + left.pop(name), fits[name]
+        return chosen, fit.params
+
+    def with_statsmodels() -> object:
+        design, risks = np.hstack([np.ones((len(y), 1)), _one_hot(frame)]), np.empty(len(y))
+        for fold in range(FOLDS + 1):
+            chosen, effects = select(np.asfortranarray(design[folds != fold]), y[folds != fold])
+            risks[folds == fold] = 1 / (1 + np.exp(-design[folds == fold][:, chosen] @ effects))
+        return risks
+
+    ways = {
+        "oddsmill": lambda: oddsmill.fit(frame, **OPTIONS, **options).heldout["risk"].to_numpy(),
+        "statsmodels": with_statsmodels,
+    }
+    name = f"Forward selection on {case.rows:,} records, with {FOLDS} folds"
+    return Contest(name, ways, 1e-8, {("statsmodels",): 50}, once=("statsmodels",))

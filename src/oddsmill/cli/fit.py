@@ -1,0 +1,129 @@
+"""`oddsmill fit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from oddsmill.cli import options
+from oddsmill.cli.fit_display import show_fit
+from oddsmill.cli.options import number, number_option
+from oddsmill.cli.results import run_verb
+
+if TYPE_CHECKING:
+    from oddsmill.results.result import Result
+
+Several = list[str] | None
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def _flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def fit(
+    records: options.Records,
+    out: options.Out,
+    outcome: Annotated[str, _text("COL", "Whether a record is a case.")],
+    predictor: Annotated[Several, _text("COL", "Text is a factor, a number continuous.")] = None,
+    categorical: Annotated[Several, _text("COL", "Take this predictor as a factor.")] = None,
+    continuous: Annotated[Several, _text("COL", "Take this predictor as a number.")] = None,
+    not_present: Annotated[Several, _text("COL", "A blank here means 'not present'.")] = None,
+    reference: Annotated[Several, _text("COL=LEVEL", "A factor's reference level.")] = None,
+    bands: Annotated[Several, _text("COL=45,65", "Cut a number into bands.")] = None,
+    merge: Annotated[Several, _text("COL=A,B", "Give these levels one coefficient.")] = None,
+    interaction: Annotated[Several, _text("COL:COL", "A two-way interaction.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The model's name.")
+    ] = None,
+    spec: Annotated[
+        Several, _text("FILE|NAME", "In place of those: a TOML file, or model1, model2 or model3.")
+    ] = None,
+    select: Annotated[
+        Literal["forward", "none"] | None, typer.Option(help="Add terms by the deviance test.")
+    ] = None,
+    entry: Annotated[float | None, number_option("P", "The p to enter.  [default: 0.001]")] = None,
+    force: Annotated[Several, _text("COL", "A term that enters whatever its p.")] = None,
+    firth: Annotated[bool, _flag("--firth", "Firth's penalty, the remedy for separation.")] = False,
+    drop_one: Annotated[bool, _flag("--drop-one", "Test each term as the last to enter.")] = False,
+    folds: Annotated[int | None, _text("K", "Cross-validate, and write held-out risks.")] = None,
+    select_once: Annotated[
+        bool, _flag("--select-once", "Do not select again in each fold.")
+    ] = False,
+    patient: Annotated[str | None, _text("COL", "An id that no fold splits.")] = None,
+    keep: Annotated[Several, _text("COL", "A column to copy beside the held-out risks.")] = None,
+    radiologist: Annotated[str | None, _text("COL", "Check with a random intercept.")] = None,
+    update: Annotated[Path | None, _text("FILE", "Fit this model's intercept anew.")] = None,
+    update_slope: Annotated[bool, _flag("--update-slope", "Rescale its effects too.")] = False,
+    weight: options.Weight = None,
+    positive: options.Positive = None,
+    negative: options.Negative = None,
+    confidence: options.Confidence = 0.95,
+    seed: options.Seed = 0,
+    max_rejected: options.MaxRejected = 0.1,
+    format: options.Format = "arrow",
+    workers: options.Workers = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Fit, select and cross-validate logistic models, or update one.
+
+    --spec may repeat, and so may each option that names a predictor.
+    """
+    options.limit_threads(workers)
+    from oddsmill.fitting import fit as verb
+
+    merged: dict[str, dict[str, list[str]]] = {}
+    for column, text in _pairs("--merge", merge, once=False):
+        levels = [level.strip() for level in text.split(",")]
+        merged.setdefault(column, {})[" or ".join(levels)] = levels
+
+    def call() -> "Result":
+        return verb.fit(
+            records,
+            outcome=outcome,
+            predictors=predictor,
+            categorical=categorical,
+            continuous=continuous,
+            not_present=not_present,
+            reference=dict(_pairs("--reference", reference)),
+            bands={c: list(map(number, cuts.split(","))) for c, cuts in _pairs("--bands", bands)},
+            merge=merged,
+            interactions=interaction,
+            name=name,
+            spec=spec,
+            select=select,
+            entry=entry,
+            force=force,
+            firth=firth,
+            drop_one=drop_one,
+            folds=folds,
+            select_once=select_once,
+            patient=patient,
+            keep=keep,
+            radiologist=radiologist,
+            update=update,
+            update_slope=update_slope,
+            weight=weight,
+            positive=positive,
+            negative=negative,
+            confidence=confidence,
+            seed=seed,
+            max_rejected=max_rejected,
+            out=out,
+            format=format,
+            workers=workers,
+            quiet=quiet,
+        )
+
+    run_verb(call, lambda result: show_fit(result, Path(out)), out, json, quiet)
+
+
+def _pairs(option: str, given: Several, once: bool = True) -> list[tuple[str, str]]:
+    pairs = [(column, value) for column, _, value in (text.partition("=") for text in given or [])]
+    if not all(value for _, value in pairs) or (once and len(dict(pairs)) < len(pairs)):
+        raise typer.BadParameter("It takes COL=VALUE, once for a column.", param_hint=f"'{option}'")
+    return pairs

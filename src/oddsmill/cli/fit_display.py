@@ -1,0 +1,86 @@
+"""Print what `fit` found."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oddsmill.cli.results import describe_records, some_rows
+from oddsmill.cli.tables import Row, figure, interval, p_value, show_table, text
+
+if TYPE_CHECKING:
+    from oddsmill.results.result import Result
+
+
+def show_fit(result: "Result", out: Path) -> None:
+    summary = result.summary
+    print(f"{describe_records(summary)}.")
+    for facts in summary["fits"]:
+        _show_model(result, facts, out)
+    if "folds" in result:
+        counts = {
+            name: figure(name, ",") for name in ("fold", "patients", "records", "cases", "unseen")
+        }
+        show_table(*some_rows(result, "folds", "Folds"), counts, left=0)
+        print(f"\nTo evaluate the held-out risks:\n  {_evaluate_command(result, out)}")
+
+
+def _show_model(result: "Result", facts: dict[str, Any], out: Path) -> None:
+    def rows(table: str) -> list[Row]:
+        found = result[table].to_pylist() if table in result else []
+        return [row for row in found if row["model"] == facts["name"]]
+
+    file = out / f"{facts['name'] if len(result.models) > 1 else 'model'}.json"
+    method = facts.get("method", "updated")
+    print(f"\n== {facts['name']}: {method}, deviance {facts['deviance']:,.2f}, in {file}")
+    level = f"{result.summary['options']['confidence'] * 100:g}% interval"
+    term = {"term": text("column"), "level": lambda row: text("level")(row) if row["level"] else ""}
+    tests = {"deviance change": figure("deviance_change", ",.2f"), "df": figure("df", "d")}
+    show_table(
+        "Forward selection",
+        rows("selection"),
+        {"step": figure("step", "d"), "term": _entrant, **tests, "p": p_value("p")},
+        left=2,
+    )
+    ratios = {
+        "odds ratio": lambda row: figure("odds_ratio", "#.4g")(row) if row["se"] else row["status"],
+        level: interval("low", "high", "#.4g"),
+        "coefficient": figure("coefficient", ".5g"),
+        "SE": figure("se", ".4g"),
+        **{name: figure(name, ",") for name in ("records", "cases")},
+    }
+    show_table("Odds ratios", rows("coefficients"), term | ratios, left=2)
+    last = {"p when entered last": p_value("p"), "Wald p": p_value("wald_p")}
+    show_table("Terms", rows("terms"), {"term": text("column"), **tests, **last})
+    if check := facts.get("radiologists"):
+        show_table(
+            f"With a random intercept for {check['count']:,} radiologists "
+            f"(SD {check['sd']:.3f}, p {check['p']:.2g})",
+            rows("radiologist"),
+            {
+                **term,
+                "plain": figure("coefficient", ".5g"),
+                "mixed": figure("mixed_coefficient", ".5g"),
+                "change, in SEs": figure("change_in_se", "+.2f"),
+            },
+            left=2,
+        )
+    show_table(
+        "New log-odds = intercept + slope * old log-odds",
+        rows("update"),
+        {"": text("measure"), "value": figure("value"), level: interval("low", "high")},
+    )
+
+
+def _entrant(row: Row) -> str:
+    return text("column")(row) + " (forced)" * bool(row["forced"])
+
+
+def _evaluate_command(result: "Result", out: Path) -> str:
+    given, columns = result.summary["options"], result["heldout"].column_names
+    words = ["oddsmill", "evaluate", str(out / "heldout"), "--outcome", given["outcome"]]
+    pairs = [("score", column) for column in columns[columns.index("fold") + 1 :]]
+    pairs += [(name, value) for name in ("positive", "negative") for value in given[name]]
+    pairs += [("birads", "birads")] * ("birads" in columns)
+    pairs += [(name, given[name]) for name in ("patient", "weight") if given[name]]
+    words += [word for name, value in pairs for word in (f"--{name}", value)]
+    return shlex.join([*words, "--out", f"{out}-evaluation"])

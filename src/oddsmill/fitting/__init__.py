@@ -1,0 +1,1 @@
+"""Fit logistic models, select and cross-validate them, and import those fitted elsewhere."""

@@ -1,0 +1,110 @@
+"""From a fit on centred and scaled numbers to a model in the records' own units."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from oddsmill.fitting.newton import Fit, invert
+from oddsmill.fitting.training import Estimate
+from oddsmill.fitting.variables import Group, Variable, Vocabulary
+from oddsmill.kernels.arrays import Floats
+from oddsmill.model.effects import Product
+from oddsmill.model.levels import level_key
+from oddsmill.model.model import Model
+from oddsmill.scoring.design import Feature
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The estimates of a model's features. An aliased feature has 0, with no variance."""
+
+    places: dict[Feature, int]
+    values: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, groups: list[Group], fit: Fit) -> Self:
+        features = [vocabulary.features[feature] for feature in vocabulary.of_groups(groups)]
+        places = {feature: place for place, feature in enumerate(features)}
+        change = np.zeros((len(features), len(fit.features)))
+        for column, number in enumerate(fit.features):
+            for feature, factor in _expand(vocabulary.features[number], vocabulary.variables):
+                change[places[feature], column] += factor
+        covariance = change @ invert(fit.information) @ change.T
+        return cls(places, change @ fit.coefficients, (covariance + covariance.T) / 2)
+
+    def value(self, *parts: tuple[int, int | None]) -> float:
+        return float(self.values[self.places[parts]]) if parts in self.places else 0.0
+
+    def error(self, feature: Feature) -> float:
+        return float(np.sqrt(self.covariance[self.places[feature], self.places[feature]]))
+
+
+def build_model(vocabulary: Vocabulary, estimate: Estimate, **keys: Any) -> Model:
+    variables = vocabulary.variables
+    found = Coefficients.of(vocabulary, estimate.groups, estimate.fit)
+    # Each value of a merged level is listed by itself, so the file needs no rule for merging.
+    listed = [
+        (of, at) for feature, at in found.places.items() for of in _products(feature, variables)
+    ]
+    varying = [(of, at) for of, at in listed if found.covariance[at, at] > 0]
+    places = [at for _, at in varying]
+    content = {
+        "intercept": found.value(),
+        "terms": [
+            _term(own[0], variables[own[0]], found) for own in estimate.groups if len(own) == 1
+        ],
+        "interactions": [
+            {"of": of, "effect": float(found.values[at])} for of, at in listed if len(of) == 2
+        ],
+        "constraints": [
+            [
+                {"of": of, "effect": round(float(weights[feature]), 9)}
+                for feature in np.flatnonzero(weights)
+                for of in _products(vocabulary.features[feature], variables)
+            ]
+            for weights in estimate.constraints.values()
+        ],
+        "covariance": {
+            "of": [of for of, _ in varying],
+            "matrix": found.covariance[np.ix_(places, places)].tolist(),
+        },
+    }
+    return Model.model_validate(content | keys)
+
+
+def _expand(feature: Feature, variables: list[Variable]) -> Iterator[tuple[Feature, float]]:
+    """Multiply out a product in which each number stands for (x - centre) / scale."""
+    if not feature:
+        yield (), 1.0
+        return
+    (number, level), variable = feature[0], variables[feature[0][0]]
+    for rest, factor in _expand(feature[1:], variables):
+        yield ((number, level), *rest), factor / variable.scale
+        if level is None:
+            yield rest, -factor * variable.centre / variable.scale
+
+
+def _products(feature: Feature, variables: list[Variable]) -> Iterator[Product]:
+    def parts(variable: Variable, level: int | None) -> list[Any]:
+        members = [None] if level is None else variable.levels[level].members
+        return [(variable.column, member) for member in members]
+
+    return itertools.product(*(parts(variables[number], level) for number, level in feature))
+
+
+def _term(number: int, variable: Variable, found: Coefficients) -> dict[str, Any]:
+    term: dict[str, Any] = {"column": variable.column}
+    if not variable.levels:
+        return term | {"slope": found.value((number, None))}
+    effects = [found.value((number, place)) for place in range(len(variable.levels))]
+    if variable.predictor.bands:
+        return term | {"cuts": variable.predictor.bands, "effects": effects}
+    pairs = zip(variable.levels, effects, strict=True)
+    levels = {str(member): effect for level, effect in pairs for member in level.members}
+    missing = variable.predictor.missing
+    has_missing = missing is not None and level_key(missing) in map(level_key, levels)
+    return term | {"levels": levels, "missing": missing if has_missing else None}

@@ -1,0 +1,74 @@
+"""Name what keeps a coefficient from being estimated: separation, or collinearity."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from oddsmill.errors import InputError
+from oddsmill.fitting.newton import Fit
+from oddsmill.fitting.training import Estimate
+from oddsmill.fitting.variables import Group, Vocabulary
+
+MOST_NAMED = 5
+
+
+def describe_separation(vocabulary: Vocabulary, groups: Sequence[Group], fit: Fit) -> str:
+    """Name the levels that hold one class only or, with none, the coefficients that ran away."""
+    variables = {group[0]: vocabulary.variables[group[0]] for group in groups if len(group) == 1}
+    causes = [
+        f"{vocabulary.describe(((number, place),))} has {level.records:,} records and "
+        + ("only cases" if level.cases else "no case")
+        for number, variable in variables.items()
+        for place, level in enumerate(variable.levels)
+        if level.records and level.cases in (0, level.records)
+    ]
+    if causes:
+        return _some(causes)
+    assert fit.runaway is not None
+    steps = np.abs(fit.runaway[1:])
+    moving = fit.features[1:][steps >= 0.05 * steps.max(initial=0)]
+    names = _some([vocabulary.describe(vocabulary.features[feature]) for feature in moving])
+    return f"some records' outcomes follow exactly from {names}"
+
+
+def check_estimate(vocabulary: Vocabulary, name: str, estimate: Estimate) -> Iterator[str]:
+    """Refuse a model that must not be saved, and yield warnings about one that may be."""
+    features = vocabulary.features
+    aliased = {}
+    for feature, weights in estimate.constraints.items():
+        others = [other for other in np.flatnonzero(weights).tolist() if other != feature]
+        own = vocabulary.describe(features[feature])
+        if others:
+            names = _some([vocabulary.describe(features[other]) for other in others])
+            aliased[feature] = f"{own} is collinear with {names}"
+        else:
+            cause = "does not vary" if vocabulary.has_number[feature] else "has no records"
+            aliased[feature] = f"{own} {cause}"
+        group = vocabulary.of_group[tuple(variable for variable, _ in features[feature])]
+        is_redundant = bool(others) and set(group.tolist()) <= set(estimate.constraints)
+        if is_redundant or vocabulary.has_number[weights != 0].any():
+            raise InputError(
+                f"In {name!r}, {aliased[feature]}, so its effect cannot be estimated. Leave out "
+                "one of those terms."
+            )
+    if separated := estimate.fit if estimate.fit.runaway is not None else estimate.separated:
+        cause = describe_separation(vocabulary, estimate.groups, separated)
+        if not estimate.separated:
+            raise InputError(
+                f"In {name!r} there is separation: {cause}. A coefficient would be infinite, so no "
+                "model was saved. Use --firth, or merge levels."
+            )
+        yield (
+            f"In {name!r} there is separation: {cause}. So that the cross-validation can finish, "
+            "the model was fitted with Firth's penalty."
+        )
+    if aliased:
+        yield (
+            f"In {name!r}, {_some(list(aliased.values()))}. Such a level has no coefficient of its "
+            "own, and `score` sets aside any record whose risk would depend on one."
+        )
+
+
+def _some(items: list[str]) -> str:
+    more = f"; and {len(items) - MOST_NAMED:,} more" * (len(items) > MOST_NAMED)
+    return "; ".join(items[:MOST_NAMED]) + more

@@ -1,0 +1,186 @@
+"""`oddsmill.fit`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from oddsmill.errors import UsageError
+from oddsmill.fitting.folds import MOST_FOLDS
+from oddsmill.fitting.pipeline import Fitting
+from oddsmill.fitting.plan import Request, make_plans
+from oddsmill.fitting.specification import (
+    Specification,
+    build_specification,
+    from_options,
+    read_specification,
+)
+from oddsmill.fitting.updating import update_model
+from oddsmill.model.estimates import check_confidence
+from oddsmill.records.store import open_store
+from oddsmill.results.result import Result
+from oddsmill.scoring.checks import ModelLike, check_seed, check_whole, listed, load_model
+from oddsmill.studies.outcomes import Outcome
+from oddsmill.studies.runs import Settings
+from oddsmill.studies.study import Study
+from oddsmill.studies.survey import open_survey
+
+Columns = str | Sequence[str] | None
+Place = str | os.PathLike[str]
+
+
+def fit(
+    records: Any,
+    *,
+    outcome: str,
+    predictors: Columns = None,
+    categorical: Columns = None,
+    continuous: Columns = None,
+    not_present: Columns = None,
+    reference: Mapping[str, Any] | None = None,
+    bands: Mapping[str, Sequence[float]] | None = None,
+    merge: Mapping[str, Mapping[str, Sequence[Any]]] | None = None,
+    interactions: str | Sequence[str | tuple[str, str]] | None = None,
+    name: str | None = None,
+    spec: Place | Sequence[Place] | None = None,
+    select: Literal["forward", "none"] | None = None,
+    entry: float | None = None,
+    force: Columns = None,
+    firth: bool = False,
+    drop_one: bool = False,
+    folds: int | None = None,
+    select_once: bool = False,
+    patient: str | None = None,
+    keep: Columns = None,
+    radiologist: str | None = None,
+    update: ModelLike | None = None,
+    update_slope: bool = False,
+    weight: str | None = None,
+    positive: Any = None,
+    negative: Any = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+    max_rejected: float = 0.1,
+    out: Place | None = None,
+    format: Literal["arrow", "parquet"] = "arrow",
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Fit logistic models by maximum likelihood, or update one for a new population.
+
+    Args:
+        records: As for `score`.
+        outcome: The column that says which records are cases.
+        predictors: Columns. Text is a factor and numbers are continuous.
+        categorical, continuous: Those of the predictors to take as factors, or as numbers.
+        not_present: Those in which a blank means the level "not present".
+        reference: For some factors, the reference level.
+        bands: For some numbers, the cuts between their bands.
+        merge: For some factors, new levels and the values that each stands for.
+        interactions: Pairs of predictors, or "a:b".
+        name: The model's name.
+        spec: In place of all those, a TOML file or the name of a shipped one, or a list of them.
+        select: "forward" adds whole terms by the deviance test.
+        entry: The p below which a term enters; 0.001 by default.
+        force: Terms that enter first, whatever their p.
+        firth: Applies Firth's penalty, the remedy for separation.
+        drop_one: Tests each term as the last to enter, as `select` does.
+        folds: Cross-validates, and gives the table `heldout`.
+        select_once: Selects on all records, and not again within each fold.
+        patient: A column of ids, which no fold splits.
+        keep: Columns to copy into `heldout`.
+        radiologist: A column to refit with as a random intercept.
+        update: In place of predictors, a model whose intercept is to be fitted anew.
+        update_slope: Fits a common factor for its effects too.
+        weight, positive, negative, confidence: As for `evaluate`.
+        seed: Fixes the folds.
+        max_rejected, out, format, workers, quiet: As for `score`.
+
+    Returns:
+        A `Result` with a `model`, or several `models`, and tables that begin with `coefficients`.
+    """
+    settings = Settings.checked("fit", out, format, max_rejected, workers, quiet)
+    confidence = check_confidence(confidence)
+    study = Study(Outcome.named(outcome, positive, negative), weight=weight, patient=patient)
+    study.check_columns(*listed(keep), *listed(predictors), radiologist)
+    declared = {
+        "categorical": listed(categorical),
+        "continuous": listed(continuous),
+        "not_present": listed(not_present),
+        "reference": reference or {},
+        "bands": bands or {},
+        "merge": merge or {},
+    }
+    pairs = [own.split(":") if isinstance(own, str) else own for own in listed(interactions)]
+    method = {
+        "select": select,
+        "entry": entry,
+        "force": listed(force) or None,
+        "firth": firth or None,
+    }
+    method = {key: value for key, value in method.items() if value is not None}
+    by_options = listed(predictors) or any(declared.values()) or pairs or name is not None
+    if update is not None:
+        unused = (
+            by_options,
+            spec,
+            method,
+            drop_one,
+            folds,
+            select_once,
+            patient,
+            keep,
+            radiologist,
+        )
+        if any(unused):
+            raise UsageError("--update takes the place of predictors, selection and folds.")
+        return update_model(records, study, load_model(update), update_slope, confidence, settings)
+    if update_slope:
+        raise UsageError("--update-slope needs --update FILE.")
+    if bool(by_options) == bool(listed(spec)):
+        raise UsageError(
+            "Describe the model by --predictor and its options, or by --spec, not both."
+        )
+    if by_options:
+        content = {
+            "predictors": from_options(listed(predictors), **declared),
+            "interactions": pairs,
+        }
+        specifications = [build_specification(content | {"name": name or "model"} | method)]
+    else:
+        specifications = [_from_file(place, method) for place in listed(spec)]
+    if (entry is not None or force) and all(own.select == "none" for own in specifications):
+        raise UsageError("--entry and --force go with --select forward.")
+    if folds is None and (patient or keep):
+        raise UsageError("--patient and --keep go with --folds.")
+    if folds is not None:
+        folds = check_whole(folds, "--folds", 2, MOST_FOLDS)
+        kept = [
+            outcome,
+            patient,
+            weight,
+            *listed(keep),
+            *(c for s in specifications for c in s.keep),
+        ]
+        study = dataclasses.replace(study, kept=tuple(dict.fromkeys(filter(None, kept))))
+    request = Request(
+        specifications, folds, select_once, drop_one, radiologist, confidence, check_seed(seed)
+    )
+    request.check(study)
+
+    # The columns' types decide how they are read, so the store is opened before that is known.
+    labels = (*study.needs.labels, *request.columns, *listed(radiologist))
+    store = open_store(records, dataclasses.replace(study.needs, labels=labels), settings.out)
+    plans, readers = make_plans(request, store)
+    study = dataclasses.replace(study, predictors=tuple(readers))
+    with open_survey(store.for_needs(study.needs), study, settings, fixed_shards=True) as survey:
+        return Fitting(survey, request, plans, len(readers) - 1 if radiologist else None).finish()
+
+
+def _from_file(place: Place, method: dict[str, Any]) -> Specification:
+    """Options override what a file says of the method."""
+    if not isinstance(place, str | os.PathLike):
+        raise UsageError(f"A specification is a file or a name, not {type(place).__name__}.")
+    content = read_specification(place)
+    build_specification(content, str(place))
+    return build_specification(content | method)

@@ -1,0 +1,52 @@
+"""Stratified folds that never split a patient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmill.errors import InputError
+from oddsmill.kernels.arrays import Bytes, Integers
+from oddsmill.kernels.likelihood import deal_folds
+from oddsmill.studies.patients import number_patients
+from oddsmill.studies.study import Observations
+
+MOST_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Each usable row's fold, from 0, and what each fold holds."""
+
+    of_rows: Bytes
+    patients: Integers | None
+    records: Integers
+    cases: Integers
+
+    def training_rate(self, fold: int) -> float:
+        return float(
+            (self.cases.sum() - self.cases[fold]) / (self.records.sum() - self.records[fold])
+        )
+
+
+def make_folds(parts: Sequence[Observations], count: int, seed: int) -> Folds:
+    """Deal the patients in random order, but those with the most cases, then records, first."""
+    is_case = np.concatenate([part.is_case for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    ids = [part.patients for part in parts if part.patients is not None]
+    units = number_patients(ids) if ids else np.arange(len(is_case))
+    records = np.bincount(units, weights if len(weights) else None).astype(np.int64)
+    cases = np.bincount(units[is_case], weights[is_case] if len(weights) else None, len(records))
+    cases = cases.astype(np.int64)
+    order = np.random.default_rng(seed).permutation(len(records))
+    order = order[np.lexsort((-records[order], -cases[order]))]
+    held, dealt = np.zeros((count, 2), np.int64), np.empty(len(order), np.uint8)
+    deal_folds(cases[order], (records - cases)[order], held.ravel(), dealt)
+    if not (held.sum(axis=1).all() and (held < held.sum(axis=0)).all()):
+        raise InputError(
+            f"There are too few {'patients' if ids else 'records'} for {count} folds: each must "
+            "hold some, and leave both cases and controls to train on."
+        )
+    folds = np.empty_like(dealt)
+    folds[order] = dealt
+    return Folds(folds[units], np.bincount(dealt) if ids else None, held.sum(axis=1), held[:, 0])

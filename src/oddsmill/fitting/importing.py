@@ -1,0 +1,57 @@
+"""`oddsmill import`, which in Python is `oddsmill.import_model`."""
+
+import os
+from pathlib import Path
+
+from oddsmill.errors import ModelError, OutputError, UsageError
+from oddsmill.fitting.typed_tables import read_typed_table
+from oddsmill.model.model import Model, read_json
+from oddsmill.model.sources.formulas import from_r
+from oddsmill.scoring.checks import check_prevalence
+from oddsmill.version import __version__
+
+TABLES = (".csv", ".tsv", ".txt")
+
+
+def import_model(
+    file: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    prevalence: float | None = None,
+    name: str | None = None,
+) -> Model:
+    """Import a table of coefficients or odds ratios, or a `glm` exported from R.
+
+    Args:
+        file: A CSV file, or the JSON file that the R function `oddsmill_export` wrote.
+        out: The model file to write. It may replace a model file, and nothing else.
+        prevalence: The prevalence built into the model. Without one, it cannot be scaled.
+        name: The model's name; by default that of `file`, without its suffix.
+    """
+    path = Path(file)
+    if prevalence is not None:
+        prevalence = check_prevalence(prevalence, "--prevalence")
+    keys = {"name": name or path.stem, "prevalence": prevalence}
+    if path.suffix.lower() in TABLES:
+        provenance = {"source": "typed table", "oddsmill": __version__}
+        model = Model.checked(read_typed_table(path) | keys | {"provenance": provenance}, str(path))
+    elif path.suffix.lower() == ".json":
+        content = read_json(path)
+        if not (isinstance(content, dict) and content.get("r_glm") == 1):
+            raise ModelError(f"{path} was not written by the R function oddsmill_export.")
+        model = from_r(content, str(path), **keys)
+    else:
+        raise UsageError(
+            f"{path} is neither a .csv table nor a .json export from R. A pickle can run any code, "
+            "so it is never loaded: in Python, use Model.from_sklearn or Model.from_statsmodels."
+        )
+    if out is not None:
+        if Path(out).exists():
+            try:
+                Model.load(out)
+            except ModelError:
+                raise OutputError(
+                    f"{out} exists and is no model file. Choose another name."
+                ) from None
+        model.save(out)
+    return model

@@ -1,0 +1,152 @@
+"""Maximise the likelihood, or Firth's, by Newton's method.
+
+A step's gain, step times gradient, is the fall in deviance that it promises. At a true maximum both
+vanish. Under separation the gain vanishes while the step stays near 1: that is how it is detected.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmill.errors import InputError
+from oddsmill.fitting.passes import Algorithm, Probe, Sums
+from oddsmill.kernels.arrays import Floats, Integers
+
+MOST_STEPS = 500
+CONVERGED = 1e-17
+# A gain below this, for so many steps of at least RUNAWAY, means separation.
+FLAT, FLAT_STEPS, RUNAWAY = 1e-7, 3, 0.3
+# A level's effect moves at most this far at once. From a rare outcome, full steps overshoot widely.
+LONGEST_STEP = 3.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Features that are linearly independent, on all folds but one."""
+
+    features: Integers
+    has_number: np.ndarray
+    left_out: int | None
+
+    def at(self, coefficients: Floats, inverse: Floats | None = None) -> list[Probe]:
+        return [Probe(self.features, coefficients, self.left_out, inverse)]
+
+    def shortened(self, step: Floats) -> Floats:
+        return step / max(np.abs(step[~self.has_number]).max() / LONGEST_STEP, 1)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Under separation `runaway` is the direction in which the likelihood keeps rising."""
+
+    features: Integers
+    coefficients: Floats
+    deviance: float
+    information: Floats
+    runaway: Floats | None = None
+    is_firth: bool = False
+
+
+def solve(matrix: Floats, sides: Floats) -> Floats:
+    """Solve a positive definite system at a unit diagonal. A singular one gives NaN."""
+    with np.errstate(all="ignore"):
+        scales = 1 / np.sqrt(np.diag(matrix))
+        try:
+            solved = np.linalg.solve(matrix * scales * scales[:, None], (sides.T * scales).T)
+        except np.linalg.LinAlgError:
+            return sides * math.nan
+        return np.asarray((solved.T * scales).T)
+
+
+def invert(matrix: Floats) -> Floats:
+    inverse = solve(matrix, np.eye(len(matrix)))
+    return (inverse + inverse.T) / 2
+
+
+def maximise(
+    problem: Problem, start: Floats, sums: Sums, free: slice = slice(None)
+) -> Algorithm[Fit]:
+    """Climb from `start`, whose sums are given. Only the `free` coefficients move."""
+    at, flat, last_gain, step = start, 0, math.inf, np.zeros(len(start))
+    for _ in range(MOST_STEPS):
+        last_step, step = step, np.zeros(len(start))
+        step[free] = solve(sums.information[free, free], sums.gradient[free])
+        gain = float(step @ sums.gradient)
+        if not gain >= 0:
+            return Fit(problem.features, at, sums.deviance, sums.information, last_step)
+        is_flat, is_long = gain < FLAT + 1e-12 * sums.deviance, np.abs(step).max() > RUNAWAY
+        flat = flat + 1 if is_flat and is_long else 0
+        if flat == FLAT_STEPS:
+            return Fit(problem.features, at, sums.deviance, sums.information, step)
+        # In an ill-conditioned problem, rounding can stop the gain short of CONVERGED.
+        if is_flat and not is_long and not CONVERGED < gain < last_gain / 2:
+            return Fit(problem.features, at + step, sums.deviance, sums.information)
+        at, sums = yield from _descend(problem, at, sums, step)
+        last_gain = gain
+    raise _not_converged()
+
+
+def least_deviance(
+    problem: Problem, start: Floats, sums: Sums, ridge: Floats, matters: Callable[[float], bool]
+) -> Algorithm[Fit | None]:
+    """Find the deviance that a model reaches or tends to, or give up when it no longer `matters`.
+
+    The tiny `ridge` stops a separated level from drifting out of range over many warm starts.
+    """
+    at = start
+    for _ in range(MOST_STEPS):
+        step = solve(sums.information + np.diag(ridge), sums.gradient)
+        gain = float(step @ sums.gradient)
+        if gain < FLAT / 10 + 1e-13 * sums.deviance:
+            return Fit(problem.features, at, sums.deviance - gain, sums.information)
+        # Over a short step the curvature barely changes, so the promise is close. Over a long one
+        # the fall can exceed it by about the distance that log-odds have left to travel.
+        if not matters(sums.deviance - gain * (2 if np.abs(step).sum() < 0.5 else 30)):
+            return None
+        at, sums = yield from _descend(problem, at, sums, step)
+    raise _not_converged()
+
+
+def maximise_firth(problem: Problem, start: Floats, sums: Sums) -> Algorithm[Fit]:
+    """Maximise the likelihood times the root of the information's determinant (Firth 1993)."""
+
+    def penalised(sums: Sums) -> float:
+        sign, size = np.linalg.slogdet(sums.information)
+        return float(sums.deviance - size) if sign > 0 else math.inf
+
+    at, last_gain = start, math.inf
+    for _ in range(MOST_STEPS):
+        [adjusted] = yield problem.at(at, invert(sums.information))
+        step = solve(adjusted.information, adjusted.gradient)
+        gain = float(step @ adjusted.gradient)
+        if gain < CONVERGED or last_gain <= gain < FLAT * 1e-5:
+            return Fit(problem.features, at, sums.deviance, sums.information, is_firth=True)
+        at, sums = yield from _descend(problem, at, sums, step, penalised)
+        last_gain = gain
+    raise _not_converged()
+
+
+def _descend(
+    problem: Problem,
+    at: Floats,
+    sums: Sums,
+    step: Floats,
+    loss: Callable[[Sums], float] = lambda sums: sums.deviance,
+) -> Algorithm[tuple[Floats, Sums]]:
+    """Halve a step until the loss does not rise by more than rounding."""
+    step, most = problem.shortened(step), loss(sums) + 1e-12 * (sums.deviance + 1e3)
+    for _ in range(60):
+        [trial] = yield problem.at(at + step)
+        if loss(trial) <= most:
+            return at + step, trial
+        step = step / 2
+    raise _not_converged()
+
+
+def _not_converged() -> InputError:
+    return InputError(
+        "The fit did not converge, so no model was saved. Look for extreme values in the "
+        "continuous predictors, and for predictors that are nearly the same."
+    )

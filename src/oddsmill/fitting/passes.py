@@ -1,0 +1,183 @@
+"""Passes that evaluate the likelihood.
+
+An algorithm is a generator that yields `Probe`s and is sent their `Sums`. Many run side by side, so
+that all candidates, folds and models share each pass over the store.
+"""
+
+import functools
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from oddsmill.execution.progress import progress
+from oddsmill.execution.running import run_shards
+from oddsmill.fitting.census import Census
+from oddsmill.fitting.variables import Vocabulary
+from oddsmill.kernels.arrays import Bytes, Floats, Integers, allocate
+from oddsmill.kernels.likelihood import weigh_records
+from oddsmill.kernels.risks import to_risks
+from oddsmill.scoring.design import Block
+from oddsmill.studies.study import Observations
+from oddsmill.studies.survey import Survey
+
+# Encoded shards are held up to here. The others are read again in each pass.
+HELD_BYTES = 768 << 20
+NO_COUNTS = np.zeros(0)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Coefficients for some features, from the intercept on, and a fold that is left out.
+
+    With `inverse`, each record also gets half a case and half a control for each unit of its
+    leverage under that matrix, as in Firth's method.
+    """
+
+    features: Integers
+    coefficients: Floats
+    left_out: int | None = None
+    inverse: Floats | None = None
+
+
+@dataclass
+class Sums:
+    deviance: float
+    gradient: Floats
+    information: Floats
+
+    def part(self, places: Any) -> "Sums":
+        return Sums(self.deviance, self.gradient[places], self.information[np.ix_(places, places)])
+
+
+Found = TypeVar("Found")
+Algorithm = Generator[list[Probe], list[Sums], Found]
+
+
+def together(algorithms: Iterable[Algorithm[Found]]) -> Algorithm[list[Found]]:
+    """Run algorithms in step, and return what each returns."""
+    running = dict(enumerate(algorithms))
+    answers: dict[int, Any] = dict.fromkeys(running)
+    found: list[Any] = [None] * len(running)
+    while True:
+        asked = {}
+        for number, answer in answers.items():
+            try:
+                asked[number] = running[number].send(answer)
+            except StopIteration as end:
+                found[number] = end.value
+        if not asked:
+            return found
+        sums = iter((yield [probe for probes in asked.values() for probe in probes]))
+        answers = {number: [next(sums) for _ in probes] for number, probes in asked.items()}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The usable rows of one shard."""
+
+    blocks: list[Block]
+    outcomes: Bytes
+    counts: Floats
+
+
+class Records:
+    """A store's usable rows, encoded. Sums are added in the shards' order, whatever the workers."""
+
+    def __init__(
+        self, survey: Survey, census: Census, vocabulary: Vocabulary, folds: Bytes | None
+    ) -> None:
+        self.survey, self.vocabulary, self.passes = survey, vocabulary, 0
+        self._rows, self._read = census.rows, census.held
+        self._held: dict[int, Encoded] = {}
+        self._bytes = 0
+        edges = np.cumsum(list(census.rows.values()))[:-1]
+        self.folds = (
+            {} if folds is None else dict(zip(census.rows, np.split(folds, edges), strict=True))
+        )
+
+    def run(self, label: str, algorithm: Algorithm[Found]) -> Found:
+        answers: Any = None
+        with progress(label, None, self.survey.run.settings.quiet) as advance:
+            while True:
+                try:
+                    probes = algorithm.send(answers)
+                except StopIteration as end:
+                    return end.value  # type: ignore[no-any-return]
+                answers = self._evaluate(probes)
+                advance(1)
+
+    def encode(self, seen: Observations) -> list[Block]:
+        pairs = zip(self.vocabulary.variables, seen.predictors, strict=True)
+        values = {number: variable.values(read) for number, (variable, read) in enumerate(pairs)}
+        return self.vocabulary.encoding.encode(values, len(seen.is_case))
+
+    def _evaluate(self, probes: list[Probe]) -> list[Sums]:
+        self.passes += 1
+        # A shard that must be read serves all probes at once. One that is held can be shared out.
+        parts = min(-(-2 * self.survey.run.settings.workers // len(self._rows)), len(probes))
+        numbers = range(len(probes))
+        tasks = [
+            (shard, own)
+            for shard in self._rows
+            for own in (
+                [numbers[at::parts] for at in range(parts)] if shard in self._held else [numbers]
+            )
+        ]
+        work = functools.partial(self._sum_shard, probes)
+        totals = [_zeros(probe) for probe in probes]
+        for (_, own), sums in zip(
+            tasks, run_shards(self.survey.executor, work, tasks), strict=True
+        ):
+            for number, part in zip(own, sums, strict=True):
+                totals[number].deviance += part.deviance
+                totals[number].gradient += part.gradient
+                totals[number].information += part.information
+        for total in totals:
+            total.information += total.information.T - np.diag(np.diag(total.information))
+        return totals
+
+    def _sum_shard(
+        self, probes: list[Probe], _: int, task: tuple[int, Sequence[int]]
+    ) -> list[Sums]:
+        shard, numbers = task
+        encoded = self._held.get(shard) or self._load(shard)
+        return [self._sum(probes[number], encoded, self.folds.get(shard)) for number in numbers]
+
+    def _load(self, shard: int) -> Encoded:
+        seen = self._read.pop(shard, None) or self.survey.observe(shard)[0]
+        outcomes = np.ascontiguousarray(seen.is_case).view(np.uint8)
+        encoded = Encoded(self.encode(seen), outcomes, seen.weights.astype(np.float64))
+        size = (
+            sum(block.bytes for block in encoded.blocks) + outcomes.nbytes + encoded.counts.nbytes
+        )
+        if self._bytes + size <= HELD_BYTES:
+            self._held[shard], self._bytes = encoded, self._bytes + size
+        return encoded
+
+    def _sum(self, probe: Probe, encoded: Encoded, folds: Bytes | None) -> Sums:
+        slots, sums = self.vocabulary.encoding.slots(probe.features), _zeros(probe)
+        effects = np.zeros(len(slots))
+        effects[probe.features] = probe.coefficients
+        for block in encoded.blocks:
+            counts = encoded.counts[block.rows]
+            if folds is not None and probe.left_out is not None:
+                used = folds[block.rows] != probe.left_out
+                counts = used * counts if len(counts) else used.astype(np.float64)
+            log_odds = block.times(effects)
+            residuals, weights = allocate(2 * len(log_odds), np.float64).reshape(2, -1)
+            outcomes = encoded.outcomes[block.rows]
+            sums.deviance += weigh_records(log_odds, outcomes, counts, residuals, weights)
+            if probe.inverse is not None:
+                leverages, risks = weights * block.quadratic_forms(slots, probe.inverse), log_odds
+                to_risks(risks)
+                residuals += leverages * (0.5 - risks)
+                weights += leverages * risks * (1 - risks)
+            block.add_cross_products(slots, residuals, weights, sums.gradient, sums.information)
+        return sums
+
+
+def _zeros(probe: Probe) -> Sums:
+    size = len(probe.features)
+    return Sums(0.0, np.zeros(size), np.zeros((size, size)))

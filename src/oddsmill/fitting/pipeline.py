@@ -1,0 +1,186 @@
+"""Fit some specifications on one store: read it, select, estimate, cross-validate, publish."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from oddsmill.fitting import tables
+from oddsmill.fitting.census import Census
+from oddsmill.fitting.chi_square import log_p
+from oddsmill.fitting.coefficients import build_model
+from oddsmill.fitting.diagnosis import check_estimate
+from oddsmill.fitting.folds import Folds, make_folds
+from oddsmill.fitting.heldout import score_heldout
+from oddsmill.fitting.passes import Algorithm, Records, together
+from oddsmill.fitting.plan import Plan, Request
+from oddsmill.fitting.radiologists import fit_mixed
+from oddsmill.fitting.selection import Step, enter_last, select_forward
+from oddsmill.fitting.training import Estimate, Training
+from oddsmill.fitting.variables import MOST_COEFFICIENTS, Group, Vocabulary, describe_variables
+from oddsmill.results.result import Result
+from oddsmill.studies.survey import Survey
+from oddsmill.version import __version__
+
+
+@dataclass(frozen=True)
+class Fitted:
+    estimate: Estimate
+    null_deviance: float
+    steps: list[Step]
+    last: Sequence[Step] = ()
+
+
+class Fitting:
+    def __init__(
+        self, survey: Survey, request: Request, plans: list[Plan], random: int | None
+    ) -> None:
+        self._survey, self._request, self._plans, self._random = survey, request, plans, random
+        readers: Any = survey.study.predictors
+        columns = [reader.column for reader in readers]
+        census = survey.collect("Reading", lambda: Census(columns, bool(request.folds)))
+        groups = [group for plan in plans for group in plan.groups]
+        groups += [] if random is None else [(random,)]
+        self._vocabulary = Vocabulary(describe_variables(readers, census), groups, random)
+        if max(len(self._vocabulary.of_groups(plan.groups)) for plan in plans) > MOST_COEFFICIENTS:
+            raise self._vocabulary.too_many_coefficients()
+        self._folds = (
+            make_folds(census.units, request.folds, request.seed) if request.folds else None
+        )
+        census.units.clear()
+        self._records = Records(
+            survey, census, self._vocabulary, self._folds.of_rows if self._folds else None
+        )
+        self._prevalence = survey.account.cases / survey.account.records
+        self._rows: dict[str, dict[str, list[tables.Row]]] = {}
+
+    def finish(self) -> Result:
+        run, vocabulary, request = self._survey.run, self._vocabulary, self._request
+        found = self._records.run("Fitting", together(map(self._fit_whole, self._plans)))
+        facts = []
+        for plan, fitted in zip(self._plans, found, strict=True):
+            name, estimate = plan.name, fitted.estimate
+            self._add(
+                "coefficients",
+                name,
+                tables.coefficient_rows(vocabulary, estimate, request.confidence),
+            )
+            self._add("terms", name, tables.term_rows(vocabulary, estimate, fitted.last))
+            self._add("selection", name, tables.step_rows(vocabulary, fitted.steps))
+            provenance = self._provenance(plan, fitted)
+            run.models[name] = build_model(
+                vocabulary, estimate, name=name, prevalence=self._prevalence, provenance=provenance
+            )
+            facts.append({"name": name, **provenance, **self._check_radiologists(name, estimate)})
+        more = {"folds": self._cross_validate(self._folds, found)} if self._folds else {}
+        frames = {table: tables.to_frame(table, rows) for table, rows in self._rows.items()} | more
+        unseen = int(more["folds"]["unseen"].sum()) if more else None
+        options = request.describe()
+        return self._survey.finish(
+            frames, options, fits=facts, unseen=unseen, passes=self._records.passes
+        )
+
+    def _add(self, table: str, name: str, rows: Any) -> None:
+        self._rows.setdefault(table, {}).setdefault(name, []).extend(rows)
+
+    def _fit_whole(self, plan: Plan) -> Algorithm[Fitted]:
+        training = yield from Training.start(self._vocabulary, plan.groups, None, self._prevalence)
+        fitted = yield from self._fit(training, plan, None)
+        estimate = fitted.estimate
+        self._survey.run.warnings += check_estimate(self._vocabulary, plan.name, estimate)
+        if not (plan.selects or self._request.drop_one):
+            return fitted
+        last = yield from enter_last(training, estimate.groups, estimate.fit)
+        return dataclasses.replace(fitted, last=last)
+
+    def _fit_fold(self, plan: Plan, whole: Fitted, folds: Folds, fold: int) -> Algorithm[Fitted]:
+        rate = folds.training_rate(fold)
+        training = yield from Training.start(self._vocabulary, plan.groups, fold, rate)
+        return (
+            yield from self._fit(
+                training, plan, whole.estimate.groups if self._request.select_once else None
+            )
+        )
+
+    def _fit(self, training: Training, plan: Plan, groups: list[Group] | None) -> Algorithm[Fitted]:
+        steps, wanted = [], plan.specification
+        if groups is None and plan.selects:
+            steps = yield from select_forward(training, plan.groups, plan.forced, wanted.entry)
+            groups = [step.group for step in steps]
+        groups = plan.groups if groups is None else groups
+        estimate = yield from training.estimate(groups, wanted.firth, falls_back=bool(self._folds))
+        return Fitted(estimate, training.null.deviance, steps)
+
+    def _provenance(self, plan: Plan, fitted: Fitted) -> dict[str, Any]:
+        account, fit = self._survey.account, fitted.estimate.fit
+        assert self._survey.study.outcome is not None
+        return {
+            "source": "oddsmill fit",
+            "oddsmill": __version__,
+            "outcome": self._survey.study.outcome.column,
+            "records": account.records,
+            "cases": account.cases,
+            "method": "Firth" if fit.is_firth else "maximum likelihood",
+            "selection": f"forward, p < {plan.specification.entry:g}" if plan.selects else "none",
+            "coefficients": len(fit.features),
+            "deviance": float(fit.deviance),
+            "null_deviance": float(fitted.null_deviance),
+        }
+
+    def _check_radiologists(self, name: str, estimate: Estimate) -> dict[str, Any]:
+        if self._random is None:
+            return {}
+        intercepts = self._vocabulary.of_group[self._random,]
+        if estimate.fit.is_firth or len(intercepts) < 2:
+            self._survey.run.warnings.append(
+                f"{name!r} was not checked with a random intercept, which needs a fit without "
+                "Firth's penalty, and two radiologists or more."
+            )
+            return {}
+        mixed = fit_mixed(self._records, estimate.fit, intercepts)
+        self._add("radiologist", name, tables.radiologist_rows(self._vocabulary, estimate, mixed))
+        change = float(estimate.fit.deviance - mixed.fit.deviance)
+        # A variance of 0 is on the edge of its range, which halves the chi-square's tail.
+        p = math.exp(log_p(change, 1)) / 2 if mixed.sd else 1.0
+        return {
+            "radiologists": {
+                "count": len(intercepts),
+                "sd": mixed.sd,
+                "deviance_change": change,
+                "p": p,
+            }
+        }
+
+    def _cross_validate(self, folds: Folds, whole: list[Fitted]) -> pl.DataFrame:
+        run, numbers = self._survey.run, range(len(folds.records))
+        algorithms = (
+            together([self._fit_fold(plan, own, folds, fold) for fold in numbers])
+            for plan, own in zip(self._plans, whole, strict=True)
+        )
+        found = self._records.run("Cross-validating", together(algorithms))
+        for plan, fits in zip(self._plans, found, strict=True):
+            for fold, fitted in enumerate(fits, 1):
+                if fitted.steps:
+                    rows = tables.step_rows(self._vocabulary, fitted.steps)
+                    self._add("fold_selection", plan.name, ({"fold": fold, **row} for row in rows))
+            if separated := sum(fitted.estimate.separated is not None for fitted in fits):
+                run.notes.append(
+                    f"{plan.name!r} met separation in {separated} of {len(fits)} folds, which were "
+                    "fitted with Firth's penalty."
+                )
+        estimates = [[fitted.estimate for fitted in fits] for fits in found]
+        columns = dict(zip(self._request.risk_columns, estimates, strict=True))
+        run.parts["heldout"], unseen = score_heldout(self._records, columns)
+        if unseen.any():
+            run.warnings.append(
+                f"{unseen.sum():,} held-out rows have a level, or a combination of levels, that "
+                "their training folds lack. They have no risk from any model."
+            )
+        if folds.patients is None:
+            run.notes.append("With no --patient, one patient's records may lie in several folds.")
+        counts = {"patients": folds.patients, "records": folds.records, "cases": folds.cases}
+        frame = pl.DataFrame({"fold": [fold + 1 for fold in numbers], **counts, "unseen": unseen})
+        return frame.cast(pl.Int64)

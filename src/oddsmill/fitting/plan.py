@@ -1,0 +1,118 @@
+"""From the specifications to one reader for each distinct predictor."""
+
+import collections
+from dataclasses import dataclass
+from typing import Any
+
+from oddsmill.errors import UsageError
+from oddsmill.fitting.kinds import find_factors
+from oddsmill.fitting.readers import FactorReader, NumberReader, Reader
+from oddsmill.fitting.specification import Predictor, Specification
+from oddsmill.fitting.variables import Group
+from oddsmill.records.store import Store
+from oddsmill.studies.study import Study
+
+MOST_SPECIFICATIONS = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """The checked options of `fit`."""
+
+    specifications: list[Specification]
+    folds: int | None
+    select_once: bool
+    drop_one: bool
+    radiologist: str | None
+    confidence: float
+    seed: int
+
+    @property
+    def columns(self) -> list[str]:
+        return list(
+            dict.fromkeys(column for own in self.specifications for column in own.predictors)
+        )
+
+    @property
+    def risk_columns(self) -> list[str]:
+        several = len(self.specifications) > 1
+        return ["risk" + f"_{own.name}" * several for own in self.specifications]
+
+    def check(self, study: Study) -> None:
+        names = collections.Counter(own.name.casefold() for own in self.specifications)
+        if max(names.values()) > 1 or names.total() > MOST_SPECIFICATIONS:
+            raise UsageError(
+                f"Give up to {MOST_SPECIFICATIONS} specifications, with different names."
+            )
+        outcome = study.outcome and study.outcome.column
+        roles = {"outcome": outcome, "patient": study.patient, "weight": study.weight}
+        for option, column in (roles | {"radiologist": self.radiologist}).items():
+            if column in self.columns:
+                raise UsageError(f"{column!r} cannot be both --{option} and a predictor.")
+        selects = any(own.select == "forward" for own in self.specifications)
+        conflicts = {
+            "--select-once needs --folds and --select forward.": self.select_once
+            and not (self.folds and selects),
+            "--folds with --weight needs --patient: a row that stands for several patients cannot "
+            "be shared among folds.": self.folds and study.weight and not study.patient,
+            "--radiologist cannot be the --patient or the --outcome.": self.radiologist
+            and self.radiologist in (outcome, study.patient),
+        }
+        for message, broken in conflicts.items():
+            if broken:
+                raise UsageError(message)
+        for column in {"fold", *self.risk_columns}.intersection(study.kept):
+            raise UsageError(f"The column {column!r} clashes with the held-out table's own.")
+
+    def describe(self) -> dict[str, Any]:
+        specifications = [
+            own.model_dump(mode="json", exclude_none=True) for own in self.specifications
+        ]
+        return vars(self) | {"specifications": specifications}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A specification, with its terms as groups of readers."""
+
+    specification: Specification
+    groups: list[Group]
+    forced: list[Group]
+
+    @property
+    def name(self) -> str:
+        return self.specification.name
+
+    @property
+    def selects(self) -> bool:
+        return self.specification.select == "forward"
+
+
+def make_plans(request: Request, store: Store) -> tuple[list[Plan], list[Reader]]:
+    """The radiologist's reader, if there is one, comes last."""
+    pairs = [pair for own in request.specifications for pair in own.predictors.items()]
+    undeclared = [column for column, own in pairs if not (own.is_factor or own.kind or own.bands)]
+    factors = find_factors(store, list(dict.fromkeys(undeclared)))
+    readers: list[Reader] = []
+
+    def number(column: str, predictor: Predictor) -> int:
+        is_factor = predictor.is_factor or (
+            column in factors and not (predictor.kind or predictor.bands)
+        )
+        reader = (FactorReader if is_factor else NumberReader)(column, predictor)
+        if reader not in readers:
+            readers.append(reader)
+        return readers.index(reader)
+
+    plans = []
+    for own in request.specifications:
+        numbers = {
+            column: number(column, predictor) for column, predictor in own.predictors.items()
+        }
+        groups = {name: tuple(map(numbers.__getitem__, pair)) for name, pair in own.groups.items()}
+        # Forcing an interaction forces its predictors in before it.
+        forced = [groups[part] for name in own.force for part in (*own.groups[name], name)]
+        plans.append(Plan(own, list(groups.values()), list(dict.fromkeys(forced))))
+    if request.radiologist:
+        readers.append(FactorReader(request.radiologist, Predictor(kind="factor")))
+    return plans, readers

@@ -1,0 +1,69 @@
+"""Refit a model with a normal random intercept for each radiologist, by Laplace's approximation.
+
+With intercepts u at their mode, and W the information on each, the deviance to minimise is
+
+    deviance(b, u) + sum(u ** 2) / variance + sum(log(1 + variance * W)).
+
+The last sum's gradient is Firth's adjustment with the other sign, so the same pass yields it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from oddsmill.errors import InputError
+from oddsmill.fitting.newton import MOST_STEPS, Fit, Problem, invert, solve
+from oddsmill.fitting.passes import Algorithm, Records
+from oddsmill.kernels.arrays import Floats, Integers
+
+LARGEST_SD = 10.0
+
+
+@dataclass(frozen=True)
+class MixedFit:
+    """`fit` has the fixed effects, with their information at this `sd`."""
+
+    fit: Fit
+    sd: float
+
+
+def fit_mixed(records: Records, plain: Fit, intercepts: Integers) -> MixedFit:
+    features = np.append(plain.features, intercepts)
+    problem = Problem(features, records.vocabulary.has_number[features], None)
+    at, best = np.append(plain.coefficients, np.zeros(len(intercepts))), MixedFit(plain, 0.0)
+
+    def deviance(root: float) -> float:
+        nonlocal at, best
+        sd = float(root * root)
+        at, fit = records.run("Random intercepts", _at_sd(problem, at, len(plain.features), sd))
+        if fit.deviance < best.fit.deviance - 1e-9:
+            best = MixedFit(fit, sd)
+        return fit.deviance
+
+    bounds = (0.01, math.sqrt(LARGEST_SD))
+    minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-6})
+    return best
+
+
+def _at_sd(problem: Problem, at: Floats, size: int, sd: float) -> Algorithm[tuple[Floats, Fit]]:
+    fixed, random = slice(size), slice(size, None)
+    precisions = np.where(np.arange(len(at)) < size, 0, sd**-2)
+    for _ in range(MOST_STEPS):
+        [sums] = yield problem.at(at)
+        information = sums.information + np.diag(precisions)
+        variances = (precisions > 0) / np.diag(information)
+        [adjusted] = yield problem.at(at, np.diag(variances))
+        # The intercepts follow the fixed effects, which carries their part of the adjustment over.
+        carried = information[fixed, random] * variances[random]
+        adjustment = sums.gradient - adjusted.gradient
+        gradient = sums.gradient - precisions * at
+        gradient[fixed] += adjustment[fixed] - carried @ adjustment[random]
+        step = solve(information, gradient)
+        if step @ gradient < 1e-15 * (1 + 1e-6 * sums.deviance):
+            penalty = precisions @ at**2 - np.log(variances[random] / sd**2).sum()
+            profile = invert(invert(information)[fixed, fixed])
+            return at, Fit(problem.features[fixed], at[fixed], sums.deviance + penalty, profile)
+        at = at + step / max(np.abs(step[~problem.has_number]).max(), 1)
+    raise InputError("The fit with a random intercept did not converge. Leave out --radiologist.")

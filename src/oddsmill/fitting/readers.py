@@ -1,0 +1,134 @@
+"""Read each kind of predictor from a shard, setting aside the rows that it cannot use."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from oddsmill.errors import InputError
+from oddsmill.fitting.specification import Predictor
+from oddsmill.kernels import sparse
+from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
+from oddsmill.model.levels import BLANK_MARKERS, level_key
+from oddsmill.model.terms import Bands, Slope, Term
+from oddsmill.records import faults
+from oddsmill.records.columns import ShardColumns
+from oddsmill.records.values import Coded
+from oddsmill.scoring import effects
+from oddsmill.scoring.risks import OVERFLOW
+
+MOST_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row `i` holds the value `spellings[codes[i]]`, and `rows` counts each."""
+
+    spellings: list[str]
+    codes: Shorts
+    rows: Integers
+
+
+@dataclass(frozen=True)
+class FactorReader:
+    column: str
+    predictor: Predictor
+    terms: tuple[Term, ...] = ()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def read(self, columns: ShardColumns) -> Coded:
+        coded = columns.coded(self.column)
+        texts = [_spelling(value, coded.from_floats) for value in coded.values]
+        usable = {text: self._is_usable(text) for text in set(texts)}
+        table = np.array([0 if usable[text] else math.nan for text in texts])
+        coded.check(self.column, table, columns.faults, 0)
+        return Coded(texts, coded.codes)
+
+    def take(self, coded: Coded, used: Any) -> Cells:
+        coded = coded.take(used)
+        # A dictionary may list any number of values that no row has.
+        codes = coded.present() if len(coded.values) > MOST_LEVELS else range(len(coded.values))
+        places: dict[str, int] = {}
+        table = np.zeros(len(coded.values), np.uint16)
+        for code in codes:
+            table[code] = places.setdefault(coded.values[code] or "", len(places))
+            if len(places) > 16 * MOST_LEVELS:
+                raise too_many_levels(self.column)
+        narrow, counts = (
+            allocate(len(coded.codes), np.uint16),
+            np.zeros((len(places), sparse.LANES), np.int64),
+        )
+        sparse.narrow_codes(coded.codes, table, narrow, counts.ravel())
+        return Cells(list(places), narrow, counts.sum(axis=1))
+
+    def _is_usable(self, text: str) -> bool:
+        key = level_key(text)
+        is_marker = key and key in BLANK_MARKERS and key not in self.predictor.declared
+        return not is_marker and self.predictor.level_of(text) is not None
+
+
+@dataclass(frozen=True)
+class NumberReader:
+    """A continuous predictor, or one in bands."""
+
+    column: str
+    predictor: Predictor
+    labels: tuple[str, ...] = ()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        if cuts := self.predictor.bands:
+            return (effects.indexed(Bands(column=self.column, cuts=cuts, effects=(0, *cuts))),)
+        return (Slope(column=self.column, slope=1.0),)
+
+    def read(self, columns: ShardColumns) -> Any:
+        return effects.read_values(self.terms[0], columns)
+
+    def take(self, values: Any, used: Any) -> Cells | Floats:
+        if not self.predictor.bands:
+            return np.asarray(values[used])
+        codes, bands = values.codes[used], values.levels
+        return Cells(list(map(str, bands)), codes, np.bincount(codes, minlength=len(bands)))
+
+
+@dataclass(frozen=True)
+class LogOddsReader:
+    """An existing model's log-odds, as a continuous predictor."""
+
+    column: str
+    model: effects.Predictor
+    predictor: Predictor
+    labels: tuple[str, ...] = ()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(self.model.terms)
+
+    def read(self, columns: ShardColumns) -> Floats:
+        log_odds, _ = self.model.log_odds(columns)
+        columns.faults.add(None, ~np.isfinite(log_odds), faults.because(OVERFLOW))
+        return log_odds
+
+    def take(self, values: Floats, used: Any) -> Floats:
+        return np.asarray(values[used])
+
+
+Reader = FactorReader | NumberReader | LogOddsReader
+
+
+def too_many_levels(column: str) -> InputError:
+    return InputError(
+        f"The column {column!r} has too many levels for a factor: over {MOST_LEVELS:,}, or nearly "
+        "one for each record. If it holds ids, leave it out. If numbers, name it with --continuous."
+    )
+
+
+def _spelling(value: str | None, from_floats: bool) -> str:
+    if not (value and from_floats):
+        return (value or "").strip()
+    return level_key(f"{Decimal(value):f}") if math.isfinite(float(value)) else "nan"

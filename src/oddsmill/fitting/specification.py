@@ -1,0 +1,187 @@
+"""What to fit, from options or from a TOML file."""
+
+import functools
+import importlib.resources
+import itertools
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, StrictBool, ValidationError, model_validator
+
+from oddsmill.errors import ModelError, UsageError
+from oddsmill.model.levels import NOT_PRESENT, level_key
+from oddsmill.model.terms import Frozen, Number, describe_fault
+
+MOST_PREDICTORS = 500
+LARGEST_FILE = 1 << 20
+DEEPEST_INCLUDE = 8
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+SHIPPED = importlib.resources.files("oddsmill") / "data"
+
+
+class Predictor(Frozen):
+    """How to read a column. With nothing declared, its type decides."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    kind: Literal["factor", "continuous"] | None = None
+    levels: tuple[str, ...] | None = None
+    reference: str | None = None
+    missing: str | None = None
+    merge: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    bands: Annotated[tuple[Number, ...], Field(min_length=1, max_length=999)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for_levels = self.levels is not None or self.missing is not None or self.merge
+        if self.bands and (for_levels or self.kind):
+            raise ValueError("bands go with no kind, levels, missing or merge")
+        if self.kind == "continuous" and (for_levels or self.reference is not None):
+            raise ValueError("a continuous predictor has no levels, reference, missing or merge")
+        if any(low >= high for low, high in itertools.pairwise(self.bands or ())):
+            raise ValueError("the bands' cuts must rise from first to last")
+        members = [level_key(member) for group in self.merge.values() for member in group]
+        if len(set(members)) < len(members):
+            raise ValueError("a level is merged twice")
+        named = [*(self.levels or ()), *self.merge, *members, self.reference, self.missing]
+        if any(text is not None and not text.strip() for text in named):
+            raise ValueError("a level is blank; name it, and give that name as 'missing'")
+        if self.levels is not None and self.reference and not self.level_of(self.reference):
+            raise ValueError(f"the reference {self.reference!r} is not one of the levels")
+        return self
+
+    @property
+    def is_factor(self) -> bool:
+        declares = (self.levels, self.reference, self.missing, self.merge or None)
+        return not self.bands and (self.kind == "factor" or declares != (None,) * 4)
+
+    @functools.cached_property
+    def declared(self) -> dict[str, tuple[str, str]]:
+        """For each declared value's key: its spelling, and the key of its level."""
+        plain = [*([self.missing] if self.missing else []), *(self.levels or ())]
+        found = {level_key(text): (text.strip(), level_key(text)) for text in plain}
+        for name, members in self.merge.items():
+            found |= {level_key(text): (text.strip(), level_key(name)) for text in (name, *members)}
+        return found
+
+    def level_of(self, text: str) -> str | None:
+        """Return the key of a value's level, or None if it has none."""
+        key = level_key(text) or level_key(self.missing or "")
+        if key in self.declared:
+            return self.declared[key][1]
+        return key if key and self.levels is None else None
+
+
+class Specification(Frozen):
+    name: str = "model"
+    predictors: dict[str, Predictor] = Field(min_length=1, max_length=MOST_PREDICTORS)
+    interactions: tuple[tuple[str, str], ...] = ()
+    select: Literal["forward", "none"] = "none"
+    entry: Annotated[Number, Field(gt=0, le=1)] = 0.001
+    force: tuple[str, ...] = ()
+    firth: StrictBool = False
+    keep: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not NAME.fullmatch(self.name):
+            raise ValueError("the name may hold only letters, digits, - and _, up to 64")
+        for column in itertools.chain(*self.interactions):
+            if column not in self.predictors:
+                raise ValueError(f"{column!r} is in an interaction, but is no predictor")
+        pairs = set(map(frozenset, self.interactions))
+        if len(pairs) < len(self.interactions) or any(len(pair) < 2 for pair in pairs):
+            raise ValueError("an interaction joins two different predictors, and is given once")
+        for name in set(self.force) - set(self.groups):
+            raise ValueError(f"{name!r} is forced in, but is no predictor or interaction")
+        return self
+
+    @property
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        """The terms that enter whole, by name, each with its columns."""
+        singles = {column: (column,) for column in self.predictors}
+        return singles | {":".join(pair): pair for pair in self.interactions}
+
+
+def build_specification(content: dict[str, Any], origin: str | None = None) -> Specification:
+    """Check the content of the file `origin`, or what the options gave."""
+    try:
+        return Specification.model_validate(content)
+    except ValidationError as error:
+        faults = "; ".join(describe_fault(fault, fault["loc"]) for fault in error.errors()[:3])
+        if origin is None:
+            raise UsageError(f"The model cannot be fitted as given: {faults}.") from None
+        raise ModelError(f"{origin} is not a valid specification: {faults}.") from None
+
+
+def from_options(predictors: list[str], **declared: Any) -> dict[str, dict[str, Any]]:
+    """Return the table `predictors` of a specification, from the options of `fit`."""
+    if len(set(predictors)) < len(predictors):
+        raise UsageError("Give each --predictor once.")
+    table: dict[str, dict[str, Any]] = {column: {} for column in predictors}
+    flags = {
+        "categorical": ("kind", "factor"),
+        "continuous": ("kind", "continuous"),
+        "not_present": ("missing", NOT_PRESENT),
+    }
+    for option, columns in declared.items():
+        name = "--" + option.replace("_", "-")
+        if option not in flags and not isinstance(columns, Mapping):
+            raise UsageError(f"{option}= takes a mapping from columns.")
+        for column in columns:
+            key, value = flags.get(option) or (option, columns[column])
+            if column not in table:
+                raise UsageError(f"{name} names {column!r}, which is not a --predictor.")
+            if table[column].setdefault(key, value) is not value:
+                raise UsageError(f"{column!r} cannot be both --categorical and --continuous.")
+    return table
+
+
+def read_specification(place: str | os.PathLike[str], depth: int = 0) -> dict[str, Any]:
+    """Return the content of a file, or of the shipped one of that name, with what it includes."""
+    path: Any = Path(place)
+    if str(place) in shipped_names():
+        path = SHIPPED / f"{place}.toml"
+    try:
+        with path.open("rb") as file:
+            text = file.read(LARGEST_FILE + 1)
+        if len(text) > LARGEST_FILE or depth > DEEPEST_INCLUDE:
+            raise ModelError(f"{place} is over 1 MiB, or includes itself.")
+        content = tomllib.loads(text.decode("utf-8-sig"))
+    except OSError as error:
+        raise ModelError(
+            f"Cannot read the specification {place}: {error.strerror}. Those that ship with "
+            f"oddsmill are {', '.join(shipped_names())}."
+        ) from None
+    except UnicodeDecodeError:
+        raise ModelError(f"{place} is not a specification: it is not UTF-8 text.") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{place} is not valid TOML: {error}.") from None
+    own, predictors = content.get("predictors", {}), dict[str, Any]()
+    if isinstance(own, list):
+        own = {column: {} for column in _names(content, "predictors", place)}
+    if not (isinstance(own, dict) and all(isinstance(keys, dict) for keys in own.values())):
+        raise ModelError(f"In {place}, each of 'predictors' is a table, as [predictors.age].")
+    for name in _names(content, "include", place):
+        other = name if name in shipped_names() else Path(place).parent / name
+        predictors |= read_specification(other, depth + 1)["predictors"]
+    for column in _names(content, "exclude", place):
+        if predictors.pop(column, None) is None:
+            raise ModelError(f"{place} excludes {column!r}, which it does not include.")
+    predictors |= {column: predictors.get(column, {}) | keys for column, keys in own.items()}
+    return {"name": Path(place).stem, **content, "predictors": predictors}
+
+
+def shipped_names() -> list[str]:
+    return sorted(file.name[:-5] for file in SHIPPED.iterdir() if file.name.endswith(".toml"))
+
+
+def _names(content: dict[str, Any], key: str, place: object) -> list[str]:
+    names = content.pop(key, [])
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ModelError(f'In {place}, {key!r} is a list of names, as ["age"].')
+    return list(dict.fromkeys(names))

@@ -1,0 +1,135 @@
+"""The tables of `fit`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from oddsmill.fitting.chi_square import log_p
+from oddsmill.fitting.coefficients import Coefficients
+from oddsmill.fitting.newton import invert, solve
+from oddsmill.fitting.radiologists import MixedFit
+from oddsmill.fitting.selection import Step
+from oddsmill.fitting.training import Estimate
+from oddsmill.fitting.variables import Vocabulary
+from oddsmill.model.estimates import critical_value
+from oddsmill.scoring.design import Feature
+
+Row = dict[str, Any]
+TEXT, WHOLE, NUMBER = pl.String, pl.Int64, pl.Float64
+STEP = {
+    "step": WHOLE,
+    "column": TEXT,
+    **dict.fromkeys(["deviance_change", "df", "p", "log10_p", "deviance"], NUMBER),
+    "df": WHOLE,
+    "forced": pl.Boolean,
+}
+SCHEMAS: dict[str, dict[str, Any]] = {
+    "coefficients": {
+        "column": TEXT,
+        "level": TEXT,
+        **dict.fromkeys(["coefficient", "se", "odds_ratio", "low", "high", "p"], NUMBER),
+        "records": WHOLE,
+        "cases": WHOLE,
+        "status": TEXT,
+    },
+    "terms": {"column": TEXT, "df": WHOLE}
+    | dict.fromkeys(["deviance_change", "p", "wald_p"], NUMBER),
+    "selection": STEP,
+    "fold_selection": {"fold": WHOLE, **STEP},
+    "radiologist": {"column": TEXT, "level": TEXT}
+    | dict.fromkeys(["coefficient", "se", "mixed_coefficient", "mixed_se", "change_in_se"], NUMBER),
+}
+
+
+def to_frame(table: str, rows: dict[str, list[Row]]) -> pl.DataFrame:
+    """Stack each model's rows."""
+    named = [{"model": name, **row} for name, own in rows.items() for row in own]
+    return pl.DataFrame(named, {"model": TEXT, **SCHEMAS[table]})
+
+
+def coefficient_rows(
+    vocabulary: Vocabulary, estimate: Estimate, confidence: float
+) -> Iterator[Row]:
+    found, z = (
+        Coefficients.of(vocabulary, estimate.groups, estimate.fit),
+        critical_value(confidence),
+    )
+
+    def row(feature: Feature) -> Row:
+        named = _named(vocabulary, feature)
+        if feature not in found.places:
+            return named | {"coefficient": 0.0, "odds_ratio": 1.0, "status": "reference"}
+        value, se = found.value(*feature), found.error(feature)
+        if se == 0:
+            return named | {"status": "aliased"}
+        with np.errstate(over="ignore"):
+            ratios = np.exp([value, value - z * se, value + z * se]).tolist()
+        return named | {
+            "coefficient": value,
+            "se": se,
+            **dict(zip(("odds_ratio", "low", "high"), ratios, strict=True)),
+            "p": math.erfc(abs(value) / se / math.sqrt(2)),
+            "status": "estimated",
+        }
+
+    yield row(())
+    for group in estimate.groups:
+        variable = vocabulary.variables[group[0]]
+        if len(group) == 2 or not variable.levels:
+            yield from (row(vocabulary.features[number]) for number in vocabulary.of_group[group])
+            continue
+        for place in sorted(range(len(variable.levels)), key=lambda at: at != variable.reference):
+            level = variable.levels[place]
+            yield row(((group[0], place),)) | {"records": level.records, "cases": level.cases}
+
+
+def term_rows(vocabulary: Vocabulary, estimate: Estimate, last: Sequence[Step]) -> Iterator[Row]:
+    fit, tests = estimate.fit, {step.group: step for step in last}
+    covariance = invert(fit.information)
+    for group in estimate.groups:
+        places = np.flatnonzero(np.isin(fit.features, vocabulary.of_group[group]))
+        row: Row = {"column": vocabulary.group_name(group), "df": len(places)}
+        if len(places) and not any(set(group) < set(other) for other in estimate.groups):
+            own = fit.coefficients[places]
+            statistic = own @ solve(covariance[np.ix_(places, places)], own)
+            row["wald_p"] = math.exp(log_p(float(statistic), len(places)))
+        if step := tests.get(group):
+            row |= {"df": step.freedom, "deviance_change": step.change, "p": math.exp(step.log_p)}
+        yield row
+
+
+def step_rows(vocabulary: Vocabulary, steps: Sequence[Step]) -> Iterator[Row]:
+    for number, step in enumerate(steps, 1):
+        yield {
+            "step": number,
+            "column": vocabulary.group_name(step.group),
+            "deviance_change": step.change,
+            "df": step.freedom,
+            "p": math.exp(step.log_p),
+            "log10_p": step.log_p / math.log(10),
+            "deviance": step.deviance,
+            "forced": step.is_forced,
+        }
+
+
+def radiologist_rows(vocabulary: Vocabulary, estimate: Estimate, mixed: MixedFit) -> Iterator[Row]:
+    plain, other = (
+        Coefficients.of(vocabulary, estimate.groups, f) for f in (estimate.fit, mixed.fit)
+    )
+    for feature in plain.places:
+        if se := plain.error(feature):
+            yield _named(vocabulary, feature) | {
+                "coefficient": plain.value(*feature),
+                "se": se,
+                "mixed_coefficient": other.value(*feature),
+                "mixed_se": other.error(feature),
+                "change_in_se": (other.value(*feature) - plain.value(*feature)) / se,
+            }
+
+
+def _named(vocabulary: Vocabulary, feature: Feature) -> Row:
+    column = vocabulary.group_name(tuple(variable for variable, _ in feature))
+    return {"column": column or "(intercept)", "level": vocabulary.level_name(feature)}

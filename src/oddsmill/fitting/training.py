@@ -1,0 +1,105 @@
+"""The records that one model is trained on: all of them, or all but a fold."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmill.fitting import newton
+from oddsmill.fitting.newton import Fit, Problem
+from oddsmill.fitting.passes import Algorithm, Probe, Sums
+from oddsmill.fitting.variables import Group, Vocabulary
+from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.model.aliasing import independent_columns
+
+RIDGE = 1e-13
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A model's fit. Each of `constraints` weighs the vocabulary's features, and sums to 0 on every
+    training record: it shows why an aliased feature, its key, has no coefficient."""
+
+    groups: list[Group]
+    fit: Fit
+    constraints: dict[int, Floats]
+    separated: Fit | None  # the plain fit that ran away, if Firth's took its place
+
+
+@dataclass(frozen=True)
+class Training:
+    """`null` holds the sums of all `features` under the intercept alone."""
+
+    vocabulary: Vocabulary
+    left_out: int | None
+    features: Integers
+    intercept: float
+    null: Sums
+
+    @classmethod
+    def start(
+        cls, vocabulary: Vocabulary, groups: Sequence[Group], left_out: int | None, rate: float
+    ) -> Algorithm["Training"]:
+        """`rate` is the share of cases among these records."""
+        features, intercept = vocabulary.of_groups(groups), math.log(rate / (1 - rate))
+        coefficients = np.append(intercept, np.zeros(len(features) - 1))
+        [null] = yield [Probe(features, coefficients, left_out)]
+        return cls(vocabulary, left_out, features, intercept, null)
+
+    @property
+    def empty(self) -> Fit:
+        null = self.null.part([0])
+        return Fit(self.features[:1], np.array([self.intercept]), null.deviance, null.information)
+
+    def places(self, features: Integers) -> Integers:
+        return self.vocabulary.encoding.slots(self.features)[features].astype(np.int64)
+
+    def problem(self, groups: Sequence[Group]) -> Problem:
+        """Leave out each feature that adds nothing to those before it."""
+        features = self.vocabulary.of_groups(groups)
+        features = features[independent_columns(self.null.part(self.places(features)).information)]
+        return Problem(features, self.vocabulary.has_number[features], self.left_out)
+
+    def spread(self, fit: Fit, features: Integers) -> Floats:
+        """Return a fit's coefficients for other features, with 0 for those that it lacks."""
+        effects = np.zeros(len(self.vocabulary.features))
+        effects[fit.features] = fit.coefficients
+        return effects[features]
+
+    def least_deviance(
+        self,
+        problem: Problem,
+        start: Fit,
+        sums: Sums | None = None,
+        matters: Callable[[float], bool] = lambda deviance: True,
+    ) -> Algorithm[Fit | None]:
+        """`sums` may give those of all `features` at `start`."""
+        at, places = self.spread(start, problem.features), self.places(problem.features)
+        first = sums.part(places) if sums else (yield problem.at(at))[0]
+        ridge = RIDGE * np.diag(self.null.information)[places]
+        return (yield from newton.least_deviance(problem, at, first, ridge, matters))
+
+    def estimate(self, groups: list[Group], firth: bool, falls_back: bool) -> Algorithm[Estimate]:
+        """Fit in full. If it `falls_back`, a separated fit gives way to Firth's."""
+        problem = self.problem(groups)
+        start = self.spread(self.empty, problem.features)
+        sums = self.null.part(self.places(problem.features))
+        method = newton.maximise_firth if firth else newton.maximise
+        fit = yield from method(problem, start, sums)
+        found = Estimate(groups, fit, self._constraints(groups, problem.features, sums), None)
+        if fit.runaway is not None and falls_back:
+            penalised = yield from newton.maximise_firth(problem, start, sums)
+            return dataclasses.replace(found, fit=penalised, separated=fit)
+        return found
+
+    def _constraints(self, groups: list[Group], kept: Integers, sums: Sums) -> dict[int, Floats]:
+        constraints = {}
+        for feature in np.setdiff1d(self.vocabulary.of_groups(groups), kept).tolist():
+            products = self.null.information[self.places(kept), self.places(np.array(feature))]
+            constraints[feature] = weights = np.zeros(len(self.vocabulary.features))
+            weights[kept] = -newton.solve(sums.information, products)
+            weights[np.abs(weights) < 1e-7] = 0
+            weights[feature] = 1
+        return constraints

@@ -1,0 +1,157 @@
+"""Rows of a design matrix, held as the features that each row has.
+
+Feature 0 is the intercept, which every row has and none lists. A row lists `lengths[row]` of the
+`entries`. A feature's value is 1, or if `carriers[feature]` is not negative, that column of the
+row-major `numbers`. `slots[feature]` is its place in a matrix, or negative to leave it out.
+"""
+
+import numpy as np
+
+from oddsmill.kernels.arrays import (
+    Codes,
+    ConstCodes,
+    ConstFloats,
+    ConstShorts,
+    Floats,
+    Integers,
+    Shorts,
+)
+from oddsmill.kernels.compile import kernel, step
+
+# Neighbouring rows often share a level. Counting them apart keeps each from waiting on the last.
+LANES = 4
+
+
+@kernel
+def narrow_codes(codes: ConstCodes, table: ConstShorts, out: Shorts, counts: Integers) -> None:
+    """Do `out = table[codes]`, and count each result in one of its LANES."""
+    for row in range(len(codes)):
+        out[row] = code = table[np.uint32(codes[row])]
+        counts[np.uint64(LANES * code + (row & (LANES - 1)))] += 1
+
+
+@kernel
+def look_up(
+    first: ConstShorts, second: ConstShorts, table: ConstShorts, width: int, out: Shorts
+) -> None:
+    """Do `out = table[first * width + second]`."""
+    for row in range(len(out)):
+        out[row] = table[np.uint64(first[row] * width + second[row])]
+
+
+@kernel
+def list_features(features: ConstShorts, entries: Shorts, lengths: Shorts) -> None:
+    """List each row's nonzero `features`, given column by column. `entries` has one to spare."""
+    rows, at = len(lengths), 0
+    for row in range(rows):
+        start = at
+        for cell in range(row, len(features), rows):
+            entries[np.uint64(at)] = feature = features[np.uint64(cell)]
+            at += feature > 0
+        lengths[row] = at - start
+
+
+@step
+def value_of(feature: int, carriers: ConstCodes, numbers: ConstFloats, first: int) -> float:
+    if len(numbers) == 0:
+        return 1.0
+    carrier = carriers[np.uint64(feature)]
+    return float(numbers[np.uint64(first + carrier)]) if carrier >= 0 else 1.0
+
+
+@step
+def gather_row(
+    own: ConstShorts,
+    carriers: ConstCodes,
+    numbers: ConstFloats,
+    first: int,
+    slots: ConstCodes,
+    places: Codes,
+    values: Floats,
+) -> int:
+    """List the slots and values of one row's features, the intercept first. Return how many."""
+    places[0], values[0], size = 0, 1.0, 1
+    for entry in range(len(own)):
+        places[np.uint64(size)] = slot = slots[own[entry]]
+        values[np.uint64(size)] = value_of(own[entry], carriers, numbers, first)
+        size += slot >= 0
+    return size
+
+
+@kernel
+def multiply(
+    entries: ConstShorts,
+    lengths: ConstShorts,
+    carriers: ConstCodes,
+    numbers: ConstFloats,
+    effects: ConstFloats,
+    out: Floats,
+) -> None:
+    """Give each row the sum of its features' values times their effects."""
+    at, width = 0, len(numbers) // len(lengths)
+    for row in range(len(lengths)):
+        total = effects[0]
+        for _ in range(lengths[row]):
+            feature = entries[np.uint64(at)]
+            total += effects[feature] * value_of(feature, carriers, numbers, row * width)
+            at += 1
+        out[row] = total
+
+
+@kernel
+def quadratic_forms(
+    entries: ConstShorts,
+    lengths: ConstShorts,
+    carriers: ConstCodes,
+    numbers: ConstFloats,
+    slots: ConstCodes,
+    places: Codes,
+    values: Floats,
+    matrix: ConstFloats,
+    out: Floats,
+) -> None:
+    """Give each row x the value x' M x of a symmetric matrix. `places` and `values` are scratch."""
+    at, width, side = 0, len(numbers) // len(lengths), int(np.sqrt(len(matrix)))
+    for row in range(len(lengths)):
+        own = entries[at : at + lengths[row]]
+        at += len(own)
+        total = 0.0
+        for i in range(gather_row(own, carriers, numbers, row * width, slots, places, values)):
+            line = places[i] * side
+            part = 0.5 * matrix[np.uint64(line + places[i])] * values[i]
+            for j in range(i):
+                part += matrix[np.uint64(line + places[j])] * values[j]
+            total += part * values[i]
+        out[row] = 2 * total
+
+
+@kernel
+def add_cross_products(
+    entries: ConstShorts,
+    lengths: ConstShorts,
+    carriers: ConstCodes,
+    numbers: ConstFloats,
+    slots: ConstCodes,
+    places: Codes,
+    values: Floats,
+    residuals: ConstFloats,
+    weights: ConstFloats,
+    gradient: Floats,
+    matrix: Floats,
+) -> None:
+    """Add X' r to `gradient`, and X' W X to `matrix`, each pair on one side of its diagonal."""
+    at, width, side = 0, len(numbers) // len(lengths), len(gradient)
+    for row in range(len(lengths)):
+        own = entries[at : at + lengths[row]]
+        at += len(own)
+        residual, weight = residuals[row], weights[row]
+        for i in range(gather_row(own, carriers, numbers, row * width, slots, places, values)):
+            gradient[np.uint32(places[i])] += residual * values[i]
+            line, share = places[i] * side, weight * values[i]
+            # A loop that tests at its end is not unrolled, which rows this short would not repay.
+            j = np.uint64(0)
+            while True:
+                matrix[np.uint64(line + places[j])] += share * values[j]
+                j += np.uint64(1)
+                if j > np.uint64(i):
+                    break

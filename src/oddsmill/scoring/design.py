@@ -1,0 +1,126 @@
+"""A design matrix that lists each row's features, as `kernels.sparse` describes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddsmill.kernels import sparse
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Shorts, allocate
+
+MOST_FEATURES = 1 << 16
+# A block's columns are all held at once while it is encoded, and its working arrays fit the cache.
+BLOCK_CELLS, BLOCK_ROWS = 1 << 22, (1 << 16) - 32
+
+# A product of variables, each with a level, or with None for its number.
+Feature = tuple[tuple[int, int | None], ...]
+
+
+class Categories(NamedTuple):
+    """Row `i` has the level `levels[codes[i]]`."""
+
+    codes: Shorts
+    levels: NDArray[np.integer[Any]]
+
+
+Values = Categories | ConstFloats
+
+
+@dataclass(frozen=True)
+class Block:
+    """The features of some consecutive `rows`."""
+
+    rows: slice
+    entries: Shorts
+    lengths: Shorts
+    carriers: Codes
+    numbers: Floats
+
+    @property
+    def bytes(self) -> int:
+        return self.entries.nbytes + self.lengths.nbytes + self.numbers.nbytes
+
+    def times(self, effects: ConstFloats) -> Floats:
+        out = allocate(len(self.lengths), np.float64)
+        sparse.multiply(self.entries, self.lengths, self.carriers, self.numbers, effects, out)
+        return out
+
+    def quadratic_forms(self, slots: Codes, matrix: ConstFloats) -> Floats:
+        out = allocate(len(self.lengths), np.float64)
+        sparse.quadratic_forms(*self._arguments(slots), matrix.ravel(), out)
+        return out
+
+    def add_cross_products(
+        self, slots: Codes, residuals: Floats, weights: Floats, gradient: Floats, matrix: Floats
+    ) -> None:
+        arguments = (*self._arguments(slots), residuals, weights, gradient, matrix.ravel())
+        sparse.add_cross_products(*arguments)
+
+    def _arguments(
+        self, slots: Codes
+    ) -> tuple[Shorts, Shorts, Codes, Floats, Codes, Codes, Floats]:
+        scratch = np.empty(len(slots) + 1, np.int32), np.empty(len(slots) + 1)
+        return self.entries, self.lengths, self.carriers, self.numbers, slots, *scratch
+
+
+class Encoding:
+    """Numbers features in the order given. The first is the intercept, `()`."""
+
+    def __init__(self, features: Sequence[Feature], level_counts: Mapping[int, int]) -> None:
+        assert features[0] == () and len(features) <= MOST_FEATURES  # noqa: PT018
+        self.features = features
+        # A row has at most one feature of each source: some factors and some numbers.
+        self._sources: dict[tuple[tuple[int, ...], ...], Shorts] = {}
+        self._products: dict[tuple[int, ...], int] = {}
+        self._carriers = np.full(len(features), -1, np.int32)
+        for number, feature in enumerate(features[1:], 1):
+            levels = {variable: level for variable, level in feature if level is not None}
+            factors = tuple(levels)
+            numbers = tuple(variable for variable, level in feature if level is None)
+            if (factors, numbers) not in self._sources:
+                shape = [level_counts[variable] for variable in factors]
+                self._sources[factors, numbers] = np.zeros(shape, np.uint16)
+            self._sources[factors, numbers][tuple(levels.values())] = number
+            if numbers:
+                self._carriers[number] = self._products.setdefault(numbers, len(self._products))
+
+    def slots(self, features: Any) -> Codes:
+        """Return the slots that give these features, from the intercept on, a matrix's rows."""
+        slots = np.full(len(self.features), -1, np.int32)
+        slots[features] = np.arange(len(features))
+        return slots
+
+    def encode(self, values: Mapping[int, Any], rows: int) -> list[Block]:
+        """Take the `Values` of each variable."""
+        sources = []
+        for (factors, _), table in self._sources.items():
+            own = [values[variable] for variable in factors]
+            sources.append(
+                ([factor.codes for factor in own], table[np.ix_(*(f.levels for f in own))])
+            )
+        size = min(BLOCK_CELLS // max(len(sources), 1), BLOCK_ROWS)
+        parts = [slice(at, min(at + size, rows)) for at in range(0, rows, size)]
+        return [self._block(sources, values, part) for part in parts]
+
+    def _block(
+        self, sources: list[tuple[list[Shorts], Shorts]], values: Mapping[int, Any], rows: slice
+    ) -> Block:
+        size = rows.stop - rows.start
+        features = allocate(len(sources) * size, np.uint16)
+        for (codes, table), out in zip(sources, features.reshape(-1, size), strict=True):
+            if codes:
+                width = table.shape[1] if codes[1:] else 0
+                sparse.look_up(codes[0][rows], codes[-1][rows], table.ravel(), width, out)
+            else:
+                out.fill(table)
+        entries = allocate(int(np.count_nonzero(features)) + 1, np.uint16)
+        lengths = allocate(size, np.uint16)
+        sparse.list_features(features, entries, lengths)
+        numbers = allocate(size * len(self._products), np.float64)
+        with np.errstate(all="ignore"):
+            for product, column in self._products.items():
+                numbers[column :: len(self._products)] = math.prod(values[v][rows] for v in product)
+        return Block(rows, entries, lengths, self._carriers, numbers)

@@ -1,0 +1,240 @@
+import json
+import math
+import shutil
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from sklearn import preprocessing as steps
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import oddsmill
+from oddsmill import Model, ModelError
+from tests import samples
+from tests.fitting.registry import RECORDED, REFERENCES, findings, scored
+from tests.samples import command
+
+RECORDS = findings(1500).with_columns(pl.col("margin").replace("lobed", None))
+FRAME = RECORDS.to_pandas()
+FACTORS, NUMBERS = ["shape", "margin", "density"], ["age", "size"]
+
+
+def risks(model, records=RECORDS):
+    return scored(records, model)["risk"].to_numpy()
+
+
+def pipeline(factors=None, numbers=None, y=None, frame=FRAME, **options):
+    columns = make_column_transformer(
+        (factors or steps.OneHotEncoder(), FACTORS), (numbers or steps.StandardScaler(), NUMBERS)
+    )
+    regression = LogisticRegression(max_iter=2000, **options)
+    return make_pipeline(columns, regression).fit(frame, FRAME["y"] if y is None else y)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {},
+        {"factors": steps.OneHotEncoder(drop="first"), "numbers": "passthrough"},
+        {"factors": steps.OneHotEncoder(min_frequency=400), "numbers": steps.MinMaxScaler()},
+        {"factors": make_pipeline(SimpleImputer(strategy="most_frequent"), steps.OneHotEncoder())},
+        {"numbers": steps.KBinsDiscretizer(4, strategy="uniform")},
+        {"numbers": "drop", "class_weight": "balanced"},
+        {"l1_ratio": 1, "solver": "liblinear", "C": 0.02},
+    ],
+)
+def test_a_scikit_learn_pipeline_gives_its_own_predictions(parts):
+    fitted = pipeline(**parts)
+    model = Model.from_sklearn(fitted, FRAME)
+    assert risks(model) == pytest.approx(fitted.predict_proba(FRAME)[:, 1], rel=1e-12)
+    assert model.prevalence is None
+
+
+def test_a_regression_on_an_array_needs_its_columns_named():
+    array = FRAME[NUMBERS].to_numpy() * [1, 1e7]
+    fitted = make_pipeline(steps.StandardScaler(), LogisticRegression()).fit(array, FRAME["y"])
+    with pytest.raises(ModelError, match="columns="):
+        Model.from_sklearn(fitted)
+    found = risks(Model.from_sklearn(fitted, array, columns=NUMBERS), pl.DataFrame(array, NUMBERS))
+    assert found == pytest.approx(fitted.predict_proba(array)[:, 1], rel=1e-12)
+
+
+def test_the_class_of_the_cases_is_never_guessed():
+    fitted = pipeline(y=FRAME["y"].map({1: "cancer", 0: "healthy"}))
+    with pytest.raises(ModelError, match="positive="):
+        Model.from_sklearn(fitted)
+    model = Model.from_sklearn(fitted, positive="cancer")
+    assert risks(model) == pytest.approx(fitted.predict_proba(FRAME)[:, 0], rel=1e-12)
+
+
+def test_a_class_weighted_model_must_state_the_prevalence_built_into_it():
+    fitted = pipeline(class_weight="balanced")
+    with pytest.raises(ModelError, match="cannot be scaled"):
+        scored(RECORDS, Model.from_sklearn(fitted), prevalence=0.01)
+    with pytest.raises(ModelError, match=r"prevalence of 0\.5"):
+        Model.from_sklearn(fitted, prevalence=FRAME["y"].mean())
+    assert Model.from_sklearn(fitted, prevalence=0.5).prevalence == 0.5
+
+
+@pytest.mark.parametrize(
+    "step",
+    [steps.FunctionTransformer(np.log), steps.SplineTransformer(), steps.MinMaxScaler(clip=True)],
+)
+def test_a_step_that_cannot_be_expressed_is_refused(step):
+    with pytest.raises(ModelError, match=type(step).__name__):
+        Model.from_sklearn(pipeline(numbers=step))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "1",
+        "shape + C(density, Sum) + age",
+        "0 + shape * side + Q('size') * age",
+        "I(age >= 65) * shape + I(size > 12.5) + center(age)",
+    ],
+)
+@pytest.mark.parametrize("engine", ["logit", "glm"])
+def test_a_statsmodels_formula_gives_its_own_predictions(formula, engine):
+    if engine == "logit":
+        fitted = smf.logit(f"y ~ {formula}", FRAME).fit(disp=False)
+    else:
+        fitted = smf.glm(f"y ~ {formula}", FRAME, family=sm.families.Binomial()).fit()
+    model = Model.from_statsmodels(fitted)
+    assert risks(model) == pytest.approx(fitted.predict(), rel=1e-11)
+    assert model.prevalence == pytest.approx(FRAME["y"].mean())
+
+
+@pytest.mark.parametrize(
+    ("fitted", "words"),
+    [
+        (lambda: smf.logit("y ~ np.log(size)", FRAME), "differs from it"),
+        (lambda: smf.logit("y ~ age + I(age ** 2)", FRAME), "differs from it"),
+        (lambda: smf.logit("y ~ np.minimum(age, 500)", FRAME), "differs from it"),
+        (lambda: smf.logit("y ~ shape * side * size", FRAME), "differs from it"),
+        (lambda: smf.probit("y ~ age", FRAME), "no Logit"),
+        (lambda: smf.logit("y ~ age", FRAME, offset=FRAME["size"] / 50), "offset"),
+        (lambda: sm.Logit(FRAME["y"], FRAME[["age"]]), "formula"),
+    ],
+)
+def test_a_statsmodels_fit_that_cannot_be_expressed_is_refused(fitted, words):
+    with pytest.raises(ModelError, match=words):
+        Model.from_statsmodels(fitted().fit(disp=False))
+
+
+def test_an_r_model_with_ambiguous_names_gives_rs_predictions(tmp_path):
+    done = command("import", REFERENCES / "exported-glm.json", "--out", tmp_path / "model.json")
+    assert (done.returncode, done.stderr) == (0, "")
+    model = Model.load(tmp_path / "model.json")
+    assert risks(model, RECORDED) == pytest.approx(RECORDED["exported_risk"].to_numpy(), rel=1e-12)
+    assert model.prevalence == pytest.approx(RECORDED["cancer"].mean())
+
+
+def test_an_export_that_disagrees_with_itself_is_refused(tmp_path):
+    content = json.loads((REFERENCES / "exported-glm.json").read_text())
+    content["log_odds"][7] += 1e-6
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    with pytest.raises(ModelError, match="differs from it"):
+        oddsmill.import_model(tmp_path / "a.json")
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+@pytest.mark.parametrize(
+    ("formula", "can_be_expressed"),
+    [
+        ("band * size + factor(density) + margin", True),
+        ('cut(age, breaks) + offset(size / 50) + `old"`', True),
+        ("poly(age, 2)", False),
+    ],
+)
+def test_the_r_function_exports_what_r_predicts(tmp_path, formula, can_be_expressed):
+    band = pl.when(pl.col("age") >= 65).then(pl.lit(">=65")).otherwise(pl.lit('"é\\'))
+    records = RECORDS.with_columns((pl.col("age") > 70).alias('old"'), band=band)
+    records.write_csv(tmp_path / "a.csv")
+    script = f"""
+        records <- read.csv("a.csv", na.strings = "", check.names = FALSE, encoding = "UTF-8")
+        records$`old"` <- records$`old"` == "true"
+        breaks <- c(0, 50, 65, Inf)
+        fit <- glm(y ~ {formula}, binomial, records)
+        oddsmill_export(fit, "a.json")
+        cat(sprintf("%.17g", predict(fit, records, type = "response")))
+    """
+    (tmp_path / "a.R").write_text(command("import", "--r-function").stdout + script)
+    done = subprocess.run(["Rscript", "a.R"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    if not can_be_expressed:
+        with pytest.raises(ModelError, match="differs from it"):
+            oddsmill.import_model(tmp_path / "a.json")
+        return
+    expected = [float(word.replace("NA", "nan")) for word in done.stdout.split()]
+    found = risks(oddsmill.import_model(tmp_path / "a.json"), records)
+    assert found == pytest.approx(expected, rel=1e-11, nan_ok=True)
+
+
+COEFFICIENTS = """column,level,from,per,coefficient,missing
+(Intercept),,,,-5.2,
+margins,not present,,,0,yes
+margins,circumscribed,,,-0.7,
+margins,indistinct,,,1.1,
+margins,spiculated,,,2.4,
+size,,,10,0.3,
+age,,,,0,
+age,,45,,0.3,
+age,,65,,0.7,
+"""
+AS_IN_A_PAPER = """Table 3
+
+Variable;Level;From;Per;Beta;Odds ratio (95% CI);Missing
+Constant;;;;\N{MINUS SIGN}5,2;;
+margins;;;;;;
+;Not present;;;;1,00 (reference);Y
+;circumscribed;;;;{};
+;indistinct;;;;{} (1,9-4,7);
+;spiculated;;;2,4;11,0;
+size;;;10;;{};
+age;;65;;0,7;;
+;;45;;0,3;;
+;;;;ref;;
+""".format(*(repr(math.exp(effect)).replace(".", ",") for effect in (-0.7, 1.1, 0.3)))
+
+
+@pytest.mark.parametrize("text", [COEFFICIENTS, AS_IN_A_PAPER])
+def test_a_typed_table_gives_the_model_that_it_describes(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    model = oddsmill.import_model(tmp_path / "a.csv", prevalence=0.03)
+    records = samples.records(300).with_columns(density=1)
+    assert risks(model, records) == pytest.approx(samples.risks(records), rel=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("(Intercept),,,,-5.2,\n", "", "needs one row named intercept"),
+        ("margins,not present,,,0,yes\n", "", "no reference level"),
+        ("indistinct", "Spiculated", "row 5 under the header needs a level"),
+        ("1.1", "", "no coefficient or odds ratio"),
+        ("1.1", "1.1*", "needs a number"),
+        ("1.1", '"1,100"', "could mark thousands"),
+        ("coefficient", "odds_ratio", "positive odds ratio"),
+        ("age,,,,0", "age,,18,,0", "none on the lowest"),
+        ("column", "name", "needs a header"),
+    ],
+)
+def test_a_wrong_table_is_named(tmp_path, old, new, words):
+    (tmp_path / "a.csv").write_text(COEFFICIENTS.replace(old, new))
+    with pytest.raises(ModelError, match=words):
+        oddsmill.import_model(tmp_path / "a.csv")
+
+
+def test_import_loads_no_pickle_and_overwrites_only_a_model(tmp_path):
+    (tmp_path / "a.csv").write_text(COEFFICIENTS)
+    (tmp_path / "a.pkl").write_bytes(b"")
+    assert "never loaded" in command("import", tmp_path / "a.pkl", "--out", tmp_path / "b").stderr
+    assert command("import", tmp_path / "a.csv", "--out", tmp_path / "a.csv").returncode == 1
+    assert (tmp_path / "a.csv").read_text() == COEFFICIENTS
