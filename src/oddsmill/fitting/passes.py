@@ -14,6 +14,7 @@ import numpy as np
 from oddsmill.execution.progress import progress
 from oddsmill.execution.running import run_shards
 from oddsmill.fitting.census import Census
+from oddsmill.fitting.packing import Packed, pack
 from oddsmill.fitting.variables import Vocabulary
 from oddsmill.kernels.arrays import Bytes, Floats, Integers, allocate
 from oddsmill.kernels.likelihood import weigh_records
@@ -24,7 +25,6 @@ from oddsmill.studies.survey import Survey
 
 # Encoded shards are held up to here. The others are read again in each pass.
 HELD_BYTES = 768 << 20
-NO_COUNTS = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -73,15 +73,6 @@ def together(algorithms: Iterable[Algorithm[Found]]) -> Algorithm[list[Found]]:
         answers = {number: [next(sums) for _ in probes] for number, probes in asked.items()}
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """The usable rows of one shard."""
-
-    blocks: list[Block]
-    outcomes: Bytes
-    counts: Floats
-
-
 class Records:
     """A store's usable rows, encoded. Sums are added in the shards' order, whatever the workers."""
 
@@ -90,7 +81,7 @@ class Records:
     ) -> None:
         self.survey, self.vocabulary, self.passes = survey, vocabulary, 0
         self._rows, self._read = census.rows, census.held
-        self._held: dict[int, Encoded] = {}
+        self._held: dict[int, list[Packed]] = {}
         self._bytes = 0
         edges = np.cumsum(list(census.rows.values()))[:-1]
         self.folds = (
@@ -142,33 +133,28 @@ class Records:
         self, probes: list[Probe], _: int, task: tuple[int, Sequence[int]]
     ) -> list[Sums]:
         shard, numbers = task
-        encoded = self._held.get(shard) or self._load(shard)
-        return [self._sum(probes[number], encoded, self.folds.get(shard)) for number in numbers]
+        parts = self._held.get(shard) or self._load(shard)
+        return [self._sum(probes[number], parts) for number in numbers]
 
-    def _load(self, shard: int) -> Encoded:
+    def _load(self, shard: int) -> list[Packed]:
         seen = self._read.pop(shard, None) or self.survey.observe(shard)[0]
-        outcomes = np.ascontiguousarray(seen.is_case).view(np.uint8)
-        encoded = Encoded(self.encode(seen), outcomes, seen.weights.astype(np.float64))
-        size = (
-            sum(block.bytes for block in encoded.blocks) + outcomes.nbytes + encoded.counts.nbytes
-        )
+        parts = [pack(block, seen, self.folds.get(shard)) for block in self.encode(seen)]
+        size = sum(part.bytes for part in parts)
         if self._bytes + size <= HELD_BYTES:
-            self._held[shard], self._bytes = encoded, self._bytes + size
-        return encoded
+            self._held[shard], self._bytes = parts, self._bytes + size
+        return parts
 
-    def _sum(self, probe: Probe, encoded: Encoded, folds: Bytes | None) -> Sums:
+    def _sum(self, probe: Probe, parts: list[Packed]) -> Sums:
         slots, sums = self.vocabulary.encoding.slots(probe.features), _zeros(probe)
         effects = np.zeros(len(slots))
         effects[probe.features] = probe.coefficients
-        for block in encoded.blocks:
-            counts = encoded.counts[block.rows]
-            if folds is not None and probe.left_out is not None:
-                used = folds[block.rows] != probe.left_out
-                counts = used * counts if len(counts) else used.astype(np.float64)
+        for part in parts:
+            block, counts = part.block, part.counts
+            if probe.left_out is not None:
+                counts = counts * (part.folds != probe.left_out)
             log_odds = block.times(effects)
             residuals, weights = allocate(2 * len(log_odds), np.float64).reshape(2, -1)
-            outcomes = encoded.outcomes[block.rows]
-            sums.deviance += weigh_records(log_odds, outcomes, counts, residuals, weights)
+            sums.deviance += weigh_records(log_odds, part.outcomes, counts, residuals, weights)
             if probe.inverse is not None:
                 leverages, risks = weights * block.quadratic_forms(slots, probe.inverse), log_odds
                 to_risks(risks)

@@ -20,7 +20,7 @@ def weigh_records(
     residuals: Floats,
     weights: Floats,
 ) -> float:
-    """Set count * (y - p) and count * p * (1 - p), and return the deviance. `counts` may be empty.
+    """Set count * (y - p) and count * p * (1 - p), and return the deviance.
 
     Both come from exp(-|log-odds|), so neither cancels where p is near 0 or 1.
     """
@@ -31,7 +31,7 @@ def weigh_records(
     for first in range(0, len(log_odds), FACTORS):
         product, part = 1.0, 0.0
         for row in range(np.uint64(first), np.uint64(min(first + FACTORS, len(log_odds)))):
-            count = counts[row] if len(counts) else 1.0
+            count = counts[row]
             wrong = log_odds[row] * (1.0 - 2.0 * outcomes[row])
             part += count * 0.5 * (wrong + abs(wrong))
             if count <= 1:
@@ -40,7 +40,7 @@ def weigh_records(
                 part += count * math.log1p(weights[row])
         loss += part + math.log(product)
     for row in range(len(log_odds)):
-        count, sign = counts[row] if len(counts) else 1.0, 2.0 * outcomes[row] - 1.0
+        count, sign = counts[row], 2.0 * outcomes[row] - 1.0
         larger = 1.0 / (1.0 + weights[row])
         smaller = weights[row] * larger
         residuals[row] = count * sign * (smaller if sign * log_odds[row] > 0 else larger)

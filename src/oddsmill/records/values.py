@@ -177,7 +177,7 @@ def to_coded(series: pl.Series) -> Coded:
     numbered = numbered or _number(keys, len(keys))
     assert numbered is not None
     firsts, codes = numbered
-    values = series.gather(firsts).cast(pl.String).to_list()
+    values = series[firsts].cast(pl.String).to_list()
     return Coded([None, *values], codes, series.dtype.is_float())
 
 

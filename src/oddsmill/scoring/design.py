@@ -39,10 +39,6 @@ class Block:
     carriers: Codes
     numbers: Floats
 
-    @property
-    def bytes(self) -> int:
-        return self.entries.nbytes + self.lengths.nbytes + self.numbers.nbytes
-
     def times(self, effects: ConstFloats) -> Floats:
         out = allocate(len(self.lengths), np.float64)
         sparse.multiply(self.entries, self.lengths, self.carriers, self.numbers, effects, out)
