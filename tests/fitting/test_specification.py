@@ -69,7 +69,16 @@ def test_a_blank_is_set_aside_unless_its_meaning_is_declared():
     options = {"predictors": ["shape", "age", "size"], "bands": {"age": [60]}}
     result = fit(pl.concat([RECORDS, bad]), **options)
     assert result.model == fit(RECORDS, **options).model
-    assert result.rejected["reason"].to_pylist() == ["blank"] * 3 + ["unknown level", "not finite"]
+    assert result.rejected["reason"].to_pylist() == ["blank"] * 3 + ["blank marker", "not finite"]
+
+
+def test_a_marker_such_as_na_is_a_blank_where_blanks_have_a_meaning():
+    blanks = RECORDS.with_columns(pl.col("margin").replace("spiculated", None))
+    marked = blanks.with_columns(pl.col("margin").fill_null("NA"))
+    options = {"predictors": "margin", "not_present": "margin"}
+    model = fit(marked, **options).model
+    assert scored(marked, model).equals(scored(blanks, fit(blanks, **options).model))
+    assert scored(blanks, model).equals(scored(marked, model))
 
 
 def test_a_csv_file_gives_the_model_of_its_typed_twin(tmp_path):

@@ -80,7 +80,7 @@ def _evaluate_command(result: "Result", out: Path) -> str:
     words = ["oddsmill", "evaluate", str(out / "heldout"), "--outcome", given["outcome"]]
     pairs = [("score", column) for column in columns[columns.index("fold") + 1 :]]
     pairs += [(name, value) for name in ("positive", "negative") for value in given[name]]
-    pairs += [("birads", "birads")] * ("birads" in columns)
+    pairs += [("birads", name) for name in ("birads", "assessment") if name in columns][:1]
     pairs += [(name, given[name]) for name in ("patient", "weight") if given[name]]
     words += [word for name, value in pairs for word in (f"--{name}", value)]
     return shlex.join([*words, "--out", f"{out}-evaluation"])

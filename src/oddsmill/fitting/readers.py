@@ -11,7 +11,7 @@ from oddsmill.errors import InputError
 from oddsmill.fitting.specification import Predictor
 from oddsmill.kernels import sparse
 from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
-from oddsmill.model.levels import BLANK_MARKERS, level_key
+from oddsmill.model.levels import level_key
 from oddsmill.model.terms import Bands, Slope, Term
 from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
@@ -44,8 +44,8 @@ class FactorReader:
     def read(self, columns: ShardColumns) -> Coded:
         coded = columns.coded(self.column)
         texts = [_spelling(value, coded.from_floats) for value in coded.values]
-        usable = {text: self._is_usable(text) for text in set(texts)}
-        table = np.array([0 if usable[text] else math.nan for text in texts])
+        levels = {text: text is not None and self.predictor.level_of(text) for text in set(texts)}
+        table = np.array([0 if levels[text] else math.nan for text in texts])
         coded.check(self.column, table, columns.faults, 0)
         return Coded(texts, coded.codes)
 
@@ -65,11 +65,6 @@ class FactorReader:
         )
         sparse.narrow_codes(coded.codes, table, narrow, counts.ravel())
         return Cells(list(places), narrow, counts.sum(axis=1))
-
-    def _is_usable(self, text: str) -> bool:
-        key = level_key(text)
-        is_marker = key and key in BLANK_MARKERS and key not in self.predictor.declared
-        return not is_marker and self.predictor.level_of(text) is not None
 
 
 @dataclass(frozen=True)
@@ -128,7 +123,8 @@ def too_many_levels(column: str) -> InputError:
     )
 
 
-def _spelling(value: str | None, from_floats: bool) -> str:
+def _spelling(value: str | None, from_floats: bool) -> str | None:
+    """A blank is ''. NaN and infinity are no levels at all."""
     if not (value and from_floats):
         return (value or "").strip()
-    return level_key(f"{Decimal(value):f}") if math.isfinite(float(value)) else "nan"
+    return level_key(f"{Decimal(value):f}") if math.isfinite(float(value)) else None

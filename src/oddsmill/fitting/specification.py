@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, StrictBool, ValidationError, model_validator
 
 from oddsmill.errors import ModelError, UsageError
-from oddsmill.model.levels import NOT_PRESENT, level_key
+from oddsmill.model.levels import BLANK_MARKERS, NOT_PRESENT, level_key
 from oddsmill.model.terms import Frozen, Number, describe_fault
 
 MOST_PREDICTORS = 500
@@ -70,7 +70,9 @@ class Predictor(Frozen):
 
     def level_of(self, text: str) -> str | None:
         """Return the key of a value's level, or None if it has none."""
-        key = level_key(text) or level_key(self.missing or "")
+        key = level_key(text)
+        if key in BLANK_MARKERS and key not in self.declared:
+            key = level_key(self.missing or "")
         if key in self.declared:
             return self.declared[key][1]
         return key if key and self.levels is None else None

@@ -130,6 +130,8 @@ def _factor(column: str, predictor: Predictor, counts: Counts) -> Variable:
     keys = {spelling: predictor.level_of(spelling) or "" for spelling in sorted(counts)}
     for spelling, key in keys.items():
         level = levels.setdefault(key, Level(spelling, [spelling]))
+        if spelling and level_key(spelling) not in (level_key(str(own)) for own in level.members):
+            level.members.append(spelling)  # a marker that stands for a blank
         level.records += counts[spelling][0]
         level.cases += counts[spelling][1]
     order = declared + sorted(set(levels) - set(declared), key=natural_order)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import Integers
 
 BLANK = "blank"
+BLANK_MARKER = "blank marker"
 UNKNOWN_LEVEL = "unknown level"
 NOT_A_NUMBER = "not a number"
 DECIMAL_COMMA = "comma in a number"

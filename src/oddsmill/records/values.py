@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels import cells, terms
 from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
 from oddsmill.kernels.slots import count_slots, recode
+from oddsmill.model.levels import BLANK_MARKERS, level_key
 from oddsmill.model.terms import Bands, Factor, Slope
 from oddsmill.records import faults
 
@@ -233,5 +234,6 @@ def _number(keys: pl.Series, most: int) -> tuple[Integers, Codes] | None:
 def _level_fault(value: str | None, from_floats: bool) -> str:
     if value is None or not value.strip():
         return faults.BLANK
-    finite = not from_floats or math.isfinite(float(value))
-    return faults.UNKNOWN_LEVEL if finite else faults.NOT_FINITE
+    if from_floats and not math.isfinite(float(value)):
+        return faults.NOT_FINITE
+    return faults.BLANK_MARKER if level_key(value) in BLANK_MARKERS else faults.UNKNOWN_LEVEL
