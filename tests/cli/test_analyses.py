@@ -32,6 +32,7 @@ def test_evaluate_publishes_and_prints_what_the_function_returns(store, tmp_path
         assert pl.read_ipc(out / f"{name}.arrow").equals(pl.DataFrame(result[name]))
     area = result.auc.to_pylist()[0]
     assert f"{area['auc']:.4f} ({area['low']:.4f} to {area['high']:.4f})" in done.stdout
+    assert repr(result.operating_points["threshold"][0].as_py()) in done.stdout
     for phrase in ("clustered by patient", "Conditional on the threshold", "category 4", "north"):
         assert phrase in done.stdout
     assert not any(b"mrn" in path.read_bytes().lower() for path in out.rglob("*.*"))
@@ -44,7 +45,7 @@ def test_sweep_reports_rows_set_aside_and_gives_json(store, tmp_path):
         "sweep", store, "--outcome", "y", "--score", "a", *options, "--out", tmp_path / "s"
     )
     assert done.returncode == 3
-    assert "1 of 901 rows were set aside: 1 blank in 'a'" in done.stderr
+    assert "1 of 901 rows were set aside (0 cases): 1 blank in 'a'" in done.stderr
     expected = oddsmill.sweep(RECORDS, outcome="y", scores="a", thresholds=[0.01, 0.02], rud=1 / 49)
     for name in ("sweep", "best"):
         assert [row["tp"] for row in json.loads(done.stdout)[name]] == expected[name][

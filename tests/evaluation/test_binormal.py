@@ -118,3 +118,8 @@ def test_a_sweep_takes_the_curves_that_evaluate_fitted(tmp_path):
     assert table["score"].to_pylist() == ["a (conventional)"] * 2 + ["a (proper)"] * 2
     typed = oddsmill.sweep(binormal=(fits["a"][0].as_py(), fits["b"][0].as_py()), **grid).sweep
     assert table["tpf"][:2].equals(typed["tpf"])
+
+
+def test_a_weak_hooked_score_has_a_proper_fit():
+    y, s = np.arange(60_100) >= 60_000, np.random.default_rng(4).normal(size=60_100)
+    assert oddsmill.roc(y, np.where(y, (s + 0.3) / 0.5, s)).binormal("proper").status == "converged"

@@ -207,3 +207,16 @@ def test_the_uci_model_against_its_radiologists(public_data):
         (3.2608208, 0.0011109), abs=1e-6
     )
     assert result.summary["records"] == 820
+
+
+def test_intervals_that_reach_their_bounds_stack_with_those_that_do_not():
+    table = {"y": [0] * 4 + [1] * 4, "a": [1, 2, 3, 5, 4, 6, 7, 8], "b": [1, 2, 2, 2, 1, 2, 2, 1]}
+    highs = evaluate(table, scores=["a", "b"]).auc["high"].to_pylist()
+    assert highs[0] == 1 > highs[1]
+    records = labelled(2000, prevalence=0.02).with_columns(site=pl.int_range(2000) // 50)
+    groups = pl.DataFrame(evaluate(records, scores="a", by="site").calibration_by_group)
+    assert groups["brier_low"].min() == 0 < groups["brier_low"].max()
+    # With no case, the bound is the Poisson mean that gives none in 2.5% of samples.
+    none = groups.filter(observed=0)
+    means = (none["observed_over_expected_high"] * none["expected"]).to_numpy()
+    assert stats.poisson.pmf(0, means[0]) == pytest.approx(0.025)

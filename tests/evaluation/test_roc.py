@@ -143,3 +143,14 @@ def test_bootstrap_areas_follow_the_seed_alone_and_spread_as_delong_says():
     assert areas.mean() == pytest.approx(curve.auc.value, abs=curve.auc.se / 10)
     assert (areas[:700] == oddsmill.roc(y, s, workers=1).bootstrap(700, seed=5)).all()
     assert not set(areas) & set(curve.bootstrap(10, seed=6))
+
+
+def test_a_list_of_mixed_number_types_keeps_its_values():
+    for start in (np.int64(0), False, 0):
+        assert oddsmill.roc([0, 0, 1, 1], [start, 0.5, 0.4, 0.9]).auc.value == 0.75
+
+
+@pytest.mark.parametrize("target", [None, [], [0.1, 0.9], 90])
+def test_an_operating_point_takes_one_share(target):
+    with pytest.raises(oddsmill.UsageError, match="from 0 to 1"):
+        oddsmill.roc([0, 1], [0, 1]).sensitivity_at(target)

@@ -97,6 +97,12 @@ def test_the_best_thresholds_in_closed_form_and_by_search(scaled, clinical):
     assert empirical["net_benefit"] > closed["net_benefit"]
 
 
+def test_the_closed_form_allows_for_a_training_prevalence_that_is_not_the_observed_one():
+    threshold = first(sweep(rud=0.02, from_prevalence=0.5).best)["threshold"]
+    rud = 0.02 * twins.odds_ratio(RECORDS["y"].mean(), 0.5)
+    assert threshold == pytest.approx(rud / (1 + rud))
+
+
 def test_flagging_no_one_can_be_the_empirical_best():
     best = sweep(pl.DataFrame({"y": [1, 0], "a": [0.2, 0.4]}), rud=5).best.to_pylist()[1]
     assert (best["threshold"], best["flagged"]) == (np.inf, 0)

@@ -48,7 +48,7 @@ def test_an_unseen_level_is_set_aside_with_its_reason():
 @pytest.mark.parametrize(
     ("options", "values", "reasons"),
     [
-        ({"model": AB}, ["a", None, "", " ", "NA"], ["blank"] * 3 + ["unknown level"]),
+        ({"model": AB}, ["a", None, "", " ", "NA"], ["blank"] * 3 + ["blank marker"]),
         ({"model": SLOPE}, [1.0, None, math.nan, -math.inf], ["blank"] + ["not finite"] * 2),
         ({"model": BANDS}, [1.0, math.nan, math.inf], ["not finite"] * 2),
         ({"model": BANDS}, [1, None], ["blank"]),

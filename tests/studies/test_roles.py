@@ -126,3 +126,25 @@ def test_known_cancers_are_set_aside_however_many_they_are():
         ("b", "blank"): 1,
     }
     assert first(result.auc)["cases"] == 10
+
+
+def test_an_id_is_one_patient_as_17_or_17_point_0_and_na_is_none():
+    table = {
+        "y": [0, 1] * 4,
+        "s": range(8),
+        "id": ["17", "17.0", "170", "1.70", "017", "NA", "?", "17."],
+    }
+    summary = evaluate(table, patient="id").summary
+    assert (summary["patients"], summary["set_aside"], summary["cases_set_aside"]) == (4, 2, 1)
+
+
+def test_losing_most_of_the_cases_is_an_error_though_few_rows_are_lost():
+    records = labelled(5000, prevalence=0.03)
+    records = records.with_columns(s=pl.when(~pl.col("y") | (pl.col("a") > 0.2)).then("a"))
+    with pytest.raises(oddsmill.InputError, match="rows with a case cannot be used"):
+        evaluate(records, max_rejected=0.1)
+
+
+def test_groups_that_look_like_patients_are_refused():
+    with pytest.raises(oddsmill.InputError, match="could hold ids"):
+        oddsmill.sweep(labelled(600), scores="a", thresholds=0.1, by="patient")

@@ -168,5 +168,6 @@ def _show(result: "Result") -> None:
 
 
 def _usable(row: Row) -> str:
-    threshold = f"category {row['category']}" if row.get("category") else f"{row['threshold']:.4g}"
+    # Rounded, a threshold could pass over the risk that it stands on, and every tie with it.
+    threshold = f"category {row['category']}" if row.get("category") else repr(row["threshold"])
     return f"{threshold} ({row['threshold_sensitivity']:.1%}, {row['threshold_specificity']:.1%})"

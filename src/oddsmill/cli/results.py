@@ -43,7 +43,12 @@ def run_verb(
             print(f"\nResult: {out} ({', '.join(result)})")
     if summary.get("set_aside"):
         counts = (summary["set_aside"], summary["rows"])
-        warn_of_set_aside(*counts, "were set aside", summary["reasons"], Path(out))
+        warn_of_set_aside(
+            *counts,
+            f"were set aside ({summary['cases_set_aside']:,} cases)",
+            summary["reasons"],
+            Path(out),
+        )
     for kind in ("warning", "note"):
         for message in summary[f"{kind}s"]:
             print(f"{kind.title()}: {message}", file=sys.stderr)

@@ -7,7 +7,7 @@ import typer
 from oddsmill.cli import options
 from oddsmill.cli.options import number_option
 from oddsmill.cli.results import describe_records, run_verb, some_rows
-from oddsmill.cli.tables import figure, show_table, text
+from oddsmill.cli.tables import Row, figure, show_table, text
 
 if TYPE_CHECKING:
     from oddsmill.results.result import Result
@@ -101,7 +101,7 @@ def _show(result: "Result") -> None:
     measures = {
         "scaled to": figure("prevalence", ".4g"),
         "clinical": figure("clinical_prevalence", ".4g"),
-        "threshold": figure("threshold", ".4g"),
+        "threshold": _threshold,
         "flagged": figure("flagged", ","),
         **{name.upper(): figure(name, ".3f") for name in ("tpf", "fpf", "ppv", "npv")},
         "recalls*": figure("recalls_per_1000", ".1f"),
@@ -121,3 +121,19 @@ def _show(result: "Result") -> None:
         left=2,
     )
     print("  * Per 1,000 records.")
+    show_table(
+        *some_rows(result, "equivalent", "Thresholds that flag the same records"),
+        {
+            **score,
+            "trained at": figure("training_prevalence", ".4g"),
+            "unscaled threshold": figure("unscaled_threshold", ".6g"),
+            **{
+                name: measures[name] for name in ("scaled to", "threshold", "flagged", "TPF", "FPF")
+            },
+        },
+    )
+
+
+def _threshold(row: Row) -> str:
+    """The empirical best stands on a risk, so rounding it could change what it flags."""
+    return format(row["threshold"], "" if row.get("kind") == "empirical" else ".6g")

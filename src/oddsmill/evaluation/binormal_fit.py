@@ -54,7 +54,7 @@ def fit_binormal(curve: Curve, kind: str) -> BinormalFit:
         # This likelihood can have several peaks, and one is often on the edge, at a = 0.
         on_edge = math.tan(math.pi / 2 * (1 - area))
         starts += [(distance * math.hypot(1, b), b) for b in (0.5, 2.0)]
-        starts = [(0.0, on_edge), (0.0, 1 / on_edge), *starts]
+        starts = [*((0.0, on_edge**power) for power in (1, -1, 2, -2)), *starts]
     best = BinormalFit(kind, log_likelihood=-math.inf)
     for a, b in starts:
         with np.errstate(all="ignore"):

@@ -48,7 +48,7 @@ def read_curves(given: Any) -> NamedCurves:
         pass
     raise UsageError(
         f"--binormal takes A,B, as 1.125,0.804, with A within {WIDEST} of 0 and B from 1/{WIDEST} "
-        f"to {WIDEST}; or a result of evaluate --binormal."
+        f"to {WIDEST}; or an existing result of evaluate --binormal, with a fit that converged."
     )
 
 

@@ -137,6 +137,8 @@ class Bins:
             variance = spread.variance(spread.outcomes / observed - spread.risks / expected)
             log = wald(0, variance, confidence, most=700)
             ratio = Estimate(*(ratio.value * x for x in (1, log.se, *map(math.exp, log[2:]))))
+        elif ratio.value == 0:
+            ratio = Estimate(0.0, math.nan, 0.0, -math.log((1 - confidence) / 2) / expected)
         estimates["observed_over_expected"] = ratio
         cases, controls = (self.bins[~self.is_certain & (self.outcomes == y)] for y in (1, 0))
         both = bool(len(cases) and len(controls))

@@ -56,10 +56,10 @@ class Roc:
         return float(self._curve.measure(check_targets(max_fpf, (), ()))[curves.PARTIAL_AREA])
 
     def sensitivity_at(self, specificity: float) -> float:
-        return float(self._curve.measure(check_targets(1, specificity, ()))[-1])
+        return float(self._curve.measure(check_targets(1, [specificity], ()))[-1])
 
     def specificity_at(self, sensitivity: float) -> float:
-        return float(self._curve.measure(check_targets(1, (), sensitivity))[-1])
+        return float(self._curve.measure(check_targets(1, (), [sensitivity]))[-1])
 
     def table(self) -> pa.Table:
         """Return the corners: `threshold, tp, fp, tpf, fpf`."""
@@ -160,6 +160,9 @@ def _numbers(values: Any, name: str, size: int) -> ConstFloats:
 def _series(values: Any, name: str) -> pl.Series:
     if isinstance(values, np.ma.MaskedArray) or getattr(values, "dtype", None) == np.dtype("O"):
         values = values.tolist()
+    if isinstance(values, list | tuple):
+        # Polars would cast every value to the type of a NumPy scalar that comes first.
+        values = [value.item() if isinstance(value, np.generic) else value for value in values]
     try:
         series = pl.Series(name, values, strict=False)
     except (TypeError, ValueError, pl.exceptions.PolarsError):

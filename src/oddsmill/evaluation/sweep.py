@@ -115,7 +115,9 @@ def sweep(
     rule = None if outcome is None else Outcome.named(outcome, positive, negative)
     study = Study(rule, weight=weight, by=by, only_risks=True).with_scores(models, scores)
     training = [model.prevalence for model in models]
-    training += _built_in(from_prevalence, len(study.columns), needs_training)
+    training += _built_in(
+        from_prevalence, len(study.columns), needs_training, bool(values and rule)
+    )
     edges = check_list(BIN_EDGES if bin_edges is None else bin_edges, "--bin-edges", check_share)
     edges = sorted({0.0, *edges, 1.0})
     points = len(training) * max(len(scaled), 1) * max(len(grid), len(edges))
@@ -127,7 +129,7 @@ def sweep(
         return survey.finish(tables, options | {"training_prevalence": built_in})
 
 
-def _built_in(from_prevalence: Any, columns: int, needed: bool) -> list[float | None]:
+def _built_in(from_prevalence: Any, columns: int, needed: bool, useful: bool) -> list[float | None]:
     """Return the training prevalence of each column of risks."""
     given = [check_prevalence(value, "--from-prevalence") for value in listed(from_prevalence)]
     if given and not columns:
@@ -135,8 +137,8 @@ def _built_in(from_prevalence: Any, columns: int, needed: bool) -> list[float | 
             "--from-prevalence goes with --score. A model's training prevalence is the key "
             "'prevalence' in its file."
         )
-    if given and not needed:
-        raise UsageError("--from-prevalence needs --prevalences or --clinical-prevalence.")
+    if given and not (needed or useful):
+        raise UsageError("--from-prevalence needs --prevalences, --clinical-prevalence or --rud.")
     if columns and needed and not given:
         raise UsageError("--score needs --from-prevalence: the prevalence built into it.")
     if len(given) not in (0, 1, columns):

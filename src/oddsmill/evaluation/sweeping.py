@@ -1,5 +1,6 @@
 """Sweep records: lay out each score's thresholds, count, and fill the tables."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -133,9 +134,10 @@ class _Layout:
         rud = self._request.utilities.rud
         if curve is None:
             return [clinic.best_threshold(rud)]
+        if math.isnan(clinic.clinical):
+            observed = curve.cases / (curve.cases + curve.controls)
+            clinic = dataclasses.replace(clinic, given_clinical=observed)
         prevalence = clinic.clinical
-        if math.isnan(prevalence):
-            prevalence = curve.cases / (curve.cases + curve.controls)
         tp = np.cumsum(curve.case_counts[::-1])
         fp = np.cumsum(curve.control_counts[::-1])[1::2]
         benefit = prevalence * tp / curve.cases - rud * (1 - prevalence) * fp / curve.controls

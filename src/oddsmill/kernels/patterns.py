@@ -1,4 +1,4 @@
-"""Find and take rows of the design matrix of `kernels.sparse`. `starts` has each row's first entry."""
+"""Find and take rows of `kernels.sparse`. `starts` holds each row's first entry, and the end."""
 
 import numpy as np
 

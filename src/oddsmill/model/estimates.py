@@ -39,7 +39,7 @@ def wald(
         return Estimate(value, math.nan, math.nan, math.nan)
     se = math.sqrt(max(variance, 0))
     margin = critical_value(confidence) * se
-    return Estimate(value, se, max(value - margin, least), min(value + margin, most))
+    return Estimate(value, se, float(max(value - margin, least)), float(min(value + margin, most)))
 
 
 def p_value(difference: float, se: float) -> float:

@@ -71,9 +71,9 @@ class Outcome:
         others = values - self.positive
         if self.positive and not self.negative and len(others) > 1 and not others <= NO:
             raise InputError(
-                f"The outcome {self.column!r} has several values beside --positive"
-                f"{_quote(others)}. Name those that mean no cancer with --negative. Rows with any "
-                "other value are then set aside."
+                f"The outcome {self.column!r} has several values that --positive does not name"
+                f"{_quote(others)}. Check --positive, or name those that mean no cancer with "
+                "--negative. Rows with any other value are then set aside."
             )
 
     def _class(self, key: str) -> int:

@@ -6,13 +6,15 @@ import numpy as np
 import polars as pl
 
 from oddsmill.kernels.arrays import Codes
+from oddsmill.model.levels import BLANK_MARKERS
 from oddsmill.records import faults
 
 
 def read_patients(ids: pl.Series, found: faults.Faults) -> pl.Series:
-    """Return ids that match in any letter case, and set aside the rows that have none."""
+    """Return ids that match in any letter case and as 17 or 17.0. Set aside rows with none."""
     if ids.dtype == pl.String:
-        ids = ids.str.strip_chars().str.to_lowercase().replace("", None)
+        ids = ids.str.strip_chars().str.to_lowercase().str.replace(r"^([0-9]+)\.0*$", "${1}")
+        ids = ids.set(ids.is_in(BLANK_MARKERS).fill_null(False), None)
     elif ids.dtype.is_float():
         ids = ids.fill_nan(None)
     if ids.has_nulls():

@@ -22,7 +22,7 @@ from oddsmill.records.source import Needs
 from oddsmill.scoring.checks import listed, load_model
 from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.risks import check_risks, model_risks
-from oddsmill.studies.birads import read_ranks
+from oddsmill.studies.birads import KNOWN_CANCER, read_ranks
 from oddsmill.studies.groups import Groups, read_groups
 from oddsmill.studies.outcomes import Outcome
 from oddsmill.studies.patients import read_patients
@@ -43,6 +43,7 @@ class Observations:
     predictors: list[Any]
     shard: int
     used: Any  # picks these rows from the shard's
+    lost_cases: int  # the rows set aside that are cases, known cancers apart
 
     @property
     def records(self) -> int:
@@ -193,8 +194,10 @@ class Study:
         predictors = [
             reader.take(own, used) for reader, own in zip(self.predictors, read, strict=True)
         ]
+        lost: Any = found.frame().filter(pl.col("reason") != KNOWN_CANCER)["row"] if found else []
+        lost_cases = int(np.count_nonzero(is_case[lost]))
         seen = Observations(
-            scores, is_case[used], weights, patients, groups, predictors, number, used
+            scores, is_case[used], weights, patients, groups, predictors, number, used, lost_cases
         )
         return seen, columns, values
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, TypeVar
 
+import numpy as np
 import polars as pl
 
 from oddsmill.errors import InputError, OddsmillError, SetAsideWarning
@@ -34,6 +35,8 @@ from oddsmill.studies.weights import check_total
 # A task takes this many rows for each count that it returns, so that merging stays cheap.
 ROWS_PER_COUNT = 16
 FIXED_WAYS = 2
+FEW_CASES = 10
+FEW_GROUPS, SMALLEST_MEAN_GROUP = 50, 5
 
 
 class Collector(Protocol):
@@ -55,6 +58,8 @@ class Account:
     tally: Tally = field(default_factory=lambda: Tally(0, [], collections.Counter()))
     records: int = 0
     cases: int = 0
+    case_rows: int = 0
+    lost_cases: int = 0
     outcomes: set[str] = field(default_factory=set)
     groups: Names = field(default_factory=dict)
     rejected: list[Any] = field(default_factory=list)
@@ -63,6 +68,8 @@ class Account:
         self.tally.add(later.tally)
         self.records += later.records
         self.cases += later.cases
+        self.case_rows += later.case_rows
+        self.lost_cases += later.lost_cases
         self.outcomes |= later.outcomes
         self.rejected += later.rejected
         add_names(study.by or "", self.groups, later.groups)
@@ -133,6 +140,7 @@ class Survey:
                 "rows": store.rows,
                 "set_aside": set_aside,
                 "reasons": list(map(dataclasses.asdict, reasons)),
+                "cases_set_aside": account.lost_cases,
                 "records": account.records,
                 "cases": account.cases if self.study.outcome else None,
                 **facts,
@@ -141,8 +149,9 @@ class Survey:
         )
         if set_aside:
             warning = SetAsideWarning(
-                f"{set_aside:,} of {store.rows:,} rows were set aside: "
-                f"{'; '.join(map(str, reasons[:3]))}. The result's table 'rejected' lists them."
+                f"{set_aside:,} of {store.rows:,} rows were set aside "
+                f"({account.lost_cases:,} cases): {'; '.join(map(str, reasons[:3]))}. The result's "
+                "table 'rejected' lists them."
             )
             warning.rejected = result["rejected"]
             warnings.warn(warning, stacklevel=3)
@@ -169,6 +178,19 @@ class Survey:
         if self.study.outcome:
             name = f"The outcome {self.study.outcome.column!r}"
             check_classes(name, account.cases, account.records - account.cases)
+        # Where cases are rare, most of them can go missing while few rows do.
+        most = max(2 * self.run.settings.max_rejected * account.case_rows, FEW_CASES)
+        if account.lost_cases > most:
+            raise InputError(
+                f"{account.lost_cases:,} of the {account.case_rows:,} rows with a case cannot be "
+                "used, over twice the share that --max-rejected allows. Leaving them out would "
+                f"bias the result: {'; '.join(map(str, list_reasons(account.tally)[:3]))}."
+            )
+        if len(account.groups) > max(FEW_GROUPS, account.records / SMALLEST_MEAN_GROUP):
+            raise InputError(
+                f"--by {self.study.by} gives {len(account.groups):,} groups of {account.records:,} "
+                "records, so it could hold ids. Name a column such as the site."
+            )
 
 
 @contextlib.contextmanager
@@ -196,7 +218,8 @@ def _collect(
     for number, shard in batch:
         seen, columns, outcomes = study.observe(number, shard, types)
         own = Account(records=seen.records, cases=seen.cases, outcomes=outcomes)
-        own.tally.rows = shard.rows
+        own.tally.rows, own.lost_cases = shard.rows, seen.lost_cases
+        own.case_rows = int(np.count_nonzero(seen.is_case)) + seen.lost_cases
         own.groups = seen.groups.names if seen.groups else {}
         if lists_rejected and (columns.faults or number == 0):
             table = list_rejected(shard, columns.faults, own.tally)
