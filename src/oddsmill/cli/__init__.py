@@ -1,5 +1,6 @@
 """The command line: options and display only. Heavy imports wait until a command runs."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -48,6 +49,8 @@ def _oddsmill(
 def main() -> None:
     # A scheduler ends a job with SIGTERM. Unwinding removes the unfinished files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="oddsmill")
     except OddsmillError as error:

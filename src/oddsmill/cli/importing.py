@@ -2,6 +2,7 @@
 
 import importlib.resources
 import sys
+from json import dumps, loads
 from pathlib import Path
 from typing import Annotated
 
@@ -48,7 +49,7 @@ def import_model(
     model = importing.import_model(file, out=out, prevalence=prevalence, name=name)
     with printing():
         if json:
-            print(model.to_json(), end="")
+            print(dumps(loads(model.to_json()), indent=1))
         elif not quiet:
             columns = ", ".join(
                 repr(column) for column in dict.fromkeys(t.column for t in model.terms)

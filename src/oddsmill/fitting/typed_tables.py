@@ -30,6 +30,7 @@ INTERCEPTS = ("intercept", "(intercept)", "constant", "const")
 REFERENCE = re.compile(r"(?:[01](?:[.,]0*)? *)?\(?ref(?:erence|erent|\.)?\)?")
 # A number, which an interval in brackets may follow.
 NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) *(?:[(\[].*[)\]])?")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 TYPESET = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{MIDDLE DOT}": "."})
 
 
@@ -52,10 +53,7 @@ class Row:
         found = NUMBER.fullmatch(text)
         if not found or not math.isfinite(float(found[1].replace(",", "."))):
             raise self.fault(f"needs a number under {name!r}")
-        if "," in found[1] and (
-            self.has_points
-            or (name != "coefficient" and re.fullmatch(r"-?[1-9]\d{0,2},000", found[1]))
-        ):
+        if THOUSANDS.fullmatch(found[1]) and (self.has_points or name in ("from", "per", "centre")):
             raise self.fault(f"has a comma under {name!r} that could mark thousands. Use a point")
         return float(found[1].replace(",", "."))
 
