@@ -68,9 +68,12 @@ def test_descriptors_that_are_absent_together_fit_and_other_records_are_set_asid
     records = RECORDS.with_columns(pl.when(has_mass).then(pl.col("shape", "margin")))
     columns = ["shape", "margin"]
     result = fit(records, predictors=columns, not_present=columns, out=tmp_path)
-    assert "'spiculated' of 'margin' is collinear" in result.summary["warnings"][0]
-    assert by_level(result, "status")["margin", "spiculated"] == "aliased"
+    assert "'smooth' of 'margin' is collinear" in result.summary["warnings"][0]
     masses = records.drop_nulls()
+    assert by_level(result, "status")["margin", "smooth"] == "aliased"
+    assert by_level(result, "note")["margin", "lobed"] == "against level 'smooth' of 'margin'"
+    contrast = twin(masses, ["shape", "C(margin, Treatment('smooth'))"]).params.filter(like="lobed")
+    assert by_level(result)["margin", "lobed"] == pytest.approx(contrast.item())
     risks = scored(masses, tmp_path / "model.json")["risk"].to_numpy()
     assert risks == pytest.approx(twin(masses, columns).predict(), rel=1e-9)
     new = pl.DataFrame({"shape": [None, "oval", None], "margin": [None, None, "lobed"]})
@@ -97,3 +100,40 @@ def test_a_column_of_ids_is_refused_without_quoting_one(rows):
     with pytest.raises(oddsmill.InputError, match="too many levels") as caught:
         fit(records, predictors="id")
     assert "MRN" not in str(caught.value)
+
+
+def test_many_levels_must_be_declared_before_they_are_quoted_or_saved():
+    records = RECORDS.with_columns(id=pl.format("MRN{}", pl.col("patient") % 300))
+    with pytest.raises(
+        oddsmill.InputError, match=r"^The column 'id' has 300 levels.*--categorical"
+    ):
+        fit(records, predictors="id", firth=True)
+
+
+def test_a_number_that_is_constant_within_a_level_has_no_slope_there():
+    records = RECORDS.with_columns(size=pl.col("size") * (pl.col("shape") != "round"))
+    model = fit(records, predictors=["shape", "size"], interactions="shape:size").model
+    rounds, ovals = records.filter(shape="round"), records.filter(shape="oval")
+    assert scored(rounds, model)["risk"].to_numpy() == pytest.approx(rounds["y"].mean())
+    assert scored(ovals, model)["risk"].to_numpy() == pytest.approx(twin(ovals, ["size"]).predict())
+    assert scored(rounds.with_columns(size=1.0), model)["risk"].is_null().all()
+
+
+def test_a_merged_value_that_no_record_has_is_reported():
+    result = fit(RECORDS, predictors="shape", merge={"shape": {"soft": ["oval", "rnd"]}})
+    assert result.summary["warnings"] == ["No record has 'rnd', which is merged in 'shape'."]
+
+
+@pytest.mark.parametrize("firth", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cross_validation_with_barely_more_cases_than_coefficients_finishes(seed, firth):
+    generator = np.random.default_rng(seed)
+    levels = np.minimum(generator.geometric(0.5, (8, 150)), 4)
+    numbers = generator.normal(size=(2, 150))
+    log_odds = generator.normal(0, 1.5, (8, 5))[np.arange(8)[:, None], levels].sum(0) + numbers[0]
+    table = pl.DataFrame([*levels.astype(str), *numbers])
+    table = table.with_columns(y=generator.logistic(size=150) < log_odds - np.median(log_odds) - 1)
+    result = fit(table, predictors=table.columns[:-1], folds=10, firth=firth, workers=1)
+    assert (
+        pl.Series(result.heldout["risk"]).is_between(0, 1).sum() == 150 - result.summary["unseen"]
+    )

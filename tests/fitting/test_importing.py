@@ -150,6 +150,7 @@ def test_an_export_that_disagrees_with_itself_is_refused(tmp_path):
     [
         ("band * size + factor(density) + margin", True),
         ('cut(age, breaks) + offset(size / 50) + `old"`', True),
+        ("cut(age, seq(30, 90, 20)) + I(density %in% 2:4) + scale(size)", True),
         ("poly(age, 2)", False),
     ],
 )
@@ -175,6 +176,57 @@ def test_the_r_function_exports_what_r_predicts(tmp_path, formula, can_be_expres
     expected = [float(word.replace("NA", "nan")) for word in done.stdout.split()]
     found = risks(oddsmill.import_model(tmp_path / "a.json"), records)
     assert found == pytest.approx(expected, rel=1e-11, nan_ok=True)
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("y ~ I(age - mean(age))", "depends on all the records"),
+        ("y ~ I(size / max(size))", "depends on all the records"),
+        ("y ~ I(age > 83 & y == 0)", "as under separation"),
+        ("factor(shape) ~ age", "more than two levels"),
+    ],
+)
+def test_the_r_function_refuses_what_it_cannot_export_faithfully(tmp_path, formula, words):
+    RECORDS.write_csv(tmp_path / "a.csv")
+    script = f'oddsmill_export(glm({formula}, binomial, read.csv("a.csv")), "a.json")'
+    (tmp_path / "a.R").write_text(command("import", "--r-function").stdout + script)
+    done = subprocess.run(["Rscript", "a.R"], cwd=tmp_path, capture_output=True, text=True)
+    assert words in done.stderr
+    assert not (tmp_path / "a.json").exists()
+
+
+def test_a_separated_statsmodels_fit_is_refused():
+    frame = FRAME.assign(rare=(FRAME["age"] > 83) & (FRAME["y"] == 0))
+    with pytest.raises(ModelError, match=r"rare.*separation"):
+        Model.from_statsmodels(smf.glm("y ~ rare", frame, family=sm.families.Binomial()).fit())
+
+
+def test_an_outcome_of_text_is_turned_towards_the_cases():
+    frame = FRAME.assign(y=FRAME["y"].map({1: "tumour", 0: "absent"}))
+    fitted = smf.glm("y ~ age", frame, family=sm.families.Binomial()).fit()
+    with pytest.raises(ModelError, match="positive="):
+        Model.from_statsmodels(fitted)
+    model = Model.from_statsmodels(fitted, positive="tumour")
+    assert risks(model) == pytest.approx(1 - fitted.predict())
+    assert model.prevalence == pytest.approx(FRAME["y"].mean())
+
+
+def test_none_as_a_blank_and_float32_columns_import():
+    frame = FRAME.astype({"margin": object, "size": "float32"})
+    frame.loc[frame["margin"].isna(), "margin"] = None
+    imputing = make_pipeline(SimpleImputer(strategy="most_frequent"), steps.OneHotEncoder())
+    narrow = frame.assign(density=(frame["density"] / 10).astype("float32"))
+    for factors, own in ((steps.OneHotEncoder(dtype=np.float32), narrow), (imputing, frame)):
+        fitted = pipeline(factors, frame=own)
+        found = risks(Model.from_sklearn(fitted), pl.from_pandas(own))
+        assert found == pytest.approx(fitted.predict_proba(own)[:, 1], rel=1e-5)
+
+
+def test_a_number_that_stands_for_a_blank_is_refused():
+    with pytest.raises(ModelError, match="takes a number in 'age' for a blank"):
+        Model.from_sklearn(pipeline(numbers=SimpleImputer(missing_values=999)))
 
 
 COEFFICIENTS = """column,level,from,per,coefficient,missing
@@ -223,12 +275,21 @@ def test_a_typed_table_gives_the_model_that_it_describes(tmp_path, text):
         ("1.1", '"1,100"', "could mark thousands"),
         ("coefficient", "odds_ratio", "positive odds ratio"),
         ("age,,,,0", "age,,18,,0", "none on the lowest"),
+        ("per,", "centred,", "the header 'centred'"),
+        ("coefficient", "OR (per 10 units)", "the header 'OR .per 10"),
         ("column", "name", "needs a header"),
     ],
 )
 def test_a_wrong_table_is_named(tmp_path, old, new, words):
     (tmp_path / "a.csv").write_text(COEFFICIENTS.replace(old, new))
     with pytest.raises(ModelError, match=words):
+        oddsmill.import_model(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("row", ["-0.05,1.05", "0.005,1.05", "1.2,ref"])
+def test_a_coefficient_and_its_odds_ratio_must_agree_to_the_digits_typed(tmp_path, row):
+    (tmp_path / "a.csv").write_text(f"term,B,Exp(B)\nconstant,-3.0,0.05\nage,{row}\n")
+    with pytest.raises(ModelError, match=r"row 2 .* disagree"):
         oddsmill.import_model(tmp_path / "a.csv")
 
 

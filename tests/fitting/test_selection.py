@@ -167,3 +167,12 @@ def test_too_few_patients_for_the_folds():
             folds=4,
             patient="patient",
         )
+
+
+@pytest.mark.parametrize("extreme", [9999, 10**7])
+def test_one_extreme_value_does_not_hide_a_number(extreme):
+    records = findings(2000)
+    records[0, "age"], records[0, "y"] = extreme, 1
+    change = 2 * (twin(records[1:], ["age"]).llf - twin(records, []).llf)
+    steps = steps_of(fit(records, predictors="age", select="forward").selection)
+    assert steps == [("age", pytest.approx(change, abs=1e-5))]

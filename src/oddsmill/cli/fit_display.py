@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oddsmill.cli.results import describe_records, some_rows
-from oddsmill.cli.tables import Row, figure, interval, p_value, show_table, text
+from oddsmill.cli.tables import MISSING, Row, figure, interval, p_value, show_table, text
 
 if TYPE_CHECKING:
     from oddsmill.results.result import Result
@@ -47,6 +47,7 @@ def _show_model(result: "Result", facts: dict[str, Any], out: Path) -> None:
         "coefficient": figure("coefficient", ".5g"),
         "SE": figure("se", ".4g"),
         **{name: figure(name, ",") for name in ("records", "cases")},
+        "note": lambda row: row["note"] or MISSING,
     }
     show_table("Odds ratios", rows("coefficients"), term | ratios, left=2)
     last = {"p when entered last": p_value("p"), "Wald p": p_value("wald_p")}

@@ -28,6 +28,10 @@ def import_model(
     prevalence: Annotated[
         float | None, number_option("P", "The prevalence built into the model, for scaling.")
     ] = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(metavar="VALUE", help="The level of a glm's outcome that is a case."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The model's name.")
     ] = None,
@@ -46,7 +50,9 @@ def import_model(
     """Bring in a model from R or from a paper."""
     from oddsmill.fitting import importing
 
-    model = importing.import_model(file, out=out, prevalence=prevalence, name=name)
+    model = importing.import_model(
+        file, out=out, prevalence=prevalence, positive=positive, name=name
+    )
     with printing():
         if json:
             print(dumps(loads(model.to_json()), indent=1))
@@ -55,7 +61,7 @@ def import_model(
                 repr(column) for column in dict.fromkeys(t.column for t in model.terms)
             )
             print(f"Wrote {out}: the model {model.name!r}, on {columns or 'no columns'}.")
-            if positive := (model.provenance or {}).get("positive"):
-                print(f"It gives the risk of the outcome {positive!r}, and equals R's predictions.")
+            if label := (model.provenance or {}).get("positive"):
+                print(f"It gives the risk of the outcome {label!r}, and equals R's predictions.")
     if model.prevalence is None:
         print("Note: with no --prevalence, its risks cannot be scaled.", file=sys.stderr)

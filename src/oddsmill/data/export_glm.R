@@ -12,29 +12,42 @@ oddsmill_export <- function(fit, file) {
   if (!fit$converged) stop("The fit did not converge.")
   if (anyNA(coef(fit))) stop("Some coefficients are NA. Remove the collinear terms.")
   if (!is.null(fit$call$offset)) stop("Write the offset in the formula, as offset(column).")
+  response <- model.response(model.frame(fit))
+  if (nlevels(response) > 2) stop("The outcome has more than two levels.")
+  # At a maximum, one more Newton step moves nothing. Under separation it moves log-odds by 1.
+  design <- model.matrix(fit)
+  spread <- fit$fitted.values * (1 - fit$fitted.values)
+  working <- (fit$y - fit$fitted.values) / spread
+  step <- lm.wfit(design, working, fit$prior.weights * spread, tol = 1e-14)$coefficients
+  runaway <- names(which(abs(step) * apply(abs(design), 2, max) > 0.3))
+  if (length(runaway)) {
+    stop("The estimates of ", toString(runaway), " have not converged, as under separation.")
+  }
 
   formula <- delete.response(terms(fit))
   expressions <- as.list(attr(formula, "variables"))[-1]
+  if (any(c("$", "[[", "[") %in% all.names(formula))) stop("Name plain columns, and give data =.")
   data <- lapply(setNames(nm = all.vars(formula)), function(name) {
     eval(as.name(name), fit$data, environment(formula))
   })
   # A short vector, such as the breaks of cut(), is a constant and no column.
   is_column <- lengths(data) >= length(fit$y)
+  columns_in <- function(e) intersect(all.vars(e), names(data)[is_column])
   literals <- function(e) {
-    if (is.call(e)) {
+    if (length(columns_in(e))) {
       return(unlist(lapply(as.list(e)[-1], literals)))
     }
-    if (is.name(e) && as.character(e) %in% names(data)[!is_column]) e <- data[[as.character(e)]]
-    if (is.numeric(e)) e[is.finite(e)]
+    value <- try(eval(e, environment(formula)), silent = TRUE)
+    if (is.numeric(value)) value[is.finite(value)]
   }
-  columns_in <- function(e) intersect(all.vars(e), names(data)[is_column])
 
+  to_factor <- c("factor", "as.factor", "ordered", "relevel", "C", "as.character")
   columns <- lapply(setNames(nm = names(data)[is_column]), function(name) {
     values <- data[[name]]
     if (is.matrix(values)) stop("The predictor ", name, " is a matrix. Use plain columns.")
     uses <- which(vapply(expressions, function(e) name %in% columns_in(e), NA))
     is_factor <- vapply(expressions[uses], function(e) {
-      is.call(e) && deparse(e[[1]]) %in% c("factor", "as.factor", "ordered", "relevel", "C")
+      is.call(e) && deparse(e[[1]]) %in% to_factor && all(all.names(e) != "cut")
     }, NA)
     if (!is.numeric(values) || any(is_factor)) {
       return(list(name = name, levels = sort(unique(values))))
@@ -45,7 +58,8 @@ oddsmill_export <- function(fit, file) {
     ends <- range(pretty(values[is.finite(values)]))
     # Values around a cut, even one outside the usual range, tell a bend there from a jump.
     around <- cuts + outer(abs(cuts) + 1, c(-0.37, -0.011, 0.011, 0.37))
-    beside <- c(cuts - steps, cuts, cuts + steps, around)
+    few <- unique(values[is.finite(values)])
+    beside <- c(cuts - steps, cuts, cuts + steps, around, if (length(few) <= 20) few)
     list(name = name, cuts = cuts, beside = beside, ends = ends)
   })
 
@@ -79,6 +93,19 @@ oddsmill_export <- function(fit, file) {
   probes <- probes[known, , drop = FALSE]
   log_odds <- suppressWarnings(predict(fit, probes))
   probes <- probes[is.finite(log_odds), , drop = FALSE]
+  # A term such as I(age - mean(age)) means something else for each set of records.
+  if (length(columns)) {
+    training <- as.data.frame(data[is_column], check.names = FALSE)
+    values_of <- function(records) {
+      frame <- suppressWarnings(model.frame(formula, records, na.action = na.pass))
+      lapply(frame, function(own) matrix(if (is.numeric(own)) c(own) else paste(own), NROW(own)))
+    }
+    apart <- Map(rbind, values_of(training), values_of(probes))
+    mixed <- values_of(rbind(training, probes))
+    if (!isTRUE(all.equal(apart, mixed, 1e-12, check.attributes = FALSE))) {
+      stop("A term depends on all the records, as mean(age) does. Write out the number.")
+    }
+  }
 
   listed <- function(items) paste0("[", paste(items, collapse = ","), "]")
   number <- function(x) sprintf("%.17g", x)
@@ -102,10 +129,9 @@ oddsmill_export <- function(fit, file) {
   }, "")
   # Weights may stand for records or tilt the classes, so only the user knows the prevalence.
   prevalence <- if (is.null(fit$call$weights)) number(weighted.mean(fit$y, fit$prior.weights))
-  response <- model.response(model.frame(fit))
   content <- sprintf(
-    '{"r_glm":1,"positive":%s,"prevalence":%s,"pairs":%s,"columns":%s,"log_odds":%s}',
-    text(if (is.factor(response)) levels(response)[2] else "1"),
+    '{"r_glm":1,"classes":%s,"prevalence":%s,"pairs":%s,"columns":%s,"log_odds":%s}',
+    listed(text(if (is.factor(response)) levels(response) else 0:1)),
     if (is.null(prevalence)) "null" else prevalence,
     listed(vapply(pairs, function(pair) listed(text(pair)), "")),
     listed(described), listed(number(log_odds[is.finite(log_odds)]))

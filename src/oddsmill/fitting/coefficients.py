@@ -1,5 +1,6 @@
 """From a fit on centred and scaled numbers to a model in the records' own units."""
 
+import collections
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,12 +62,7 @@ def build_model(vocabulary: Vocabulary, estimate: Estimate, **keys: Any) -> Mode
             {"of": of, "effect": float(found.values[at])} for of, at in listed if len(of) == 2
         ],
         "constraints": [
-            [
-                {"of": of, "effect": round(float(weights[feature]), 9)}
-                for feature in np.flatnonzero(weights)
-                for of in _products(vocabulary.features[feature], variables)
-            ]
-            for weights in estimate.constraints.values()
+            _constraint(vocabulary, weights) for weights in estimate.constraints.values()
         ],
         "covariance": {
             "of": [of for of, _ in varying],
@@ -74,6 +70,18 @@ def build_model(vocabulary: Vocabulary, estimate: Estimate, **keys: Any) -> Mode
         },
     }
     return Model.model_validate(content | keys)
+
+
+def _constraint(vocabulary: Vocabulary, weights: Floats) -> list[dict[str, Any]]:
+    raw: dict[Feature, float] = collections.defaultdict(float)
+    for number in np.flatnonzero(weights):
+        for feature, factor in _expand(vocabulary.features[number], vocabulary.variables):
+            raw[feature] += factor * weights[number]
+    return [
+        {"of": of, "effect": float(f"{weight:.12g}")}
+        for feature, weight in raw.items()
+        for of in _products(feature, vocabulary.variables)
+    ]
 
 
 def _expand(feature: Feature, variables: list[Variable]) -> Iterator[tuple[Feature, float]]:

@@ -45,8 +45,7 @@ def check_estimate(vocabulary: Vocabulary, name: str, estimate: Estimate) -> Ite
             cause = "does not vary" if vocabulary.has_number[feature] else "has no records"
             aliased[feature] = f"{own} {cause}"
         group = vocabulary.of_group[tuple(variable for variable, _ in features[feature])]
-        is_redundant = bool(others) and set(group.tolist()) <= set(estimate.constraints)
-        if is_redundant or vocabulary.has_number[weights != 0].any():
+        if (others or vocabulary.has_number[feature]) and set(group) <= set(estimate.constraints):
             raise InputError(
                 f"In {name!r}, {aliased[feature]}, so its effect cannot be estimated. Leave out "
                 "one of those terms."
@@ -65,7 +64,8 @@ def check_estimate(vocabulary: Vocabulary, name: str, estimate: Estimate) -> Ite
     if aliased:
         yield (
             f"In {name!r}, {_some(list(aliased.values()))}. Such a level has no coefficient of its "
-            "own, and `score` sets aside any record whose risk would depend on one."
+            "own, which changes what the odds ratios that it depends on compare: see their notes. "
+            "`score` sets aside any record whose risk would need that coefficient."
         )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from oddsmill.errors import UsageError
@@ -112,6 +113,8 @@ def fit(
         "merge": merge or {},
     }
     pairs = [own.split(":") if isinstance(own, str) else own for own in listed(interactions)]
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise UsageError("An interaction is two predictors, as shape:age.")
     method = {
         "select": select,
         "entry": entry,
@@ -134,6 +137,12 @@ def fit(
         )
         if any(unused):
             raise UsageError("--update takes the place of predictors, selection and folds.")
+        if (
+            isinstance(update, str | os.PathLike)
+            and settings.out
+            and settings.out.resolve() in Path(update).resolve().parents
+        ):
+            raise UsageError(f"--out would replace {update}, the model to update. Choose another.")
         return update_model(records, study, load_model(update), update_slope, confidence, settings)
     if update_slope:
         raise UsageError("--update-slope needs --update FILE.")

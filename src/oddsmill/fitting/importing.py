@@ -18,6 +18,7 @@ def import_model(
     *,
     out: str | os.PathLike[str] | None = None,
     prevalence: float | None = None,
+    positive: str | None = None,
     name: str | None = None,
 ) -> Model:
     """Import a table of coefficients or odds ratios, or a `glm` exported from R.
@@ -26,6 +27,7 @@ def import_model(
         file: A CSV file, or the JSON file that the R function `oddsmill_export` wrote.
         out: The model file to write. It may replace a model file, and nothing else.
         prevalence: The prevalence built into the model. Without one, it cannot be scaled.
+        positive: For a `glm`, the outcome's level that means a case, unless that is plain.
         name: The model's name; by default that of `file`, without its suffix.
     """
     path = Path(file)
@@ -33,13 +35,15 @@ def import_model(
         prevalence = check_prevalence(prevalence, "--prevalence")
     keys = {"name": name or path.stem, "prevalence": prevalence}
     if path.suffix.lower() in TABLES:
+        if positive is not None:
+            raise UsageError("--positive goes with an export from R.")
         provenance = {"source": "typed table", "oddsmill": __version__}
         model = Model.checked(read_typed_table(path) | keys | {"provenance": provenance}, str(path))
     elif path.suffix.lower() == ".json":
         content = read_json(path)
         if not (isinstance(content, dict) and content.get("r_glm") == 1):
             raise ModelError(f"{path} was not written by the R function oddsmill_export.")
-        model = from_r(content, str(path), **keys)
+        model = from_r(content, str(path), positive, **keys)
     else:
         raise UsageError(
             f"{path} is neither a .csv table nor a .json export from R. A pickle can run any code, "

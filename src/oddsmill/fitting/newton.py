@@ -18,8 +18,13 @@ MOST_STEPS = 500
 CONVERGED = 1e-17
 # A gain below this, for so many steps of at least RUNAWAY, means separation.
 FLAT, FLAT_STEPS, RUNAWAY = 1e-7, 3, 0.3
-# A level's effect moves at most this far at once. From a rare outcome, full steps overshoot widely.
+# So does an effect past this when the steps run out.
+FAR = 30.0
+# A level's effect moves at most this far at once, or as far as the largest has come. From a rare
+# outcome, full steps overshoot widely.
 LONGEST_STEP = 3.0
+# Firth's steps ignore how the leverages move. If so many do not suffice, that is learnt on the way.
+PLAIN_FIRTH_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,9 @@ class Problem:
     def at(self, coefficients: Floats, inverse: Floats | None = None) -> list[Probe]:
         return [Probe(self.features, coefficients, self.left_out, inverse)]
 
-    def shortened(self, step: Floats) -> Floats:
-        return step / max(np.abs(step[~self.has_number]).max() / LONGEST_STEP, 1)
+    def shortened(self, at: Floats, step: Floats) -> Floats:
+        longest = max(LONGEST_STEP, np.abs(at[1:][~self.has_number[1:]]).max(initial=0))
+        return np.asarray(step / max(np.abs(step[~self.has_number]).max() / longest, 1))
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,8 @@ def maximise(
             return Fit(problem.features, at + step, sums.deviance, sums.information)
         at, sums = yield from _descend(problem, at, sums, step)
         last_gain = gain
+    if np.abs(at[~problem.has_number]).max() > FAR:
+        return Fit(problem.features, at, sums.deviance, sums.information, at)
     raise _not_converged()
 
 
@@ -105,7 +113,10 @@ def least_deviance(
         # the fall can exceed it by about the distance that log-odds have left to travel.
         if not matters(sums.deviance - gain * (2 if np.abs(step).sum() < 0.5 else 30)):
             return None
+        before = sums.deviance
         at, sums = yield from _descend(problem, at, sums, step)
+        if gain < 0.01 and before - sums.deviance < FLAT / 1000:
+            return Fit(problem.features, at, sums.deviance, sums.information)
     raise _not_converged()
 
 
@@ -117,11 +128,23 @@ def maximise_firth(problem: Problem, start: Floats, sums: Sums) -> Algorithm[Fit
         return float(sums.deviance - size) if sign > 0 else math.inf
 
     at, last_gain = start, math.inf
-    for _ in range(MOST_STEPS):
+    last, gradient, curvature = at, sums.gradient, sums.information
+    for steps in range(MOST_STEPS):
         [adjusted] = yield problem.at(at, invert(sums.information))
-        step = solve(adjusted.information, adjusted.gradient)
+        moved, turned = at - last, gradient - adjusted.gradient
+        if steps < PLAIN_FIRTH_STEPS or not moved @ turned > 0:
+            curvature = adjusted.information
+        else:
+            bent = curvature @ moved  # the BFGS update
+            curvature = (
+                curvature
+                + np.outer(turned, turned) / (moved @ turned)
+                - np.outer(bent, bent) / (moved @ bent)
+            )
+        last, gradient = at, adjusted.gradient
+        step = solve(curvature, gradient)
         gain = float(step @ adjusted.gradient)
-        if gain < CONVERGED or last_gain <= gain < FLAT * 1e-5:
+        if gain < CONVERGED or last_gain <= gain < FLAT * 1e-7:
             return Fit(problem.features, at, sums.deviance, sums.information, is_firth=True)
         at, sums = yield from _descend(problem, at, sums, step, penalised)
         last_gain = gain
@@ -136,7 +159,7 @@ def _descend(
     loss: Callable[[Sums], float] = lambda sums: sums.deviance,
 ) -> Algorithm[tuple[Floats, Sums]]:
     """Halve a step until the loss does not rise by more than rounding."""
-    step, most = problem.shortened(step), loss(sums) + 1e-12 * (sums.deviance + 1e3)
+    step, most = problem.shortened(at, step), loss(sums) + 1e-12 * (sums.deviance + 1e3)
     for _ in range(60):
         [trial] = yield problem.at(at + step)
         if loss(trial) <= most:

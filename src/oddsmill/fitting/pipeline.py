@@ -20,7 +20,13 @@ from oddsmill.fitting.plan import Plan, Request
 from oddsmill.fitting.radiologists import fit_mixed
 from oddsmill.fitting.selection import Step, enter_last, select_forward
 from oddsmill.fitting.training import Estimate, Training
-from oddsmill.fitting.variables import MOST_COEFFICIENTS, Group, Vocabulary, describe_variables
+from oddsmill.fitting.variables import (
+    MOST_COEFFICIENTS,
+    Group,
+    Vocabulary,
+    describe_variables,
+    unmet_merges,
+)
 from oddsmill.results.result import Result
 from oddsmill.studies.survey import Survey
 from oddsmill.version import __version__
@@ -54,6 +60,7 @@ class Fitting:
         self._records = Records(
             survey, census, self._vocabulary, self._folds.of_rows if self._folds else None
         )
+        survey.run.warnings += unmet_merges(self._vocabulary.variables)
         self._prevalence = survey.account.cases / survey.account.records
         self._rows: dict[str, dict[str, list[tables.Row]]] = {}
 

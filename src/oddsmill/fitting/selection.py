@@ -86,11 +86,13 @@ def _best_entry(
     def climb(group: Group) -> Algorithm[tuple[Step, Fit] | None]:
         nonlocal bar
         freedom = len(problems[group].features) - len(fit.features)
+        # One extreme value can hide all of a number's promise, so numbers are fitted in full.
+        has_number = any(training.vocabulary.has_number[training.vocabulary.of_group[group]])
         larger = yield from training.least_deviance(
             problems[group],
             fit,
             sums,
-            lambda least: log_p(fit.deviance - least, freedom) <= bar + 0.01,
+            lambda least: has_number or log_p(fit.deviance - least, freedom) <= bar + 0.01,
         )
         if larger is None:
             return None

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictBool, ValidationError, model_validator
+import numpy as np
+from pydantic import BeforeValidator, Field, StrictBool, ValidationError, model_validator
 
 from oddsmill.errors import ModelError, UsageError
 from oddsmill.model.levels import BLANK_MARKERS, NOT_PRESENT, level_key
@@ -21,18 +22,18 @@ LARGEST_FILE = 1 << 20
 DEEPEST_INCLUDE = 8
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 SHIPPED = importlib.resources.files("oddsmill") / "data"
+# A level may be given as a number or a Boolean.
+Level = Annotated[str, BeforeValidator(lambda value: str(value) if np.isscalar(value) else value)]
 
 
 class Predictor(Frozen):
     """How to read a column. With nothing declared, its type decides."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
     kind: Literal["factor", "continuous"] | None = None
-    levels: tuple[str, ...] | None = None
-    reference: str | None = None
-    missing: str | None = None
-    merge: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    levels: tuple[Level, ...] | None = None
+    reference: Level | None = None
+    missing: Level | None = None
+    merge: dict[Level, tuple[Level, ...]] = Field(default_factory=dict)
     bands: Annotated[tuple[Number, ...], Field(min_length=1, max_length=999)] | None = None
 
     @model_validator(mode="after")

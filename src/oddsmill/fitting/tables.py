@@ -34,6 +34,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
         "records": WHOLE,
         "cases": WHOLE,
         "status": TEXT,
+        "note": TEXT,
     },
     "terms": {"column": TEXT, "df": WHOLE}
     | dict.fromkeys(["deviance_change", "p", "wald_p"], NUMBER),
@@ -53,13 +54,11 @@ def to_frame(table: str, rows: dict[str, list[Row]]) -> pl.DataFrame:
 def coefficient_rows(
     vocabulary: Vocabulary, estimate: Estimate, confidence: float
 ) -> Iterator[Row]:
-    found, z = (
-        Coefficients.of(vocabulary, estimate.groups, estimate.fit),
-        critical_value(confidence),
-    )
+    found = Coefficients.of(vocabulary, estimate.groups, estimate.fit)
+    z, notes = critical_value(confidence), _aliasing_notes(vocabulary, estimate)
 
     def row(feature: Feature) -> Row:
-        named = _named(vocabulary, feature)
+        named = _named(vocabulary, feature) | {"note": "; ".join(notes.get(feature, ())) or None}
         if feature not in found.places:
             return named | {"coefficient": 0.0, "odds_ratio": 1.0, "status": "reference"}
         value, se = found.value(*feature), found.error(feature)
@@ -128,6 +127,21 @@ def radiologist_rows(vocabulary: Vocabulary, estimate: Estimate, mixed: MixedFit
                 "mixed_se": other.error(feature),
                 "change_in_se": (other.value(*feature) - plain.value(*feature)) / se,
             }
+
+
+def _aliasing_notes(vocabulary: Vocabulary, estimate: Estimate) -> dict[Feature, list[str]]:
+    """Say what an effect means when an aliased one is fixed at 0.
+
+    Within that one's term it is a contrast with it. Elsewhere it has absorbed that effect.
+    """
+    notes: dict[Feature, list[str]] = {}
+    for number, weights in estimate.constraints.items():
+        aliased = vocabulary.features[number]
+        for feature in (vocabulary.features[at] for at in np.flatnonzero(weights) if at != number):
+            is_sibling = dict(feature).keys() == dict(aliased).keys()
+            words = "against" if is_sibling else "holds the effect of"
+            notes.setdefault(feature, []).append(f"{words} {vocabulary.describe(aliased)}")
+    return notes
 
 
 def _named(vocabulary: Vocabulary, feature: Feature) -> Row:

@@ -57,9 +57,16 @@ class Training:
         return self.vocabulary.encoding.slots(self.features)[features].astype(np.int64)
 
     def problem(self, groups: Sequence[Group]) -> Problem:
-        """Leave out each feature that adds nothing to those before it."""
+        """Leave out each feature that adds nothing to those before it.
+
+        A term's commonest levels are tried last, since an aliased level is a baseline for the rest.
+        """
+        own = [self.vocabulary.of_group[group] for group in groups]
         features = self.vocabulary.of_groups(groups)
-        features = features[independent_columns(self.null.part(self.places(features)).information)]
+        gram = self.null.part(self.places(features)).information
+        terms = np.repeat(np.arange(len(own) + 1), [1, *map(len, own)])
+        order = np.lexsort((np.diag(gram), terms))
+        features = features[np.sort(order[independent_columns(gram[np.ix_(order, order)])])]
         return Problem(features, self.vocabulary.has_number[features], self.left_out)
 
     def spread(self, fit: Fit, features: Integers) -> Floats:

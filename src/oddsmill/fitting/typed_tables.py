@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,18 @@ MOST_ROWS = 100_000
 HEADERS = {
     "column": ("column", "variable", "predictor", "term"),
     "level": ("level", "category"),
-    "coefficient": ("coefficient", "coef", "estimate", "beta"),
-    "odds_ratio": ("odds_ratio", "or"),
+    "coefficient": ("coefficient", "coef", "estimate", "beta", "b"),
+    "odds_ratio": ("odds_ratio", "or", "adjusted_or", "aor", "adjusted_odds_ratio", "exp(b)"),
     "from": ("from",),
     "per": ("per",),
     "centre": ("centre", "center"),
     "missing": ("missing",),
 }
+# What a paper prints beside its estimates. Any other header could change their meaning.
+IGNORED = re.compile(
+    r"|p|p_?value|sig\.?|s\.?e\.?|(std\.?|standard)_error|z|wald|df|n|low(er)?|high|upper|notes?"
+)
+INTERVAL = re.compile(r"[(\[]?(\d+ ?%? *)?\b(ci|confidence interval)\b[)\]]?")
 INTERCEPTS = ("intercept", "(intercept)", "constant", "const")
 REFERENCE = re.compile(r"(?:[01](?:[.,]0*)? *)?\(?ref(?:erence|erent|\.)?\)?")
 # A number, which an interval in brackets may follow.
@@ -59,19 +65,29 @@ class Row:
 
     @property
     def effect(self) -> float:
-        if any(REFERENCE.fullmatch(self[name].lower()) for name in ("coefficient", "odds_ratio")):
-            return 0.0
         if not (self["coefficient"] or self["odds_ratio"]):
             raise self.fault("has no coefficient or odds ratio. For a reference level, write ref")
+        effect, effect_slack = self._rounded("coefficient", reference=0)
         if not self["odds_ratio"]:
-            return self.number("coefficient")
-        ratio = self.number("odds_ratio")
-        if ratio <= 0 and not self["coefficient"]:
-            raise self.fault("needs a positive odds ratio. Put log-odds under 'coefficient'")
-        effect = self.number("coefficient") if self["coefficient"] else math.log(ratio)
-        if abs(math.exp(min(effect, 700)) - ratio) > 0.06 * (1 + ratio):
+            return effect
+        ratio, slack = self._rounded("odds_ratio", reference=1)
+        if not self["coefficient"]:
+            if ratio <= 0:
+                raise self.fault("needs a positive odds ratio. Put log-odds under 'coefficient'")
+            return math.log(ratio)
+        low, high = (math.exp(min(effect + side * effect_slack, 700)) for side in (-1, 1))
+        if not low - slack <= ratio <= high + slack:
             raise self.fault("has a coefficient and an odds ratio that disagree")
         return effect
+
+    def _rounded(self, name: str, reference: float) -> tuple[float, float]:
+        """Return a number, and how far rounding to its last digit may have moved it."""
+        text = self[name].lower().translate(TYPESET)
+        if not text or REFERENCE.fullmatch(text):
+            return reference, 0
+        value, found = self.number(name), NUMBER.fullmatch(text)
+        last_digit = Decimal(found[1].replace(",", ".") if found else 0).as_tuple().exponent
+        return value, 0.51 * 10.0 ** min(int(last_digit), 300) + 1e-12 * abs(value)
 
 
 def read_typed_table(path: Path) -> dict[str, Any]:
@@ -151,7 +167,12 @@ def _rows(path: Path) -> list[Row]:
         )
     headers: dict[str, str] = {}
     for header in present:
-        key = re.sub(r"[ -]+", "_", re.sub(r"\(.*\)", "", header.lower()).strip())
+        key = re.sub(r"[ _-]+", "_", INTERVAL.sub("", header.lower()).strip(" ,_"))
+        if not (IGNORED.fullmatch(key) or any(key in own for own in HEADERS.values())):
+            raise ModelError(
+                f"{path} has the header {header!r}. Remove that column, or call it one of "
+                f"{', '.join(HEADERS)}."
+            )
         for own in (own for own, spellings in HEADERS.items() if key in spellings):
             if headers.setdefault(own, header) != header:
                 raise ModelError(f"{path} has two columns that give the {own}. Keep one.")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from oddsmill.scoring.design import Categories, Encoding, Feature, Values
 MOST_COEFFICIENTS = 1000
 # A factor with more levels than this, most of them on one or two records, may hold ids.
 FEW_LEVELS = 20
+MOST_UNDECLARED_LEVELS = 50
 WIDEST = 1e100
 
 # The variables of a term that enters a model whole: one, or two for an interaction.
@@ -53,6 +54,16 @@ class Variable:
             levels = [self.places.get(spelling, self.reference) for spelling in read.spellings]
             return Categories(read.codes, np.array(levels))
         return np.asarray((read - self.centre) / self.scale)
+
+
+def unmet_merges(variables: Sequence[Variable]) -> Iterator[str]:
+    """Warn of each merged value that no record has, unless the levels are declared."""
+    for variable in variables:
+        if variable.predictor.levels is None:
+            present = set(map(level_key, variable.places))
+            for value in itertools.chain(*variable.predictor.merge.values()):
+                if level_key(value) not in present:
+                    yield f"No record has {value!r}, which is merged in {variable.column!r}."
 
 
 def describe_variables(readers: Sequence[Reader], census: Census) -> list[Variable]:
@@ -141,6 +152,11 @@ def _factor(column: str, predictor: Predictor, counts: Counts) -> Variable:
     looks_like_ids = len(found) > FEW_LEVELS and 2 * lonely > sum(own.records for own in found) / 2
     if len(found) > MOST_LEVELS or (looks_like_ids and predictor.levels is None):
         raise too_many_levels(column)
+    if len(found) > MOST_UNDECLARED_LEVELS and not predictor.is_factor:
+        raise InputError(
+            f"The column {column!r} has {len(found):,} levels, which the model file would list. If "
+            "they are no patient ids, name it with --categorical."
+        )
     wanted = predictor.level_of(predictor.reference or "") if predictor.reference else None
     if wanted and wanted not in order and predictor.levels is None:
         raise InputError(

@@ -105,7 +105,12 @@ class Model(Frozen):
 
     @classmethod
     def from_statsmodels(
-        cls, results: Any, *, prevalence: float | None = None, name: str = "model"
+        cls,
+        results: Any,
+        *,
+        prevalence: float | None = None,
+        positive: Any = None,
+        name: str = "model",
     ) -> "Model":
         """Import the fit of `smf.logit` or a binomial `smf.glm`, if it can be expressed.
 
@@ -113,7 +118,7 @@ class Model(Frozen):
         """
         from oddsmill.model.sources.formulas import from_statsmodels
 
-        return from_statsmodels(results, prevalence=prevalence, name=name)
+        return from_statsmodels(results, positive, prevalence=prevalence, name=name)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

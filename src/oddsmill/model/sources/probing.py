@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from oddsmill.errors import ModelError
 from oddsmill.model.aliasing import independent_columns
-from oddsmill.model.levels import NOT_PRESENT, level_key
+from oddsmill.model.levels import NO, NOT_PRESENT, YES, level_key
 from oddsmill.model.model import Model
 from oddsmill.model.terms import describe_fault
 from oddsmill.version import __version__
@@ -52,6 +52,7 @@ class Source:
     name: str
     columns: Sequence[Column]
     pairs: Sequence[tuple[str, str]] = ()  # the columns that may interact
+    tolerance: float = TOLERANCE
 
     def draw(self) -> dict[str, list[Any]]:
         """Return synthetic records that meet each level and each side of each cut, many times."""
@@ -100,13 +101,24 @@ class Source:
         gaps = np.abs(ours - theirs)[both]
         if not both.any():
             raise self.refusal("no record could be scored by both to compare them")
-        if (gaps > TOLERANCE * (1 + np.abs(theirs[both]))).any():
+        if (gaps > self.tolerance * (1 + np.abs(theirs[both]))).any():
             raise self.refusal(
                 "the nearest model that oddsmill can express differs from it by up to "
                 f"{gaps.max():.2g} in log-odds. It holds a term other than levels, slopes, bands "
-                "and their two-way interactions, such as a logarithm, power or spline. Make that "
-                "a column of its own"
+                "and their two-way interactions, such as a logarithm, power or spline, or a cut "
+                "that its formula does not spell out. Make that a column of its own"
             )
+
+    def direction(self, classes: Sequence[Any], positive: Any) -> tuple[int, str]:
+        """Return 1 if the second class is that of the cases, else -1; and that class."""
+        keys = [level_key(spell(label)) for label in classes]
+        if positive is not None:
+            cases = [key == level_key(spell(positive)) for key in keys]
+        else:
+            cases = [key in YES and other in NO | {"-1"} for key, other in (keys, keys[::-1])]
+        if sum(cases) != 1:
+            raise self.refusal(f"say with positive= or --positive which of {keys} is cancer")
+        return (1, keys[1]) if cases[1] else (-1, keys[0])
 
     def refusal(self, cause: str) -> ModelError:
         return ModelError(f"The {self.name} model cannot be imported: {cause}.")

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.model.levels import NO, YES, level_key
 from oddsmill.model.model import Model
 from oddsmill.model.sources.probing import Column, Records, Source, spell
 
 SOURCE = Source("scikit-learn", [])
+# scikit-learn computes in float32 where its input is, and records often are.
+FLOAT32_TOLERANCE = 1e-5
 REGRESSIONS = ("LogisticRegression", "LogisticRegressionCV")
 SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
@@ -30,7 +31,7 @@ def from_sklearn(
     names = fitted_names or list(columns or ())
     if len(set(names)) != estimator.n_features_in_ or (columns and list(columns) != names):
         raise SOURCE.refusal("name each of its inputs once, in order, with columns=")
-    sign, label = _direction(regression.classes_, positive)
+    sign, label = SOURCE.direction(regression.classes_, positive)
     if regression.class_weight == "balanced" and keys["prevalence"] not in (None, 0.5):
         raise SOURCE.refusal(
             "class_weight='balanced' builds a prevalence of 0.5 into it, whatever that of its "
@@ -45,13 +46,21 @@ def from_sklearn(
     def predict(probes: Records) -> Any:
         size = len(next(iter(probes.values())))
         table = {name: probes.get(name, [0] * size) for name in names}
-        if fitted_names:
-            # Blanks are NaN in one library and None in the other, so the frame is of the user's.
-            library = sys.modules.get("pandas") or sys.modules["polars"]
-            return sign * estimator.decision_function(library.DataFrame(table))
-        return sign * estimator.decision_function(np.array(list(table.values()), object).T)
+        # Left to a frame library, None would become NaN, which an encoder tells from it.
+        arrays = [_array(values) for values in table.values()]
+        if not fitted_names:
+            inputs = np.column_stack([values.astype(object) for values in arrays])
+        elif pandas := sys.modules.get("pandas"):
+            inputs = pandas.DataFrame(
+                {n: pandas.Series(a, dtype=a.dtype) for n, a in zip(names, arrays, strict=True)}
+            )
+        else:
+            inputs = sys.modules["polars"].DataFrame(table, strict=False)
+        return sign * estimator.decision_function(inputs).astype(np.float64)
 
     source = Source(SOURCE.name, [found[name] for name in names if name in found])
+    if regression.coef_.dtype == np.float32:
+        source = dataclasses.replace(source, tolerance=FLOAT32_TOLERANCE)
     source = _widened(source, predict)
     probes = source.draw()
     model = source.rebuild(probes, predict(probes), provenance={"positive": label}, **keys)
@@ -61,8 +70,14 @@ def from_sklearn(
             name: list(records[:, at] if is_array else records[name])
             for at, name in enumerate(names)
         }
+        source = dataclasses.replace(source, tolerance=FLOAT32_TOLERANCE)
         source.check(model, given, sign * estimator.decision_function(records))
     return model
+
+
+def _array(values: Sequence[Any]) -> Any:
+    is_plain = all(isinstance(value, int | float | np.number | np.bool_) for value in set(values))
+    return np.array(values, None if is_plain else object)
 
 
 def _kind(step: Any) -> str:
@@ -74,18 +89,6 @@ def _steps(step: Any) -> list[Any]:
     if _kind(step) != "Pipeline":
         return [step]
     return [inner for _, own in step.steps for inner in _steps(own)]
-
-
-def _direction(classes: Any, positive: Any) -> tuple[int, str]:
-    """Return 1 if the decision function rises with the cases' class, else -1; and that class."""
-    keys = [level_key(spell(label)) for label in classes]
-    if positive is not None:
-        cases = [key == level_key(spell(positive)) for key in keys]
-    else:
-        cases = [key in YES and other in NO | {"-1"} for key, other in (keys, keys[::-1])]
-    if sum(cases) != 1:
-        raise SOURCE.refusal(f"say with positive= which of its classes, {keys}, is cancer")
-    return (1, keys[1]) if cases[1] else (-1, keys[0])
 
 
 def _follow(step: Any, names: Names, found: dict[str, Column]) -> Names:
@@ -113,7 +116,7 @@ def _follow(step: Any, names: Names, found: dict[str, Column]) -> Names:
     if kind in (*ENCODERS, "KBinsDiscretizer") and None not in names:
         for place, name in enumerate(map(str, names)):
             if kind in ENCODERS:
-                levels = step.categories_[place].tolist()
+                levels = list(step.categories_[place])
                 filled = found[name].levels if name in found else ()
                 filled = [own for own in filled if spell(own) not in map(spell, levels)]
                 found[name] = Column(name, levels + filled)
@@ -130,6 +133,8 @@ def _note_numbers(names: Names, found: dict[str, Column]) -> None:
     """A column that an encoder reads too stays a factor. A blank number is not imputed."""
     for name in filter(None, names):
         if name not in found or len(found[name].levels) == 1:
+            if name in found and spell(found[name].levels[0]):
+                raise SOURCE.refusal(f"it takes a number in {name!r} for a blank. Make that a null")
             found[name] = Column(name)
 
 
