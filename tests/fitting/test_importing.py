@@ -151,6 +151,7 @@ def test_an_export_that_disagrees_with_itself_is_refused(tmp_path):
         ("band * size + factor(density) + margin", True),
         ('cut(age, breaks) + offset(size / 50) + `old"`', True),
         ("cut(age, seq(30, 90, 20)) + I(density %in% 2:4) + scale(size)", True),
+        ("addNA(margin) + age", True),
         ("poly(age, 2)", False),
     ],
 )

@@ -41,6 +41,8 @@ oddsmill_export <- function(fit, file) {
     if (is.numeric(value)) value[is.finite(value)]
   }
 
+  training <- as.data.frame(data[is_column], check.names = FALSE)
+  frame_of <- function(records) suppressWarnings(model.frame(formula, records, na.action = na.pass))
   to_factor <- c("factor", "as.factor", "ordered", "relevel", "C", "as.character")
   columns <- lapply(setNames(nm = names(data)[is_column]), function(name) {
     values <- data[[name]]
@@ -49,9 +51,11 @@ oddsmill_export <- function(fit, file) {
     is_factor <- vapply(expressions[uses], function(e) {
       is.call(e) && deparse(e[[1]]) %in% to_factor && all(all.names(e) != "cut")
     }, NA)
+    uses_na <- anyNA(values[complete.cases(frame_of(training))])
     if (!is.numeric(values) || any(is_factor)) {
-      return(list(name = name, levels = sort(unique(values))))
+      return(list(name = name, levels = sort(unique(values), na.last = if (uses_na) TRUE else NA)))
     }
+    if (uses_na) stop("A missing ", name, " gets a prediction. Make that a column of its own.")
     cuts <- as.numeric(unlist(lapply(expressions[uses], literals)))
     cuts <- sort(unique(c(cuts, -cuts)))
     steps <- pmax(abs(cuts) * 2^-52, 1e-300)
@@ -87,7 +91,7 @@ oddsmill_export <- function(fit, file) {
     probes[[own$name]] <- values[sample.int(length(values), rows, replace = TRUE)]
   }
   # A level that only rows with missing values had is unknown to the model.
-  frame <- suppressWarnings(model.frame(formula, probes, na.action = na.pass))
+  frame <- frame_of(probes)
   known <- complete.cases(frame)
   for (name in names(fit$xlevels)) known <- known & frame[[name]] %in% fit$xlevels[[name]]
   probes <- probes[known, , drop = FALSE]
@@ -95,11 +99,8 @@ oddsmill_export <- function(fit, file) {
   probes <- probes[is.finite(log_odds), , drop = FALSE]
   # A term such as I(age - mean(age)) means something else for each set of records.
   if (length(columns)) {
-    training <- as.data.frame(data[is_column], check.names = FALSE)
-    values_of <- function(records) {
-      frame <- suppressWarnings(model.frame(formula, records, na.action = na.pass))
-      lapply(frame, function(own) matrix(if (is.numeric(own)) c(own) else paste(own), NROW(own)))
-    }
+    plain <- function(own) matrix(if (is.numeric(own)) c(own) else paste(own), NROW(own))
+    values_of <- function(records) lapply(frame_of(records), plain)
     apart <- Map(rbind, values_of(training), values_of(probes))
     mixed <- values_of(rbind(training, probes))
     if (!isTRUE(all.equal(apart, mixed, 1e-12, check.attributes = FALSE))) {
@@ -110,8 +111,9 @@ oddsmill_export <- function(fit, file) {
   listed <- function(items) paste0("[", paste(items, collapse = ","), "]")
   number <- function(x) sprintf("%.17g", x)
   text <- function(x) {
+    blank <- is.na(as.character(x))
     if (is.numeric(x)) x <- vapply(x, format, "", digits = 15, scientific = FALSE)
-    vapply(enc2utf8(as.character(x)), function(one) {
+    vapply(enc2utf8(replace(as.character(x), blank, "")), function(one) {
       codes <- utf8ToInt(one)
       plain <- codes >= 32 & !codes %in% c(34, 92)
       escaped <- ifelse(plain, intToUtf8(codes, multiple = TRUE), sprintf("\\u%04x", codes))
