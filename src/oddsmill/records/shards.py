@@ -14,6 +14,8 @@ from oddsmill.records.source import READER_ERRORS, Needs, Source
 from oddsmill.records.store import Store
 
 FEWEST_ROWS = 1 << 16
+# A shard has a fixed cost, so none shrinks below this part of a worker's rows.
+SMALLEST_SHARE = 6
 MOST_FILES = 128
 # Cutting a block repeats some of its reading, so one is cut only past this many full shards. The
 # product with `shard_rows` must stay below the 2**23 rows that the kernels' totals allow.
@@ -115,7 +117,7 @@ def plan_shards(store: Store, workers: int) -> list[Shard]:
     for source in store.sources:
         for start, stop in _blocks(source, min(LONGEST_BLOCK * source.shard_rows, fair)):
             last = shards[-1] if shards else []
-            share = max(left // (2 * workers), FEWEST_ROWS)
+            share = max(left // (2 * workers), fair // SMALLEST_SHARE, FEWEST_ROWS)
             fits = last and rows + stop - start <= min(share, source.shard_rows)
             if fits and last[-1].source is source:
                 last[-1] = Piece(source, last[-1].start, stop)
