@@ -63,8 +63,8 @@ def _fits(case: Case) -> Contest:
     def with_glum() -> object:
         from scipy import sparse
 
-        # On these records a sparse matrix is faster for glum than its own categorical columns.
-        regression = glum.GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-10)
+        # On these records glum is faster on a sparse matrix than on categorical columns.
+        regression = glum.GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-8)
         regression.fit(sparse.csc_matrix(_one_hot(frame)), y)
         return [regression.intercept_, *regression.coef_]
 

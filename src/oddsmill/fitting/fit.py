@@ -1,10 +1,13 @@
 """`oddsmill.fit`."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
+
+from threadpoolctl import ThreadpoolController
 
 from oddsmill.errors import UsageError
 from oddsmill.fitting.folds import MOST_FOLDS
@@ -182,8 +185,17 @@ def fit(
     store = open_store(records, dataclasses.replace(study.needs, labels=labels), settings.out)
     plans, readers = make_plans(request, store)
     study = dataclasses.replace(study, predictors=tuple(readers))
-    with open_survey(store.for_needs(study.needs), study, settings, fixed_shards=True) as survey:
+    # After each small solve, idle BLAS threads would spin on the cores that the passes need.
+    with (
+        _blas().limit(limits=1),
+        open_survey(store.for_needs(study.needs), study, settings, fixed_shards=True) as survey,
+    ):
         return Fitting(survey, request, plans, len(readers) - 1 if radiologist else None).finish()
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _from_file(place: Place, method: dict[str, Any]) -> Specification:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from oddsmill.errors import InputError
 from oddsmill.fitting.passes import Algorithm, Probe, Sums
@@ -56,7 +57,10 @@ class Fit:
 
 
 def solve(matrix: Floats, sides: Floats) -> Floats:
-    """Solve a positive definite system at a unit diagonal. A singular one gives NaN."""
+    """Solve a symmetric system that is positive definite but for rounding. If singular, NaN."""
+    _, solved, failed = dposv(matrix, sides)
+    if not failed:
+        return np.asarray(solved)
     with np.errstate(all="ignore"):
         scales = 1 / np.sqrt(np.diag(matrix))
         try:
@@ -111,7 +115,7 @@ def least_deviance(
             return Fit(problem.features, at, sums.deviance - gain, sums.information)
         # Over a short step the curvature barely changes, so the promise is close. Over a long one
         # the fall can exceed it by about the distance that log-odds have left to travel.
-        if not matters(sums.deviance - gain * (2 if np.abs(step).sum() < 0.5 else 30)):
+        if not matters(sums.deviance - gain * (2 if np.abs(step).sum() < 0.9 else 30)):
             return None
         before = sums.deviance
         at, sums = yield from _descend(problem, at, sums, step)

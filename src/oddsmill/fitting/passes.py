@@ -48,7 +48,9 @@ class Sums:
     information: Floats
 
     def part(self, places: Any) -> "Sums":
-        return Sums(self.deviance, self.gradient[places], self.information[np.ix_(places, places)])
+        return Sums(
+            self.deviance, self.gradient[places], self.information.take(places, 0).take(places, 1)
+        )
 
 
 Found = TypeVar("Found")
@@ -126,7 +128,8 @@ class Records:
                 totals[number].gradient += part.gradient
                 totals[number].information += part.information
         for total in totals:
-            total.information += total.information.T - np.diag(np.diag(total.information))
+            total.information = total.information + total.information.T
+            total.information.ravel()[:: len(total.gradient) + 1] /= 2
         return totals
 
     def _sum_shard(

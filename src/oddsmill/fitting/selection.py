@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from oddsmill.fitting import newton
 from oddsmill.fitting.chi_square import log_p
 from oddsmill.fitting.newton import Fit, Problem
@@ -80,8 +78,8 @@ def _best_entry(
 
     def promise(group: Group) -> float:
         own = sums.part(training.places(problems[group].features))
-        gain = np.nan_to_num(newton.solve(own.information, own.gradient) @ own.gradient)
-        return log_p(float(gain), len(own.gradient) - len(fit.features))
+        gain = float(newton.solve(own.information, own.gradient) @ own.gradient)
+        return log_p(gain if gain > 0 else 0, len(own.gradient) - len(fit.features))
 
     def climb(group: Group) -> Algorithm[tuple[Step, Fit] | None]:
         nonlocal bar

@@ -1,6 +1,7 @@
 """The records that one model is trained on: all of them, or all but a fold."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -54,19 +55,27 @@ class Training:
         return Fit(self.features[:1], np.array([self.intercept]), null.deviance, null.information)
 
     def places(self, features: Integers) -> Integers:
-        return self.vocabulary.encoding.slots(self.features)[features].astype(np.int64)
+        return self._slots[features]
+
+    @functools.cached_property
+    def _slots(self) -> Integers:
+        return self.vocabulary.encoding.slots(self.features).astype(np.int64)
+
+    @functools.cached_property
+    def _is_independent(self) -> bool:
+        return bool(independent_columns(self.null.information).all())
 
     def problem(self, groups: Sequence[Group]) -> Problem:
         """Leave out each feature that adds nothing to those before it.
 
         A term's commonest levels are tried last, since an aliased level is a baseline for the rest.
         """
-        own = [self.vocabulary.of_group[group] for group in groups]
         features = self.vocabulary.of_groups(groups)
-        gram = self.null.part(self.places(features)).information
-        terms = np.repeat(np.arange(len(own) + 1), [1, *map(len, own)])
-        order = np.lexsort((np.diag(gram), terms))
-        features = features[np.sort(order[independent_columns(gram[np.ix_(order, order)])])]
+        if not self._is_independent:
+            sizes = [1, *(len(self.vocabulary.of_group[group]) for group in groups)]
+            gram = self.null.part(self.places(features)).information
+            order = np.lexsort((np.diag(gram), np.repeat(np.arange(len(sizes)), sizes)))
+            features = features[np.sort(order[independent_columns(gram[np.ix_(order, order)])])]
         return Problem(features, self.vocabulary.has_number[features], self.left_out)
 
     def spread(self, fit: Fit, features: Integers) -> Floats:
@@ -85,7 +94,7 @@ class Training:
         """`sums` may give those of all `features` at `start`."""
         at, places = self.spread(start, problem.features), self.places(problem.features)
         first = sums.part(places) if sums else (yield problem.at(at))[0]
-        ridge = RIDGE * np.diag(self.null.information)[places]
+        ridge = RIDGE * self.null.information.diagonal()[places]
         return (yield from newton.least_deviance(problem, at, first, ridge, matters))
 
     def estimate(self, groups: list[Group], firth: bool, falls_back: bool) -> Algorithm[Estimate]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstBytes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.machine import load, trailing_zeros
 
 GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio, as an int64
 
@@ -13,6 +14,20 @@ def mix(digest: int, word: int) -> int:
     """Fold a word into a hash whose low bits depend on every bit."""
     product = (digest ^ word ^ (word >> 32)) * GOLDEN
     return product ^ (product >> 32)
+
+
+@step
+def next_valid(validity: ConstBytes, first_bit: int, row: int) -> int:
+    """Return the first row from this one that is not null, or one past the bitmap's end."""
+    bit = first_bit + row
+    while bit >> 3 < len(validity):
+        at = bit >> 3
+        size = 7 if at + 8 <= len(validity) else 1
+        word = (load(validity, at, 8) if size > 1 else load(validity, at, 1)) >> (bit & 7)
+        if word:
+            return int(bit + trailing_zeros(word) - first_bit)
+        bit = (at + size) << 3
+    return bit - first_bit
 
 
 @kernel
@@ -33,12 +48,14 @@ def number_cells(
     """
     wide = int(len(words) > len(codes))
     mask = len(slots) - 1
-    count = 0
-    for row in range(len(codes)):
-        bit = first_bit + row
-        if len(validity) and not (validity[np.uint64(bit >> 3)] >> (bit & 7)) & 1:
-            codes[row] = 0
-            continue
+    count, row = 0, -1
+    if len(validity):
+        for at in range(len(codes)):
+            codes[at] = 0
+    while True:
+        row = next_valid(validity, first_bit, row + 1) if len(validity) else row + 1
+        if row >= len(codes):
+            return count
         low, high = words[np.uint64(row << wide)], words[np.uint64((row << wide) + wide)]
         slot = mix(low * GOLDEN, high) & mask
         while True:
@@ -54,8 +71,7 @@ def number_cells(
             if words[np.uint64(seen)] == low and words[np.uint64(seen + wide)] == high:
                 break
             slot = (slot + 1) & mask
-        codes[row] = base + code
-    return count
+        codes[np.uint64(row)] = base + code
 
 
 @kernel

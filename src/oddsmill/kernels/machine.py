@@ -56,6 +56,16 @@ def float_of(typing: Any, bits: Any) -> Any:
 
 
 @_operation
+def trailing_zeros(typing: Any, word: Any) -> Any:
+    """Count the zero bits below the lowest one of an int64 that is not 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@_operation
 def load(typing: Any, data: Any, at: Any, size: Any) -> Any:
     """Return the little-endian integer in `data[at : at + size]`. `size` is a literal up to 8."""
 

@@ -126,6 +126,42 @@ def quadratic_forms(
 
 
 @kernel
+def add_level_products(
+    entries: ConstShorts,
+    lengths: ConstShorts,
+    slots: ConstCodes,
+    places: Codes,
+    residuals: ConstFloats,
+    weights: ConstFloats,
+    gradient: Floats,
+    matrix: Floats,
+) -> None:
+    """Do as `add_cross_products` where every value is 1, with fewer loads and sums."""
+    at, side, all_residuals, all_weights = 0, len(gradient), 0.0, 0.0
+    for row in range(len(lengths)):
+        size, residual, weight = 0, residuals[row], weights[row]
+        all_residuals += residual
+        all_weights += weight
+        for _ in range(lengths[row]):
+            places[np.uint64(size)] = slot = slots[entries[np.uint64(at)]]
+            size += slot >= 0
+            at += 1
+        for i in range(size):
+            gradient[np.uint32(places[i])] += residual
+            line, j = places[i] * side, np.uint64(0)
+            while True:
+                matrix[np.uint64(line + places[j])] += weight
+                j += np.uint64(1)
+                if j > np.uint64(i):
+                    break
+    gradient[0] += all_residuals
+    matrix[0] += all_weights
+    # A feature's product with the intercept is its product with itself.
+    for slot in range(1, side):
+        matrix[slot * side] = matrix[slot * side + slot]
+
+
+@kernel
 def add_cross_products(
     entries: ConstShorts,
     lengths: ConstShorts,

@@ -106,10 +106,10 @@ class Shard:
         return values.gather(numbers.repeat(np.diff(self.bounds)))
 
 
-def plan_shards(store: Store, workers: int) -> list[Shard]:
+def plan_shards(store: Store, workers: int, taper: bool = True) -> list[Shard]:
     """Pack the store's blocks, in order, into shards.
 
-    Shards shrink towards the end, so that workers finish together and little is left to sync.
+    If they `taper` towards the end, workers finish together and little is left to sync.
     """
     fair = max(-(-store.rows // workers), FEWEST_ROWS)
     shards: list[list[Piece]] = []
@@ -117,8 +117,10 @@ def plan_shards(store: Store, workers: int) -> list[Shard]:
     for source in store.sources:
         for start, stop in _blocks(source, min(LONGEST_BLOCK * source.shard_rows, fair)):
             last = shards[-1] if shards else []
-            share = max(left // (2 * workers), fair // SMALLEST_SHARE, FEWEST_ROWS)
-            fits = last and rows + stop - start <= min(share, source.shard_rows)
+            share = max(
+                left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, FEWEST_ROWS
+            )
+            fits = last and rows < share and rows + stop - start <= source.shard_rows
             if fits and last[-1].source is source:
                 last[-1] = Piece(source, last[-1].start, stop)
             elif fits and len(last) < MOST_FILES and last[-1].source.layout == source.layout:

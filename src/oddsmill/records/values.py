@@ -164,13 +164,15 @@ def to_numbers(series: pl.Series) -> Numbers:
 
 def to_coded(series: pl.Series) -> Coded:
     series = in_few_chunks(series)
-    if series.dtype.is_float():
+    is_text = series.dtype == pl.String
+    if is_text:
+        keys = series
+    elif series.dtype.is_float():
         keys = series.cast(pl.Float64)
     elif series.dtype.is_decimal() or series.dtype in (pl.Int128, pl.UInt128, pl.Binary, pl.Null):
         keys = series.cast(pl.String)
     else:
-        keys = series.to_physical()
-        keys = keys if keys.dtype == pl.String else keys.cast(pl.Int64, wrap_numerical=True)
+        keys = series.to_physical().cast(pl.Int64, wrap_numerical=True)
     numbered = _number(keys, FEW_CELLS)
     if numbered is None and keys.dtype == pl.String:
         # Equal long strings can lie at different addresses. Polars compares their content.
@@ -178,7 +180,7 @@ def to_coded(series: pl.Series) -> Coded:
     numbered = numbered or _number(keys, len(keys))
     assert numbered is not None
     firsts, codes = numbered
-    values = series[firsts].cast(pl.String).to_list()
+    values = (series[firsts] if is_text else series[firsts].cast(pl.String)).to_list()
     return Coded([None, *values], codes, series.dtype.is_float())
 
 
@@ -221,7 +223,8 @@ def _number(keys: pl.Series, most: int) -> tuple[Integers, Codes] | None:
         array = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
         validity, data, *_ = array.buffers()
         words = np.frombuffer(data, np.int64, width * len(array), 8 * width * array.offset)
-        bitmap = np.frombuffer(validity, np.uint8) if array.null_count else NO_NULLS
+        size = (array.offset + len(array) + 7) >> 3
+        bitmap = np.frombuffer(validity, np.uint8, size) if array.null_count else NO_NULLS
         target = codes[at : at + len(array)]
         rows = number_words(words, target, min(most, len(array)), bitmap, array.offset, base)
         if rows is None:

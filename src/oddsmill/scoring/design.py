@@ -52,8 +52,12 @@ class Block:
     def add_cross_products(
         self, slots: Codes, residuals: Floats, weights: Floats, gradient: Floats, matrix: Floats
     ) -> None:
-        arguments = (*self._arguments(slots), residuals, weights, gradient, matrix.ravel())
-        sparse.add_cross_products(*arguments)
+        sums = (residuals, weights, gradient, matrix.ravel())
+        if len(self.numbers):
+            sparse.add_cross_products(*self._arguments(slots), *sums)
+        else:
+            places = np.empty(len(slots), np.int32)
+            sparse.add_level_products(self.entries, self.lengths, slots, places, *sums)
 
     def _arguments(
         self, slots: Codes

@@ -34,7 +34,7 @@ from oddsmill.studies.weights import check_total
 
 # A task takes this many rows for each count that it returns, so that merging stays cheap.
 ROWS_PER_COUNT = 16
-FIXED_WAYS = 2
+FIXED_WAYS = 4
 FEW_CASES = 10
 FEW_GROUPS, SMALLEST_MEAN_GROUP = 50, 5
 
@@ -82,10 +82,17 @@ class Survey:
     """A study of one store, from its first pass to its result."""
 
     def __init__(
-        self, study: Study, store: Store, run: Run, executor: concurrent.futures.Executor, ways: int
+        self,
+        study: Study,
+        store: Store,
+        run: Run,
+        executor: concurrent.futures.Executor,
+        fixed_shards: bool,
     ) -> None:
         self.study, self.run, self.executor, self._store = study, run, executor, store
-        self.shards = plan_shards(store, ways)
+        self.shards = plan_shards(
+            store, FIXED_WAYS if fixed_shards else run.settings.workers, not fixed_shards
+        )
         self.kept_types = kept_types(store)
         self.account = Account()
 
@@ -202,7 +209,7 @@ def open_survey(
         records if isinstance(records, Store) else open_store(records, study.needs, settings.out)
     )
     with start_run(settings) as run, threads(settings.workers) as executor:
-        yield Survey(study, store, run, executor, FIXED_WAYS if fixed_shards else settings.workers)
+        yield Survey(study, store, run, executor, fixed_shards)
 
 
 def _collect(
