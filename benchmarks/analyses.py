@@ -43,7 +43,18 @@ def fitting_large(data: Path, rows: int | None, repeats: int) -> None:
     _time_command(f"fit on {rows:,} stored records", job, out, repeats)
 
 
+def nightly(data: Path, rows: int | None, repeats: int) -> None:
+    for part in ("nights", "unchanged"):
+        _in_child("nightly", part, data, rows, repeats)
+
+
+def dask(data: Path, rows: int | None, repeats: int) -> None:
+    _in_child("nightly", "dask", data, rows, repeats)
+
+
 ANALYSES = {
+    "nightly": nightly,
+    "dask": dask,
     "evaluation": evaluation,
     "evaluation-large": evaluation_large,
     "fitting": fitting,

@@ -30,7 +30,7 @@ def _both_writers(*cases: Case) -> list[Case]:
     return [replace(case, writer=writer) for case in cases for writer in ("pyarrow", "polars")]
 
 
-EVERY_WAY = ("oddsmill", "oddsmill-polars-decoder", *RIVALS, "floor")
+EVERY_WAY = ("oddsmill", "oddsmill-no-drift", "oddsmill-polars-decoder", *RIVALS, "floor")
 NO_FLOOR = ("oddsmill", "polars", "duckdb")
 SUITES = {
     "main": _both_writers(

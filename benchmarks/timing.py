@@ -21,6 +21,7 @@ from benchmarks.ways import ID, SAMPLED_FILES, WAYS
 TOLERANCE = 1e-12
 COMMAND_OPTIONS = {
     "oddsmill": [],
+    "oddsmill-no-drift": ["--no-drift"],
     "oddsmill-one-worker": ["--workers", "1"],
     "oddsmill-polars-decoder": ["--decoder", "polars"],
 }

@@ -132,6 +132,7 @@ def floor(store: Path, out: Path) -> None:
 
 WAYS: dict[str, Callable[[Path, Path], None]] = {
     "oddsmill": with_oddsmill,
+    "oddsmill-no-drift": functools.partial(with_oddsmill, drift=False),
     "oddsmill-one-worker": functools.partial(with_oddsmill, workers=1),
     "oddsmill-polars-decoder": functools.partial(with_oddsmill, decoder="polars"),
     "polars": with_polars,

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from oddsmill.errors import (
+    ClusterError,
     InputError,
     ModelError,
     OddsmillError,
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
     from oddsmill.model.model import Model
     from oddsmill.results.reading import read
     from oddsmill.results.result import Result
+    from oddsmill.results.verifying import verify
     from oddsmill.scoring.run import ScoreRun
     from oddsmill.scoring.scaling import scale
     from oddsmill.scoring.verb import score
     from oddsmill.simulation.demo import demo
 
 __all__ = [
+    "ClusterError",
     "Estimate",
     "InputError",
     "Model",
@@ -52,6 +55,7 @@ __all__ = [
     "scale",
     "score",
     "sweep",
+    "verify",
 ]
 
 # Imported at first use, so that `oddsmill --help` loads no numba, Polars or pyarrow.
@@ -70,6 +74,7 @@ _HOMES = {
     "scale": "scoring.scaling",
     "score": "scoring.verb",
     "sweep": "evaluation.sweep",
+    "verify": "results.verifying",
 }
 
 

@@ -23,6 +23,10 @@ class OutputError(OddsmillError):
     """A result folder cannot be written or read."""
 
 
+class ClusterError(OddsmillError):
+    """A Dask cluster cannot be reached, or cannot do the job."""
+
+
 class ResultWarning(UserWarning):
     """A figure is unfit to quote as it stands, such as an ROC area below one half."""
 

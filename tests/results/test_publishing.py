@@ -28,8 +28,9 @@ def files(folder):
 
 
 def listed(folder):
-    tables = json.loads((folder / "_run.json").read_text())["tables"].values()
-    return {"_run.json", publishing.LOCK, *(part["file"] for table in tables for part in table)}
+    content = json.loads((folder / "_run.json").read_text())
+    parts = [part["file"] for table in content["tables"].values() for part in table]
+    return {"_run.json", publishing.LOCK, *parts, *content["other_files"]}
 
 
 @pytest.fixture(params=["swap", "move"])

@@ -216,7 +216,7 @@ def test_a_risk_of_zero_is_flagged_at_a_threshold_of_zero():
         ({"rud": 0.1, "prevalence": {"7": 0.1}, "clinical_prevalence": 0.1}, "Leave out"),
         ({"clinical_prevalence": 0.1}, "only with --rud"),
         ({"scaling": "mean"}, "needs --prevalence"),
-        ({"by": "site"}, "goes with a table"),
+        ({"by": "site"}, "names the site column"),
         ({"from_prevalence": 0.5, "prevalence": 0.1}, "goes with --risk"),
         ({"risk": "size", "prevalence": 0.1}, "needs --from-prevalence"),
         ({"model": [AB, AB]}, "named 'model'"),

@@ -13,6 +13,7 @@ from oddsmill.cli.fit import fit
 from oddsmill.cli.importing import import_model
 from oddsmill.cli.score import score
 from oddsmill.cli.sweep import sweep
+from oddsmill.cli.verify import verify
 from oddsmill.errors import OddsmillError, UsageError
 from oddsmill.version import __version__
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (score, evaluate, sweep, fit, import_model, demo):
+for command in (score, verify, evaluate, sweep, fit, import_model, demo):
     app.command(command.__name__.removesuffix("_model"))(command)
 
 

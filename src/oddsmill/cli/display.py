@@ -10,19 +10,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from oddsmill.scoring.run import ScoreRun, ScoreSummary, Summary
+    from oddsmill.scoring.run import ScoreRun, ScoreSummary, Work
 
 SHOWN_REASONS = 5
 SHOWN_SITES = 12
+SHOWN_DRIFT = 20
 
 
 def show_run(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> None:
     summary = run.summary
     with printing():
-        _show_summary(summary, out, as_json, quiet)
+        _show_summary(run, out, as_json, quiet)
     if summary.set_aside:
         reasons = list(map(vars, summary.reasons))
         warn_of_set_aside(summary.set_aside, summary.rows, "got no risk", reasons, out)
+    for drift in summary.drift[:SHOWN_DRIFT]:
+        print(f"Drift: {drift.message}", file=sys.stderr)
+    if more := summary.drift[SHOWN_DRIFT:]:
+        print(f"Drift: {len(more):,} more changes are in {out / '_run.json'}.", file=sys.stderr)
     for note in summary.notes:
         print(f"Note: {note}", file=sys.stderr)
 
@@ -52,11 +57,17 @@ def warn_of_set_aside(
     )
 
 
-def _show_summary(summary: "Summary", out: Path, as_json: bool, quiet: bool) -> None:
+def _show_summary(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> None:
+    summary = run.summary
     if as_json:
-        print(json.dumps({"out": str(out), **dataclasses.asdict(summary)}, indent=1))
+        levels = [] if run.levels is None else run.levels.to_pylist()
+        content = {"out": str(out), **dataclasses.asdict(summary), "levels": levels}
+        print(json.dumps(content, indent=1))
     elif not quiet:
         lines = [("Rows", f"{summary.rows:,}"), ("Set aside", f"{summary.set_aside:,}")]
+        work = summary.work
+        if work and (work.new_files < work.files or work.gone_files or work.resumed_rows):
+            lines += _work_lines(work)
         for score in summary.scores:
             own = list(_score_lines(score, summary.scored))
             if len(summary.scores) > 1:
@@ -76,6 +87,13 @@ def show_rows(columns: dict[str, list[Any]]) -> None:
                 f"{f'{cell:.6f}' if isinstance(cell, float) else str(cell):>13}" for cell in row
             )
         )
+
+
+def _work_lines(work: "Work") -> list[tuple[str, str]]:
+    files = f"{work.new_files:,} new, {work.changed_files:,} changed, {work.gone_files:,} gone"
+    rows = f"{work.scored_rows:,} rows of {work.scored_files:,} files; {work.reused_rows:,} reused"
+    resumed = f", {work.resumed_rows:,} resumed" * bool(work.resumed_rows)
+    return [("Files", f"{work.files:,}: {files}"), ("Scored now", rows + resumed)]
 
 
 def _score_lines(score: "ScoreSummary", scored: int) -> Iterator[tuple[str, str]]:

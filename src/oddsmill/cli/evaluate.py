@@ -52,6 +52,7 @@ def evaluate(
     max_rejected: options.MaxRejected = 0.1,
     format: options.Format = "arrow",
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -82,6 +83,7 @@ def evaluate(
             out=out,
             format=format,
             workers=workers,
+            scheduler=scheduler,
             quiet=quiet,
         )
 

@@ -45,6 +45,9 @@ Seed = Annotated[int, typer.Option(metavar="N", min=0, help="The random seed.")]
 Workers = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Threads to use.  [default: all cores]")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the shards on this Dask scheduler.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only warnings and errors.")]
 

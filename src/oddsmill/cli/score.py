@@ -34,7 +34,10 @@ def score(
         ),
     ] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="COL", help="That table's site column.  [default: site]")
+        str | None,
+        typer.Option(
+            metavar="COL", help="The site column, for drift and that table.  [default: site]"
+        ),
     ] = None,
     scaling: Annotated[
         Literal["formula", "mean"],
@@ -66,7 +69,14 @@ def score(
         Literal["pages", "polars"],
         typer.Option(help="How Parquet is read. The result is the same."),
     ] = "pages",
+    drift: Annotated[
+        bool, typer.Option(help="Count levels by site, and compare new records with earlier ones.")
+    ] = True,
+    full: Annotated[
+        bool, typer.Option("--full", help="Score every file, not only new and changed ones.")
+    ] = False,
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -94,7 +104,10 @@ def score(
         max_rejected=max_rejected,
         format=format,
         decoder=decoder,
+        drift=drift,
+        full=full,
         workers=workers,
+        scheduler=scheduler,
         quiet=quiet,
     )
     show_run(run, Path(out), json, quiet)

@@ -58,6 +58,7 @@ def sweep(
     max_rejected: options.MaxRejected = 0.1,
     format: options.Format = "arrow",
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -87,6 +88,7 @@ def sweep(
             out=out,
             format=format,
             workers=workers,
+            scheduler=scheduler,
             quiet=quiet,
         )
 

@@ -55,6 +55,8 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     format: Literal["arrow", "parquet"] = "arrow",
     workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Any = None,
     quiet: bool = False,
 ) -> Result:
     """Measure how well scores tell cases from controls, and how well they are calibrated.
@@ -77,13 +79,15 @@ def evaluate(
         bootstrap: The number of replicates: 1,000 by default, and 0 for none.
         confidence: The level of every interval.
         seed: Fixes the bootstrap.
-        max_rejected, out, format, workers, quiet: As for `score`.
+        max_rejected, out, format, workers, scheduler, executor, quiet: As for `score`.
 
     Returns:
         A `Result`, whose tables begin with `auc`. Rows set aside raise a `SetAsideWarning`, and an
         area below one half or a failed fit a `ResultWarning`.
     """
-    settings = Settings.checked("evaluate", out, format, max_rejected, workers, quiet)
+    settings = Settings.checked(
+        "evaluate", out, format, max_rejected, workers, quiet, scheduler, executor
+    )
     targets = check_targets(max_fpf, specificity, sensitivity)
     confidence, seed = check_confidence(confidence), check_seed(seed)
     replicates = REPLICATES if bootstrap is None else bootstrap

@@ -44,6 +44,8 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     format: Literal["arrow", "parquet"] = "arrow",
     workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Any = None,
     quiet: bool = False,
 ) -> Result:
     """Count and value what each threshold would flag, with risks scaled to each prevalence.
@@ -67,12 +69,14 @@ def sweep(
         by: A column, such as the site, to repeat the sweep for each of its values.
         weight, positive, negative: As for `evaluate`.
         bin_edges: A list of edges for the histograms; by default 50 bins of equal width.
-        max_rejected, out, format, workers, quiet: As for `score`.
+        max_rejected, out, format, workers, scheduler, executor, quiet: As for `score`.
 
     Returns:
         A `Result`, whose tables begin with `sweep`. Rows set aside raise a `SetAsideWarning`.
     """
-    settings = Settings.checked("sweep", out, format, max_rejected, workers, quiet)
+    settings = Settings.checked(
+        "sweep", out, format, max_rejected, workers, quiet, scheduler, executor
+    )
     grid = check_list(thresholds, "--thresholds", check_share)
     scaled = check_list(prevalences, "--prevalences", check_prevalence)
     values, clinical = check_utilities(utilities, rud), clinical_prevalence

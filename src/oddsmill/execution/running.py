@@ -1,13 +1,69 @@
-"""Run one function on every shard."""
+"""Run one function on every shard: on threads, on a Dask cluster, or on the caller's executor."""
 
 import concurrent.futures
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from oddsmill.errors import UsageError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    """An executor, and how many tasks it runs at once."""
+
+    executor: concurrent.futures.Executor
+    count: int
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The options `workers`, `scheduler` and `executor`."""
+
+    threads: int
+    scheduler: str | None = None
+    executor: Any = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler is not None and not (isinstance(self.scheduler, str) and self.scheduler):
+            raise UsageError("--scheduler takes an address, such as tcp://HOST:8786.")
+        if self.scheduler and self.executor is not None:
+            raise UsageError("Give scheduler= or executor=, not both.")
+        known = isinstance(self.executor, concurrent.futures.Executor | None) or self._client
+        if not known:
+            raise UsageError("executor= takes a Dask client or a concurrent.futures.Executor.")
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.scheduler or self._client)
+
+    @contextlib.contextmanager
+    def start(self, paths: Sequence[Path] = ()) -> Iterator[Workers]:
+        """`paths` are those that the workers of a cluster must see."""
+        if self.is_remote:
+            from oddsmill.execution.cluster import Cluster, connect
+
+            own = contextlib.nullcontext(self._client)
+            with connect(self.scheduler) if self.scheduler else own as client:
+                cluster = Cluster(client, paths)
+                yield Workers(cluster, cluster.threads)
+        elif self.executor is not None:
+            yield Workers(self.executor, self.threads)
+        else:
+            with threads(self.threads) as pool:
+                yield Workers(pool, self.threads)
+
+    @property
+    def _client(self) -> Any:
+        """Return the Dask client that was given, itself or as its `get_executor()`."""
+        client = getattr(self.executor, "_client", self.executor)
+        return client if hasattr(client, "wait_for_workers") else None
 
 
 def available_cores() -> int:

@@ -14,7 +14,7 @@ from oddsmill.fitting.training import Estimate
 from oddsmill.kernels.arrays import Bytes, Floats, Integers
 from oddsmill.kernels.risks import to_risks
 from oddsmill.records.kept import cast_kept
-from oddsmill.results.parts import write_part
+from oddsmill.results.parts import write_draft
 from oddsmill.scoring.design import Block
 from oddsmill.scoring.effects import CONSTRAINT_TOLERANCE
 
@@ -61,10 +61,7 @@ def _score_shard(
         {**kept, "fold": by_input_row(folds + 1).cast(pl.Int32), **scores}
     ).to_arrow()
     counts = np.bincount(folds[unseen], minlength=len(next(iter(estimates.values()))))
-    if (staged := survey.run.destination) is None:
-        return table, counts
-    name = f"heldout/part-{number:08d}-{staged.run}.{survey.run.settings.format}"
-    return write_part(table, staged.folder, name), counts
+    return write_draft(table, survey.run.drafts, survey.run.settings.format), counts
 
 
 def _risks(block: Block, folds: Bytes, estimates: Sequence[Estimate]) -> Floats:

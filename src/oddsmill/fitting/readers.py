@@ -12,7 +12,7 @@ from oddsmill.fitting.specification import Predictor
 from oddsmill.kernels import sparse
 from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
 from oddsmill.model.levels import level_key
-from oddsmill.model.terms import Bands, Slope, Term
+from oddsmill.model.terms import Bands, Slope, Term, indexed
 from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.values import Coded
@@ -78,7 +78,7 @@ class NumberReader:
     @property
     def terms(self) -> tuple[Term, ...]:
         if cuts := self.predictor.bands:
-            return (effects.indexed(Bands(column=self.column, cuts=cuts, effects=(0, *cuts))),)
+            return (indexed(Bands(column=self.column, cuts=cuts, effects=(0, *cuts))),)
         return (Slope(column=self.column, slope=1.0),)
 
     def read(self, columns: ShardColumns) -> Any:

@@ -14,6 +14,7 @@ from oddsmill.fitting.readers import MOST_LEVELS, Cells, FactorReader, Reader, t
 from oddsmill.fitting.specification import Predictor
 from oddsmill.kernels.arrays import Integers
 from oddsmill.model.levels import NOT_PRESENT, level_key
+from oddsmill.model.terms import band_names
 from oddsmill.records.finding import natural_order
 from oddsmill.scoring.design import Categories, Encoding, Feature, Values
 
@@ -169,9 +170,7 @@ def _factor(column: str, predictor: Predictor, counts: Counts) -> Variable:
 
 
 def _banded(column: str, predictor: Predictor, counts: Counts) -> Variable:
-    cuts = [f"{cut:.15g}" for cut in predictor.bands or ()]
-    inner = [f"{low} to <{high}" for low, high in itertools.pairwise(cuts)]
-    names = [f"<{cuts[0]}", *inner, f">={cuts[-1]}"]
+    names = band_names(predictor.bands or ())
     levels = [Level(name, [at], *counts.get(str(at), (0, 0))) for at, name in enumerate(names)]
     reference = _commonest(levels)
     if predictor.reference is not None:

@@ -78,6 +78,12 @@ class Bands(Frozen):
         return self
 
 
+def band_names(cuts: Sequence[float]) -> list[str]:
+    texts = [f"{cut:.15g}" for cut in cuts]
+    inner = (f"{low} to <{high}" for low, high in itertools.pairwise(texts))
+    return [f"<{texts[0]}", *inner, f">={texts[-1]}"]
+
+
 def describe_fault(fault: Any, keys: Sequence[Any]) -> str:
     """Word one of pydantic's findings, at the place that `keys` lead to."""
     key = ".".join(map(str, keys))
@@ -104,3 +110,20 @@ Term = Annotated[
         custom_error_message="it needs one of the keys 'levels', 'slope' or 'cuts'",
     ),
 ]
+
+
+def level_count(term: Term) -> int:
+    if isinstance(term, Slope):
+        return 1
+    return len(term.levels if isinstance(term, Factor) else term.effects)
+
+
+def indexed(term: Term) -> Term:
+    """Return a term whose "effect" is the place of a value's level or band, or the value itself."""
+    places = list(map(float, range(level_count(term))))
+    if isinstance(term, Factor):
+        levels = dict(zip(term.levels, places, strict=True))
+        return Factor(column=term.column, levels=levels, missing=term.missing)
+    if isinstance(term, Bands):
+        return Bands(column=term.column, cuts=term.cuts, effects=tuple(places))
+    return Slope(column=term.column, slope=1.0)

@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from oddsmill.kernels.arrays import ConstFloats, Floats
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, allocate
 from oddsmill.model.terms import Factor, Slope, Term
+from oddsmill.records.counting import LevelCounter
 from oddsmill.records.faults import Faults
 from oddsmill.records.pages.decoder import PageDecoder
 from oddsmill.records.shards import Shard
@@ -48,17 +49,20 @@ class ShardColumns:
         self.shard = shard
         self.faults = Faults(shard.rows)
         self.pages = PageDecoder(shard, use_pages)
+        self.counter: LevelCounter | None = None
+        self._counted: set[str] = set()
         self._coming = collections.deque(use for _, use in self._steps(terms) if use)
         self._uses = collections.Counter(self._coming)
         self._loaded: dict[Use, Coded | Numbers] = {}
 
     def add_effects(self, total: Floats, terms: Sequence[Term]) -> None:
         """Add the terms in order. A row with a value that has no effect joins `faults`."""
+        counted = self._take_counted(terms)
         for _, group in itertools.groupby(self._steps(terms), _kind):
             steps = list(group)
             first, use = steps[0]
             if use is None:
-                self._add_from_pages(total, [term for term, _ in steps])
+                self._add_from_pages(total, [term for term, _ in steps], counted)
                 continue
             start, stop = use[2:]
             stride = 4 if isinstance(first, Slope) else 1
@@ -69,12 +73,20 @@ class ShardColumns:
                     columns[0].add(total[start:stop], batch[0], self.faults, start)
                 else:
                     add_slopes(total[start:stop], columns, batch, self.faults, start)
+                for term, column in zip(batch, columns, strict=True):
+                    if self.counter and id(term) in counted:
+                        self.counter.add(term, column, start, is_sound=not self.faults)
 
     def kept(self, *only: str) -> dict[str, pl.Series]:
         return self._read(only or self.shard.needs.kept, 0, self.shard.rows)
 
     def coded(self, column: str) -> Coded:
         """Return a column as levels."""
+        if column not in self.shard.types:
+            codes = allocate(self.shard.rows, np.int32)
+            for code, (start, stop) in enumerate(itertools.pairwise(self.shard.bounds), 1):
+                codes[start:stop] = code
+            return Coded([None, *self.shard.partition_values(column)], codes)
         if not self.pages.handles(column):
             return self._convert(to_coded, self._read([column], 0, self.shard.rows)[column])
         values, codes = self.pages.values(column), self.pages.codes(column)
@@ -115,9 +127,25 @@ class ShardColumns:
             for start, stop in self.pages.ranges(term.column, handled=False):
                 yield term, (term.column, isinstance(term, Factor), start, stop)
 
-    def _add_from_pages(self, total: Floats, terms: list[Term]) -> None:
+    def _take_counted(self, terms: Sequence[Term]) -> set[int]:
+        """Return the identity of each term to count. A column is counted once, for all models."""
+        own = [t for t in terms if self.counter and self.counter.counts_term(t)]
+        own = [term for term in own if term.column not in self._counted]
+        self._counted.update(term.column for term in own)
+        return set(map(id, own))
+
+    def _slots_of_values(self, term: Term) -> Codes:
+        assert self.counter is not None
+        if isinstance(term, Factor):
+            return self.counter.level_slots(term.column, self.pages.values(term.column), False)
+        numbers = np.append(math.nan, self.pages.integers(term.column))
+        return self.counter.number_slots(term.column, numbers, pl.Int64())
+
+    def _add_from_pages(self, total: Floats, terms: list[Term], counted: set[int]) -> None:
         effects = [self._effects_of_values(term) for term in terms]
-        blanks = self.pages.add_effects(total, [term.column for term in terms], effects)
+        slots = [self._slots_of_values(term) if id(term) in counted else None for term in terms]
+        names = [term.column for term in terms]
+        blanks = self.pages.add_effects(total, names, effects, self.counter, slots)
         for term, table, blank in zip(terms, effects, blanks, strict=True):
             if (blank and math.isnan(table[0])) or np.isnan(table[1:]).any():
                 coded = Coded(self.pages.values(term.column), self.pages.codes(term.column))

@@ -53,7 +53,7 @@ class CsvSource(Source):
             self.types = self.layout = dict.fromkeys(self._names, pl.String())
             self._may_be_blank = set(self._names) <= set(needs.predictors)
             self.bounds, self._offsets = [0], [start]
-            if all(column in self.types or column in self.partition for column in needs.columns):
+            if all(column in self.types or column in self.partition for column in needs.required):
                 self._find_blocks(file)
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:

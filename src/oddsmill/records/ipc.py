@@ -13,7 +13,7 @@ from oddsmill.records.source import Needs, Source
 class IpcSource(Source):
     def __init__(self, found: RecordFile, needs: Needs) -> None:
         super().__init__(found)
-        with self.reading(), pa.memory_map(self.name) as file:
+        with self.reading(), pa.memory_map(self.location) as file:
             self._is_stream = file.read_at(6, 0) != b"ARROW1"
             schema = self._open(file, []).schema
             self._names: list[str] = schema.names
@@ -28,7 +28,7 @@ class IpcSource(Source):
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         blocks = self.blocks(start, stop)
-        with self.reading(), pa.memory_map(self.name) as file:
+        with self.reading(), pa.memory_map(self.location) as file:
             reader = self._open(file, columns)
             if self._is_stream:
                 batches = list(itertools.islice(reader, blocks.start, blocks.stop))

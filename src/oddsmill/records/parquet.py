@@ -5,11 +5,13 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
@@ -41,6 +43,10 @@ class Layout:
     stored_schema: bytes | None  # the Arrow schema that the first file's writer stored
     suits_polars: bool
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The schemas serve only to compare files, and a worker of a cluster needs none."""
+        return vars(self) | dict.fromkeys(("schema", "arrow_schema", "stored_schema"))
+
 
 class ParquetSource(Source):
     shard_rows = 1 << 20
@@ -53,6 +59,7 @@ class ParquetSource(Source):
         super().__init__(found)
         with self.reading():
             stored = self._read_footer()
+            self.footer_digest = xxhash.xxh3_64_intdigest(stored)
             reader = pq.ParquetReader()
             reader.open(pa.BufferReader(MAGIC + stored))
             footer = reader.metadata
@@ -80,7 +87,7 @@ class ParquetSource(Source):
                     return lazy.select(columns).slice(start, stop - start).collect()
             # Polars lacks a few types and encodings, and refuses some footers that are sound.
             blocks = self.blocks(start, stop)
-            with pa.OSFile(self.name) as file:
+            with pa.OSFile(self.location) as file:
                 table = pq.ParquetFile(file).read_row_groups(blocks, columns, use_threads=False)
             table.validate(full=True)
             return pl.DataFrame(table.slice(start - self.bounds[blocks.start], stop - start))

@@ -100,43 +100,58 @@ class Shard:
                 raise piece.source.damaged("it does not hold the rows that it declares")
         return pl.concat(frame.select(columns) for frame in frames) if frames[1:] else frames[0]
 
+    def partition_values(self, column: str) -> list[str | None]:
+        return [piece.source.partition.get(column) for piece in self.pieces]
+
     def _partition(self, column: str) -> pl.Series:
-        values = pl.Series(column, [p.source.partition[column] for p in self.pieces], pl.String)
+        values = pl.Series(column, self.partition_values(column), pl.String)
         numbers = np.arange(len(self.pieces), dtype=np.uint32)
         return values.gather(numbers.repeat(np.diff(self.bounds)))
 
 
 def plan_shards(store: Store, workers: int, taper: bool = True) -> list[Shard]:
-    """Pack the store's blocks, in order, into shards.
+    """Pack the store's blocks, in order, into shards."""
+    whole = [Piece(source, 0, source.rows) for source in store.sources]
+    return pack([whole], store.needs, workers, taper)[0]
+
+
+def pack(
+    stretches: Sequence[Sequence[Piece]],
+    needs: Needs,
+    workers: int,
+    taper: bool = True,
+    most_files: int = MOST_FILES,
+) -> list[list[Shard]]:
+    """Return the shards of each stretch of consecutive pieces.
 
     If they `taper` towards the end, workers finish together and little is left to sync.
     """
-    fair = max(-(-store.rows // workers), FEWEST_ROWS)
-    shards: list[list[Piece]] = []
-    rows, left = 0, store.rows
-    for source in store.sources:
-        for start, stop in _blocks(source, min(LONGEST_BLOCK * source.shard_rows, fair)):
-            last = shards[-1] if shards else []
+    rows, left = 0, sum(piece.rows for stretch in stretches for piece in stretch)
+    fair, packed = max(-(-left // workers), FEWEST_ROWS), []
+    for stretch in stretches:
+        shards: list[list[Piece]] = []
+        for block in (block for piece in stretch for block in _blocks(piece, fair)):
+            source, last = block.source, shards[-1] if shards else []
             share = max(
                 left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, FEWEST_ROWS
             )
-            fits = last and rows < share and rows + stop - start <= source.shard_rows
+            fits = last and rows < share and rows + block.rows <= source.shard_rows
             if fits and last[-1].source is source:
-                last[-1] = Piece(source, last[-1].start, stop)
-            elif fits and len(last) < MOST_FILES and last[-1].source.layout == source.layout:
-                last.append(Piece(source, start, stop))
+                last[-1] = Piece(source, last[-1].start, block.stop)
+            elif fits and len(last) < most_files and last[-1].source.layout == source.layout:
+                last.append(block)
             else:
-                shards.append([Piece(source, start, stop)])
+                shards.append([block])
                 rows, left = 0, left - rows
-            rows += stop - start
-    return [Shard(pieces, store.needs) for pieces in shards]
+            rows += block.rows
+        packed.append([Shard(pieces, needs) for pieces in shards])
+    return packed
 
 
-def _blocks(source: Source, longest: int) -> Iterator[tuple[int, int]]:
-    for start, stop in itertools.pairwise(source.bounds):
+def _blocks(piece: Piece, fair: int) -> Iterator[Piece]:
+    source, longest = piece.source, min(LONGEST_BLOCK * piece.source.shard_rows, fair)
+    inner = (bound for bound in source.bounds if piece.start < bound < piece.stop)
+    for start, stop in itertools.pairwise([piece.start, *inner, piece.stop]):
         parts = -(-(stop - start) // longest)
         for part in range(parts):
-            yield (
-                start + (stop - start) * part // parts,
-                start + (stop - start) * (part + 1) // parts,
-            )
+            yield Piece(source, *(start + (stop - start) * n // parts for n in (part, part + 1)))

@@ -5,12 +5,14 @@ import bisect
 import contextlib
 import functools
 import io
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import polars as pl
 import pyarrow as pa
+import xxhash
 
 from oddsmill.errors import InputError
 from oddsmill.records.finding import RecordFile
@@ -23,6 +25,7 @@ READER_ERRORS = (
     pl.exceptions.PolarsError,
     pl.exceptions.PanicException,
 )
+ENDING_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Needs:
     # What is known about a record: as levels, such as its outcome, and as numbers, such as a score.
     labels: tuple[str, ...] = ()
     measures: tuple[str, ...] = ()
+    # Read as levels where a file has them, and as blanks elsewhere.
+    optional: tuple[str, ...] = ()
     # Columns are numbered in this order, and then in that of the fields above.
     order: tuple[str, ...] = ()
 
@@ -46,9 +51,11 @@ class Needs:
 
     @functools.cached_property
     def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys(self.order + self.predictors + self.kept + self.labels + self.measures)
-        )
+        return list(dict.fromkeys([*self.order, *self.required, *self.optional]))
+
+    @functools.cached_property
+    def required(self) -> list[str]:
+        return list(dict.fromkeys(self.predictors + self.kept + self.labels + self.measures))
 
 
 class Source(abc.ABC):
@@ -84,7 +91,21 @@ class Source(abc.ABC):
         return self.stamp[0]
 
     def open(self) -> io.BufferedReader:
-        return open(self.name, "rb")  # noqa: PTH123
+        return open(str(self.location), "rb")  # noqa: PTH123
+
+    @functools.cached_property
+    def identity(self) -> str | None:
+        """A digest that changes with the file's place, size, times or footer. A frame has none."""
+        if self.location is None:
+            return None
+        facts = (self.location, self.partition, self.stamp, self.footer_digest)
+        return xxhash.xxh3_128_hexdigest(repr(facts).encode())
+
+    @functools.cached_property
+    def footer_digest(self) -> int:
+        with self.reading(), self.open() as file:
+            file.seek(max(self.size - ENDING_BYTES, 0))
+            return xxhash.xxh3_64_intdigest(file.read(ENDING_BYTES))
 
     def blocks(self, start: int, stop: int) -> range:
         """Return the blocks that hold these rows."""
@@ -128,12 +149,12 @@ class Source(abc.ABC):
             raise self.damaged(f"its reader reports {words!r}") from error
 
     def _stamp(self) -> tuple[int, ...]:
-        if self.path is None:
+        if self.location is None:
             return ()
         try:
-            status = self.path.stat()
+            status = os.stat(self.location)  # noqa: PTH116
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror}.") from None
         if status.st_size == 0:
             raise InputError(f"{self.name} is empty (zero bytes). Restore it, or remove it.")
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -38,6 +38,16 @@ class Store:
             if notes
         ]
 
+    @property
+    def sample_paths(self) -> list[Path]:
+        """Return a few files that stand for the places where the store lies."""
+        if self.sources[0].location is None:
+            raise UsageError(
+                "A cluster reads files. Write the frame to Parquet, and give its path."
+            )
+        places = {Path(str(s.location)).parts[:3]: Path(str(s.location)) for s in self.sources}
+        return list(places.values())[:8]
+
     def for_needs(self, needs: Needs) -> "Store":
         """Return the store for other uses of the same columns."""
         return dataclasses.replace(
@@ -86,7 +96,7 @@ def _open_file(file: RecordFile, needs: Needs, layouts: list[Layout]) -> Source:
 
 
 def _check_columns(source: Source, needs: Needs) -> None:
-    missing = [c for c in needs.columns if c not in source.types and c not in source.partition]
+    missing = [c for c in needs.required if c not in source.types and c not in source.partition]
     if missing:
         raise _missing_columns(source, missing, needs)
     for column in needs.predictors + needs.labels + needs.measures:

@@ -24,6 +24,7 @@ def link(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
+        sync(target)
 
 
 def exchange(first: Path, second: Path) -> bool:

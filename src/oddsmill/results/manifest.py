@@ -8,8 +8,10 @@ from typing import Any
 from oddsmill.errors import OutputError
 
 NAME = "_run.json"
+# The files in which `verify` found damage, one on each line.
+DAMAGED = ".oddsmill-damaged"
 FORMAT = 1
-LISTS = ("tables", "models", "other_files")
+LISTS = ("tables", "models", "other_files", "digests")
 # A listed file is deleted when its result is replaced, so it must lie inside the folder.
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
 
@@ -25,7 +27,8 @@ def load(path: Path) -> Manifest | None:
                 f"{path} is in result format {manifest['format']}, and this oddsmill reads format "
                 f"{FORMAT}. Upgrade oddsmill."
             )
-        if manifest["oddsmill"] and all(map(SAFE_NAME.fullmatch, files(manifest))):
+        names = [*files(manifest), *digests(manifest)]
+        if manifest["oddsmill"] and manifest["verb"] and all(map(SAFE_NAME.fullmatch, names)):
             return manifest
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -36,6 +39,26 @@ def load(path: Path) -> Manifest | None:
     raise OutputError(
         f"{path} is damaged, or oddsmill did not write it. Run again into another folder."
     )
+
+
+def require(folder: Path) -> Manifest:
+    found = load(folder / NAME)
+    if found is None:
+        raise OutputError(f"{folder} holds no oddsmill result: it has no {NAME}.")
+    return found
+
+
+def digests(manifest: Manifest) -> dict[str, str]:
+    """Return the digest of each file."""
+    parts = (part for table in manifest["tables"].values() for part in table)
+    return {part["file"]: part["digest"] for part in parts} | dict(manifest["digests"])
+
+
+def marked_damaged(folder: Path) -> set[str]:
+    try:
+        return set((folder / DAMAGED).read_text(encoding="utf-8", errors="replace").split())
+    except FileNotFoundError:
+        return set()
 
 
 def files(manifest: Manifest | None) -> list[str]:

@@ -1,35 +1,56 @@
 """Write and read one file of a table."""
 
+import hashlib
+import io
 import os
+import secrets
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 
 class Part(TypedDict):
     file: str
     rows: int
     bytes: int
+    digest: str
+
+
+class _DigestingFile(io.BufferedWriter):
+    """Digests bytes as they are written, while they are still in the processor's cache."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "xb"), 1 << 16)
+        self.digest = xxhash.xxh3_128()
+
+    def write(self, data: Any) -> int:
+        self.digest.update(data)
+        return super().write(data)
 
 
 def write_part(table: pa.Table, folder: Path, name: str) -> Part:
     """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says."""
-    path = folder / name
-    path.parent.mkdir(exist_ok=True)
-    with pa.OSFile(str(path), "wb") as file:
-        if path.suffix == ".parquet":
+    with _DigestingFile(folder / name) as file:
+        if name.endswith(".parquet"):
             # Ids and risks are seldom repeated enough to pay for a dictionary.
             coded = [field.name for field in table.schema if not pa.types.is_primitive(field.type)]
             pq.write_table(table, file, use_dictionary=coded, write_page_checksum=True)
         else:
             with pa.ipc.new_file(file, table.schema) as writer:
                 writer.write_table(table)
+        file.flush()
         if hasattr(os, "posix_fadvise"):
             # Starts the write to disk, so that it overlaps the next shard and not the final sync.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return Part(file=name, rows=table.num_rows, bytes=file.tell())
+        return Part(file=name, rows=len(table), bytes=file.tell(), digest=file.digest.hexdigest())
+
+
+def write_draft(table: pa.Table, drafts: Path | None, format: str) -> Any:
+    """Return the part, or with no folder the table. A repeated task never shares a file."""
+    return write_part(table, drafts, f"{secrets.token_hex(8)}.{format}") if drafts else table
 
 
 def read_part(folder: Path, part: Part) -> pa.Table:
@@ -44,6 +65,11 @@ def read_part(folder: Path, part: Part) -> pa.Table:
     if table.num_rows != part["rows"]:
         raise ValueError(f"it has {table.num_rows:,} rows, not {part['rows']:,}")
     return table
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def join_parts(tables: list[pa.Table]) -> pa.Table:

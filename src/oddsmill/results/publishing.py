@@ -5,6 +5,9 @@ result folder in one step, so that even `DIR/*.arrow` is always one run. Where t
 it moves its files in and replaces `_run.json` last, which is the step that `read` goes by.
 Whichever manifest lost stays in the work folder until the files that it lists are deleted, so the
 next run can finish what a killed one left.
+
+Workers write their parts as drafts, which are linked into the result under their final names.
+Drafts outlive a run that is stopped, so that the next one can resume from them.
 """
 
 import contextlib
@@ -12,22 +15,23 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 import pyarrow as pa
 
-from oddsmill.errors import OutputError
+from oddsmill.errors import ClusterError, OutputError
 from oddsmill.model.model import Model
 from oddsmill.results import manifest
 from oddsmill.results.filesystem import exchange, link, sync
-from oddsmill.results.parts import write_part
+from oddsmill.results.parts import Part, digest_file, write_part
 from oddsmill.version import __version__
 
 LOCK = ".oddsmill-lock"
 WORK = ".oddsmill-work"
+DRAFTS = ".oddsmill-drafts"
 TABLES, HELDOUT = "_tables", "heldout"
 TABLE_SUFFIXES = (".arrow", ".parquet")
 
@@ -39,13 +43,16 @@ class Publication:
         self.folder = folder
         self.run = secrets.token_hex(4)
         self.staging = folder / WORK / "new"
-        self._settled: set[str] = set()
+        self.drafts = folder / DRAFTS
+        self.earlier: manifest.Manifest | None = None
+        self._settled: set[Path] = set()
         self._earlier = folder / WORK / "earlier.json"
         self._beside = folder.parent / f".{folder.name[:200]}.oddsmill-swap"
 
     def prepare(self, verb: str) -> None:
         self.tidy()
-        earlier = (manifest.load(self.folder / manifest.NAME) or {}).get("verb", verb)
+        self.earlier = manifest.load(self.folder / manifest.NAME)
+        earlier = self.earlier["verb"] if self.earlier else verb
         if earlier != verb:
             raise OutputError(
                 f"{self.folder} holds a result of {earlier!r}, which {verb!r} will not replace. "
@@ -58,11 +65,28 @@ class Publication:
                     "read as part of the result. Move it, or choose another folder."
                 )
         self.staging.mkdir(parents=True)
+        self.drafts.mkdir(exist_ok=True)
 
-    def settle(self, name: str) -> None:
-        """Put a staged file on disk now, while workers are busy, and not when publishing."""
-        sync(self.staging / name)
-        self._settled.add(name)
+    def settle(self, draft: Part) -> None:
+        """Put a draft on disk now, while workers are busy, and not when publishing."""
+        sync(self.drafts / draft["file"])
+        self._settled.add(self.drafts / draft["file"])
+
+    def stage_parts(self, parts: Iterable[tuple[Path, Part]], prefix: str = "") -> list[Part]:
+        """Link parts, each from its folder, under names that sort in the order given."""
+        staged = []
+        (self.staging / f"{prefix}part").parent.mkdir(exist_ok=True)
+        for number, (folder, part) in enumerate(parts):
+            source = folder / part["file"]
+            name = f"{prefix}part-{number:08d}-{self.run}{source.suffix}"
+            link(source, self.staging / name)
+            if folder == self.folder or source in self._settled:
+                self._settled.add(self.staging / name)
+            staged.append(part | {"file": name})
+        return staged
+
+    def stage_drafts(self, drafts: Iterable[Part], prefix: str = "") -> list[Part]:
+        return self.stage_parts(((self.drafts, draft) for draft in drafts), prefix)
 
     def stage_named(
         self, tables: Mapping[str, pa.Table], models: Mapping[str, Model], format: str
@@ -72,6 +96,7 @@ class Publication:
         Such a name is the same in every run, so `read` goes by a second one that is not.
         """
         prefix = f"{TABLES}/{self.run}-"
+        (self.staging / TABLES).mkdir(exist_ok=True)
         parts = {
             name: [write_part(t, self.staging, f"{prefix}{name}.{format}")]
             for name, t in tables.items()
@@ -88,6 +113,8 @@ class Publication:
     def publish(self, content: dict[str, Any]) -> None:
         """Make the staged files that `content` lists, under "tables", the folder's result."""
         content = {"format": manifest.FORMAT, "oddsmill": __version__, "run": self.run, **content}
+        others = [*content.get("models", {}).values(), *content.get("other_files", [])]
+        content["digests"] = {name: digest_file(self.staging / name) for name in others}
         names = manifest.files(content)
         for name in self._foreign():
             if name in names:
@@ -98,13 +125,14 @@ class Publication:
         subfolders = {Path(name).parent for name in names}
         draft = self.staging.parent / "draft.json"
         draft.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-        for path in (*(self.staging / name for name in set(names) - self._settled), draft):
+        for path in {draft, *(self.staging / name for name in names)} - self._settled:
             sync(path)
         draft.rename(self.staging / manifest.NAME)
         for subfolder in subfolders:
             sync(self.staging / subfolder)
         if not self._swap():
             self._move_in(names, subfolders)
+            (self.folder / manifest.DAMAGED).unlink(missing_ok=True)
 
     def tidy(self) -> None:
         """Delete what oddsmill wrote here and is no part of the current result."""
@@ -118,9 +146,10 @@ class Publication:
         if self._beside.exists():
             # Deleted by name, in case a user's file arrived in the instant before the swap.
             names = manifest.files(manifest.load(self._beside / manifest.NAME))
-            shutil.rmtree(self._beside / WORK, ignore_errors=True)
+            for hidden in (WORK, DRAFTS):
+                shutil.rmtree(self._beside / hidden, ignore_errors=True)
             _delete(self._beside, names)
-            _delete(self._beside, [LOCK, manifest.NAME])
+            _delete(self._beside, [LOCK, manifest.DAMAGED, manifest.NAME])
             with contextlib.suppress(OSError):
                 self._beside.rmdir()
 
@@ -143,7 +172,7 @@ class Publication:
         for subfolder in subfolders:
             present += [f"{subfolder}/{path.name}" for path in (self.folder / subfolder).iterdir()]
         own |= {name.split("/")[0] for name in own}
-        return sorted(set(present) - own - {LOCK, WORK, manifest.NAME})
+        return sorted(set(present) - own - {LOCK, WORK, DRAFTS, manifest.DAMAGED, manifest.NAME})
 
     def _swap(self) -> bool:
         # A swap would strand a user's files, and any shell or program that stands in the folder.
@@ -187,20 +216,25 @@ def publication(out: Path, verb: str) -> Iterator[Publication]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / LOCK, timeout=0):
-            next_result = Publication(folder)
+            next_result, stopped = Publication(folder), False
             try:
                 next_result.prepare(verb)
                 yield next_result
+            except BaseException as error:
+                stopped = isinstance(error, ClusterError) or not isinstance(error, Exception)
+                raise
             finally:
                 # What cannot be deleted now is deleted by the next run.
                 with contextlib.suppress(OSError, OutputError):
+                    if not (stopped and any(next_result.drafts.iterdir())):
+                        shutil.rmtree(next_result.drafts, ignore_errors=True)
                     next_result.tidy()
                     if not (folder / manifest.NAME).exists():
                         (folder / LOCK).unlink()
                         if is_new:
                             folder.rmdir()
     except filelock.Timeout:
-        raise OutputError(f"Another run is writing to {out}. Wait for it to end.") from None
+        raise _in_use(out) from None
     except FileExistsError:
         raise OutputError(f"{out} is a file, and the result needs a folder.") from None
     except OSError as error:
@@ -208,6 +242,22 @@ def publication(out: Path, verb: str) -> Iterator[Publication]:
         raise OutputError(
             f"Cannot write to {out}: {cause}. Any earlier result is intact."
         ) from error
+
+
+def refuse_if_in_use(out: Path) -> None:
+    """Refuse a second run at once, before the slow work that precedes `publication`."""
+    try:
+        if (out / LOCK).exists():
+            with filelock.FileLock(out / LOCK, timeout=0):
+                pass
+    except filelock.Timeout:
+        raise _in_use(out) from None
+    except OSError:
+        pass  # `publication` reports it.
+
+
+def _in_use(out: Path) -> OutputError:
+    return OutputError(f"Another run is writing to {out}. Wait for it to end.")
 
 
 def _delete(folder: Path, names: set[str] | list[str]) -> None:

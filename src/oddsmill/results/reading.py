@@ -23,8 +23,9 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
     run, also while another is being published.
     """
     folder = Path(folder)
-    current = manifest.load(folder / manifest.NAME)
-    while current is not None:
+    current = manifest.require(folder)
+    while True:
+        damaged = manifest.marked_damaged(folder)
         listing = current["tables"]
         wanted = table or next((name for name in ROW_FOR_ROW if name in listing), None)
         if wanted and wanted not in listing:
@@ -35,6 +36,8 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
                 parts = []
                 for part in listing[name]:
                     file = part["file"]
+                    if file in damaged:
+                        raise ValueError("oddsmill verify found it damaged")
                     parts.append(read_part(folder, part))
                 tables[name] = join_parts(parts)
             if wanted:
@@ -46,10 +49,9 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
             return Result(tables, summary, models)
         except (ModelError, OSError, ValueError, pa.ArrowException) as error:
             # Each run names its files anew, so a missing one may only mean a newer result.
-            earlier, current = current, manifest.load(folder / manifest.NAME)
+            earlier, current = current, manifest.require(folder)
             if current == earlier:
                 cause = "it is missing" if isinstance(error, FileNotFoundError) else error
                 raise OutputError(
                     f"{folder / file} is not as it was published: {cause}. Run again."
                 ) from error
-    raise OutputError(f"{folder} holds no oddsmill result: it has no {manifest.NAME}.")

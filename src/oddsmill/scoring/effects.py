@@ -8,7 +8,7 @@ from oddsmill.errors import ModelError
 from oddsmill.kernels.arrays import Floats, filled
 from oddsmill.model.effects import Effect, Product
 from oddsmill.model.model import Model
-from oddsmill.model.terms import Bands, Factor, Slope, Term
+from oddsmill.model.terms import Slope, Term, indexed, level_count
 from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
 from oddsmill.scoring.design import MOST_FEATURES, Categories, Encoding, Feature, Values
@@ -73,23 +73,6 @@ class Predictor:
     def _number(self, product: Product) -> int:
         feature = tuple(sorted(map(self.model.locate, product), key=lambda part: part[0]))
         return self._numbers.setdefault(feature, len(self._numbers))
-
-
-def level_count(term: Term) -> int:
-    if isinstance(term, Slope):
-        return 1
-    return len(term.levels if isinstance(term, Factor) else term.effects)
-
-
-def indexed(term: Term) -> Term:
-    """Return a term whose "effect" is the place of a value's level or band, or the value itself."""
-    places = list(map(float, range(level_count(term))))
-    if isinstance(term, Factor):
-        levels = dict(zip(term.levels, places, strict=True))
-        return Factor(column=term.column, levels=levels, missing=term.missing)
-    if isinstance(term, Bands):
-        return Bands(column=term.column, cuts=term.cuts, effects=tuple(places))
-    return Slope(column=term.column, slope=1.0)
 
 
 def read_values(term: Term, columns: ShardColumns) -> Values:

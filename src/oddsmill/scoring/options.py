@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from oddsmill.model import odds
 from oddsmill.model.estimates import check_confidence, critical_value
 from oddsmill.model.model import Model
 from oddsmill.model.terms import Factor, Slope, Term
+from oddsmill.records.counting import Column
 from oddsmill.records.source import Needs
 from oddsmill.scoring.checks import (
     ModelLike,
@@ -24,6 +26,7 @@ from oddsmill.scoring.checks import (
 from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.prevalences import Prevalences, read_prevalences
 
+SITE = "site"
 DISAGREEMENT_FLOOR = 0.02
 NUMBERS = (
     "threshold",
@@ -51,7 +54,7 @@ class Score:
     def model(self) -> Model | None:
         return self.predictor.model if self.predictor else None
 
-    @property
+    @functools.cached_property
     def terms(self) -> list[Term]:
         # One times a column, added to zero, is the column, with every check of a number.
         return self.predictor.terms if self.predictor else [Slope(column=self.name, slope=1.0)]
@@ -68,6 +71,24 @@ class Job:
     use_pages: bool
     z: float  # how many standard errors an interval reaches to each side
     disagreement: tuple[float, float] | None  # the least odds ratio, and the least higher risk
+    matches_means: bool
+    by: str | None  # the site column, if levels are counted
+    requires_site: bool
+
+    def with_ratios(self, ratios: Sequence[Sequence[float]]) -> "Job":
+        scores = tuple(
+            dataclasses.replace(score, odds_ratios=tuple(own))
+            for score, own in zip(self.scores, ratios, strict=True)
+        )
+        return dataclasses.replace(self, scores=scores)
+
+    @functools.cached_property
+    def counted(self) -> list[Column]:
+        """The columns whose levels are counted, each by the first term that uses it."""
+        terms: dict[str, Term] = {}
+        for term in (term for score in self.scores for term in score.terms):
+            terms.setdefault(term.column, term)
+        return list(map(Column, terms.values()))
 
     @property
     def site_term(self) -> Factor | None:
@@ -82,7 +103,8 @@ class Job:
     def needs(self) -> Needs:
         levels = tuple(term.column for term in self.terms if isinstance(term, Factor))
         numbers = tuple(term.column for term in self.terms if not isinstance(term, Factor))
-        return Needs(levels, numbers, self.keep)
+        site = (self.by,) if self.by else ()
+        return Needs(levels, numbers, self.keep, labels=site * self.requires_site, optional=site)
 
 
 @dataclass(frozen=True)
@@ -106,10 +128,15 @@ class Options:
     max_rejected: float
     format: str
     decoder: str
+    drift: bool
 
-    def to_job(self) -> Job:
+    def to_job(self, profiled: bool) -> Job:
         self._check()
-        prevalences = read_prevalences(self.prevalence, self.by)
+        prevalences = read_prevalences(self.prevalence, self.by or SITE)
+        if self.by is not None and not (
+            self.by and (profiled or (prevalences and prevalences.term))
+        ):
+            raise UsageError("--by names the site column, for drift or a table of prevalences.")
         scores = [self._finish(score, prevalences) for score in self._scores()]
         z = critical_value(check_confidence(0.95 if self.confidence is None else self.confidence))
         job = Job(
@@ -119,6 +146,9 @@ class Options:
             self.decoder == "pages",
             z,
             self._disagreement(),
+            self.scaling == "mean",
+            (self.by or SITE) if profiled else None,
+            self.by is not None,
         )
         self._check_names(job)
         return job
@@ -131,13 +161,17 @@ class Options:
             "risk": listed(self.risk),
             "from_prevalence": [float(value) for value in listed(self.from_prevalence)],
             "prevalence": job.prevalences and job.prevalences.describe(),
-            "by": job.site_term and job.site_term.column,
+            "by": job.site_term.column if job.site_term else job.by,
             "keep": list(job.keep),
             **{
                 name: None if vars(self)[name] is None else float(vars(self)[name])
                 for name in NUMBERS
             },
         }
+
+    def shaping(self, job: Job) -> dict[str, Any]:
+        """Return the options on which the files of a result depend."""
+        return self.describe(job) | dict.fromkeys(("max_rejected", "decoder"))
 
     def _check(self) -> None:
         choices = {

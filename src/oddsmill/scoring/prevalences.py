@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from oddsmill.errors import InputError, UsageError
+from oddsmill.errors import InputError
 from oddsmill.model.levels import level_key
 from oddsmill.model.odds import is_prevalence
 from oddsmill.model.terms import Factor
@@ -34,15 +34,12 @@ class Prevalences:
         return dict(zip(self.sites, self.values, strict=True)) if self.term else self.values[0]
 
 
-def read_prevalences(prevalence: Any, by: str | None) -> Prevalences | None:
+def read_prevalences(prevalence: Any, by: str) -> Prevalences | None:
     """Take a number, a mapping of sites to numbers, or a table with `by` and `prevalence`."""
-    if prevalence is None or isinstance(prevalence, numbers.Real):
-        if by is not None:
-            raise UsageError("--by goes with a table of prevalences.")
-        if prevalence is None:
-            return None
+    if prevalence is None:
+        return None
+    if isinstance(prevalence, numbers.Real):
         return Prevalences((check_prevalence(prevalence, "--prevalence"),))
-    by = by or "site"
     if isinstance(prevalence, Mapping):
         name, rows = "The table of prevalences", list(prevalence.items())
     else:

@@ -6,9 +6,11 @@ import polars as pl
 import pyarrow as pa
 
 from oddsmill.errors import InputError
-from oddsmill.records.faults import Faults
+from oddsmill.records.faults import SCHEMA, Faults
 from oddsmill.records.shards import Shard
 from oddsmill.scoring.tally import Tally
+
+NO_REJECTED = pl.DataFrame(schema={"file": pl.String, **SCHEMA}).to_arrow()
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from oddsmill.records.columns import ShardColumns
 from oddsmill.records.shards import Shard
 from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.options import Job, Score
+from oddsmill.scoring.profile import Profiler
 
 OUT_OF_RANGE = "outside [0, 1]"
 OVERFLOW = "log-odds overflow"
@@ -27,10 +28,12 @@ class ShardRisks:
     risks: list[Floats]
     bounds: list[list[Floats]]  # each score's low and high risks, or nothing
     sites: Codes
+    profiler: Profiler | None
 
 
 def shard_risks(job: Job, shard: Shard) -> ShardRisks:
     columns = ShardColumns(shard, job.terms, job.use_pages)
+    profiler = Profiler(job.counted, job.by, columns) if job.by else None
     found = [_risks(score, columns, job.z) for score in job.scores]
     risks, bounds = [own[0] for own in found], [own[1:] for own in found]
     sites = ONE_SITE
@@ -42,7 +45,7 @@ def shard_risks(job: Job, shard: Shard) -> ShardRisks:
     if columns.faults:
         for values in risks:
             values[columns.faults.mask] = np.nan
-    return ShardRisks(columns, risks, bounds, sites)
+    return ShardRisks(columns, risks, bounds, sites, profiler)
 
 
 def model_risks(predictor: Predictor, columns: ShardColumns, z: float = 0) -> list[Floats]:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from oddsmill.results import manifest
 from oddsmill.results.reading import read
+from oddsmill.scoring.drift import Drift
 from oddsmill.scoring.options import Job, Score
 from oddsmill.scoring.rejection import Reason, list_reasons
 from oddsmill.scoring.tally import ScoreTally, Tally, mean
@@ -42,6 +44,20 @@ class ScoreSummary:
 
 
 @dataclass(frozen=True)
+class Work:
+    """How the input differs from that of the folder's earlier run, and what was done about it."""
+
+    files: int
+    new_files: int
+    changed_files: int
+    gone_files: int
+    scored_files: int
+    scored_rows: int
+    reused_rows: int  # from the earlier result
+    resumed_rows: int  # from a run that was stopped
+
+
+@dataclass(frozen=True)
 class Summary:
     rows: int
     scored: int
@@ -53,6 +69,8 @@ class Summary:
     notes: list[str]
     seconds: float
     rows_per_second: float
+    work: Work | None = None
+    drift: list[Drift] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -70,6 +88,12 @@ class ScoreRun:
     @property
     def rejected(self) -> pa.Table:
         return read(self.out, "rejected") if self.out else self._tables["rejected"]
+
+    @property
+    def levels(self) -> pa.Table | None:
+        """The count of each level at each site, if the run kept them."""
+        counted = self.out and "levels" in manifest.require(self.out)["tables"]
+        return read(self.out, "levels") if self.out and counted else None
 
 
 def summarise(job: Job, tally: Tally, notes: list[str], seconds: float) -> Summary:

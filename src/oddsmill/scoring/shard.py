@@ -22,25 +22,11 @@ from oddsmill.kernels.risks import (
 from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.values import in_few_chunks
-from oddsmill.results.parts import Part, write_part
+from oddsmill.results.parts import Part, write_draft
 from oddsmill.scoring.options import Job, Score
 from oddsmill.scoring.rejection import list_rejected
 from oddsmill.scoring.risks import shard_risks
 from oddsmill.scoring.tally import ScoreTally, Tally
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where parts are staged. Their names sort in input order, and differ from run to run."""
-
-    folder: Path
-    run: str
-    format: str
-
-    def write(self, table: pa.Table, number: int, rejected: bool = False) -> Part:
-        name = f"part-{number:08d}-{self.run}"
-        name = f"_rejected/{name}.arrow" if rejected else f"{name}.{self.format}"
-        return write_part(table, self.folder, name)
 
 
 @dataclass(frozen=True)
@@ -55,8 +41,9 @@ class ShardResult:
 def score_shard(
     job: Job,
     kept_types: dict[str, pl.DataType],
-    destination: Destination | None,
-    number: int,
+    drafts: Path | None,
+    format: str,
+    _: int,
     shard: Shard,
 ) -> ShardResult:
     scored = shard_risks(job, shard)
@@ -79,12 +66,17 @@ def score_shard(
     site_count = len(job.prevalences.values) if job.prevalences else 1
     for score, risks, bounds in zip(job.scores, scored.risks, scored.bounds, strict=True):
         add_risks(score, "risk", [risks, *bounds])
+        unscaled = risks
         tally = ScoreTally(_totals(risks, scored.sites, site_count))
         if score.odds_ratios:
             risks, *bounds = (_scaled(own, scored.sites, score) for own in (risks, *bounds))
             add_risks(score, "scaled_risk", [risks, *bounds])
             tally.scaled = _totals(risks, scored.sites, site_count)
         finals.append(risks)
+        if scored.profiler:
+            # Matching the mean to a prevalence would hide a change in it.
+            expected = unscaled if job.matches_means else risks
+            scored.profiler.add_score(expected, risks, score.threshold)
         if score.threshold is not None:
             flags = allocate(shard.rows, np.uint8)
             tally.flagged = flag_risks(risks, score.threshold, flags)
@@ -98,12 +90,10 @@ def score_shard(
         add_column("disagree", pa.bool_(), _bitmap(flags))
 
     table = pa.Table.from_arrays(list(columns.values()), list(columns))
-    # The first shard always gives a table of rejected rows, so that there is one to read.
-    rejected = list_rejected(shard, faults, total) if faults or number == 0 else None
-    if destination is None:
-        return ShardResult(total, table, rejected)
-    rejected_part = None if rejected is None else destination.write(rejected, number, rejected=True)
-    return ShardResult(total, destination.write(table, number), rejected_part)
+    if scored.profiler:
+        total.profile = scored.profiler.finish()
+    rejected = write_draft(list_rejected(shard, faults, total), drafts, "arrow") if faults else None
+    return ShardResult(total, write_draft(table, drafts, format), rejected)
 
 
 def _scaled(risks: ConstFloats, sites: ConstCodes, score: Score) -> Floats:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from oddsmill.errors import SetAsideWarning
+from oddsmill.execution.running import Compute
 from oddsmill.scoring.checks import ModelLike, check_out, check_workers
 from oddsmill.scoring.options import Options
-from oddsmill.scoring.pipeline import run_job
+from oddsmill.scoring.pipeline import score_in_memory, score_to_folder
 
 
 def score(
@@ -32,7 +33,11 @@ def score(
     max_rejected: float = 0.1,
     format: Literal["arrow", "parquet"] = "arrow",
     decoder: Literal["pages", "polars"] = "pages",
+    drift: bool = True,
+    full: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Any = None,
     quiet: bool = False,
     details: bool = False,
 ) -> Any:
@@ -43,12 +48,13 @@ def score(
             frame or lazy frame; or anything with the Arrow C stream interface.
         model: A model file or `Model`, or a list of them.
         risk: A column that holds another classifier's probabilities, or a list of them.
-        out: The folder to publish to. Without it the result stays in memory.
+        out: The folder to publish to. Without it the result stays in memory. A later run
+            into the same folder scores only the files that are new or changed.
         keep: Columns to copy into the result. Without any, it has `file` and `row`.
         from_prevalence: The prevalence built into the `risk` columns: one, or one for each.
         prevalence: Adds `scaled_risk`. A number, a mapping of sites to numbers, or a file or
             frame with a site column and a `prevalence` column.
-        by: The site column of the records and of that table; "site" by default.
+        by: The site column, for drift and for that table; "site" by default.
         scaling: "formula" for Bayes' rule, or "mean" for the shift that makes the mean risk equal
             the prevalence.
         threshold: Adds `flagged`, true where the (scaled) risk is at least this.
@@ -61,7 +67,11 @@ def score(
         max_rejected: The share of rows that may be set aside before the run fails.
         format: The format of the files in `out`.
         decoder: "polars" reads every column through Polars. The result is the same.
+        drift: Counts levels by site, and compares new records with those that `out` held.
+        full: Scores every file, also those whose results `out` holds already.
         workers: The number of threads; all cores by default.
+        scheduler: The address of a Dask scheduler to run the shards on.
+        executor: In its place, a Dask client or any `concurrent.futures.Executor`.
         quiet: Shows no progress bar on a terminal.
         details: Returns a `ScoreRun` without `out` too.
 
@@ -69,7 +79,7 @@ def score(
         A `pyarrow.Table`, or with `out` or `details` a `ScoreRun`. When only the table is
         returned, rows set aside raise a `SetAsideWarning` that lists them.
     """
-    folder, threads = check_out(out, format), check_workers(workers)
+    folder, compute = check_out(out, format), Compute(check_workers(workers), scheduler, executor)
     options = Options(
         model=model,
         risk=risk,
@@ -88,9 +98,12 @@ def score(
         max_rejected=max_rejected,
         format=format,
         decoder=decoder,
+        drift=bool(drift),
     )
-    run = run_job(records, options, folder, threads, quiet)
-    if folder or details:
+    if folder:
+        return score_to_folder(records, options, folder, compute, full, quiet)
+    run = score_in_memory(records, options, compute, quiet)
+    if details:
         return run
     if run.summary.set_aside:
         warning = SetAsideWarning(

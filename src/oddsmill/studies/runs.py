@@ -13,13 +13,16 @@ from typing import Any, Self
 import polars as pl
 
 from oddsmill.errors import ResultWarning
+from oddsmill.execution.running import Compute
 from oddsmill.model.model import Model
 from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import Publication, publication
 from oddsmill.results.reading import read
 from oddsmill.results.result import Result
 from oddsmill.scoring.checks import check_out, check_share, check_workers
-from oddsmill.scoring.shard import Destination
+
+# Where a table in parts lies, if not in a folder such as `_rejected`.
+FOLDERS = {"heldout": "heldout/", "records": ""}
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,12 @@ class Settings:
     out: Path | None
     format: str
     max_rejected: float
-    workers: int
+    compute: Compute
     quiet: bool
+
+    @property
+    def workers(self) -> int:
+        return self.compute.threads
 
     @classmethod
     def checked(
@@ -42,17 +49,20 @@ class Settings:
         max_rejected: float,
         workers: int | None,
         quiet: bool,
+        scheduler: str | None = None,
+        executor: Any = None,
     ) -> Self:
         share = check_share(max_rejected, "--max-rejected")
-        return cls(verb, check_out(out, format), format, share, check_workers(workers), quiet)
+        compute = Compute(check_workers(workers), scheduler, executor)
+        return cls(verb, check_out(out, format), format, share, compute, quiet)
 
 
 class Run:
     def __init__(self, settings: Settings, staged: Publication | None) -> None:
         self.settings, self._staged = settings, staged
-        self.destination = Destination(staged.staging, staged.run, "arrow") if staged else None
+        self.drafts = staged.drafts if staged else None
         self.models: dict[str, Model] = {}
-        # Tables that shards made: in memory, or staged.
+        # Tables that shards made: in memory, or drafts.
         self.parts: dict[str, list[Any]] = {}
         self.notes: list[str] = []
         # Findings that make a figure unfit to quote. Python raises them as warnings.
@@ -83,7 +93,10 @@ class Run:
             result = Result(tables, summary, self.models)
         else:
             listing = staged.stage_named(tables, self.models, settings.format)
-            listing["tables"] |= self.parts
+            for name, drafts in self.parts.items():
+                listing["tables"][name] = staged.stage_drafts(
+                    drafts, FOLDERS.get(name, f"_{name}/")
+                )
             staged.publish(summary | listing)
             result = read(staged.folder)
         for message in self.warnings:

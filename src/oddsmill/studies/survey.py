@@ -9,6 +9,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -16,14 +17,14 @@ import polars as pl
 
 from oddsmill.errors import InputError, OddsmillError, SetAsideWarning
 from oddsmill.execution.progress import progress
-from oddsmill.execution.running import run_shards, threads
+from oddsmill.execution.running import Workers, run_shards, threads
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store, open_store
+from oddsmill.results.parts import write_draft
 from oddsmill.results.result import Result
 from oddsmill.scoring.rejection import list_reasons, list_rejected, too_many_rejected
-from oddsmill.scoring.shard import Destination
 from oddsmill.scoring.tally import Tally
 from oddsmill.studies.birads import KNOWN_CANCER
 from oddsmill.studies.groups import Names, add_names
@@ -87,11 +88,14 @@ class Survey:
         store: Store,
         run: Run,
         executor: concurrent.futures.Executor,
+        readers: Workers,
         fixed_shards: bool,
     ) -> None:
+        """`readers` make the passes. `executor` is local, for work on what they return."""
+        self._readers = readers
         self.study, self.run, self.executor, self._store = study, run, executor, store
         self.shards = plan_shards(
-            store, FIXED_WAYS if fixed_shards else run.settings.workers, not fixed_shards
+            store, FIXED_WAYS if fixed_shards else readers.count, not fixed_shards
         )
         self.kept_types = kept_types(store)
         self.account = Account()
@@ -100,11 +104,11 @@ class Survey:
         """Make a pass. `start` gives an empty collector, which holds about `counts` numbers."""
         is_first, rows = self.account.tally.rows == 0, self._store.rows
         work = functools.partial(
-            _collect, self.study, self.kept_types, start, is_first, self.run.destination
+            _collect, self.study, self.kept_types, start, is_first, self.run.drafts
         )
         whole, account = None, Account()
         with progress(label, rows, self.run.settings.quiet) as advance:
-            for part, counted in run_shards(self.executor, work, self._batches(counts)):
+            for part, counted in run_shards(self._readers.executor, work, self._batches(counts)):
                 if whole is None:
                     whole = part
                 else:
@@ -165,7 +169,7 @@ class Survey:
         return result
 
     def _batches(self, counts: int) -> list[Batch]:
-        workers, rows = self.run.settings.workers, self._store.rows
+        workers, rows = self._readers.count, self._store.rows
         tasks = max(rows // (ROWS_PER_COUNT * max(counts, 1) * workers), 1) * workers
         starts = list(itertools.accumulate((shard.rows for shard in self.shards), initial=0))
         runs = itertools.groupby(enumerate(self.shards), lambda s: starts[s[0]] * tasks // rows)
@@ -208,8 +212,11 @@ def open_survey(
     store = (
         records if isinstance(records, Store) else open_store(records, study.needs, settings.out)
     )
+    compute = settings.compute
     with start_run(settings) as run, threads(settings.workers) as executor:
-        yield Survey(study, store, run, executor, fixed_shards)
+        paths = [*store.sample_paths, *filter(None, [run.drafts])] if compute.is_remote else []
+        with compute.start(paths) as readers:
+            yield Survey(study, store, run, executor, readers, fixed_shards)
 
 
 def _collect(
@@ -217,7 +224,7 @@ def _collect(
     types: dict[str, pl.DataType],
     start: Callable[[], Collected],
     lists_rejected: bool,
-    destination: Destination | None,
+    drafts: Path | None,
     _: int,
     batch: Batch,
 ) -> tuple[Collected, Account]:
@@ -230,7 +237,7 @@ def _collect(
         own.groups = seen.groups.names if seen.groups else {}
         if lists_rejected and (columns.faults or number == 0):
             table = list_rejected(shard, columns.faults, own.tally)
-            own.rejected = [destination.write(table, number, True) if destination else table]
+            own.rejected = [write_draft(table, drafts, "arrow")]
         account.merge(own, study)
         if seen.records:
             collector.add(seen)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Record
-from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.pages import tables
 from oddsmill.kernels.pages.bits import find_bits
 from oddsmill.kernels.pages.body import locate
+from oddsmill.kernels.pages.counting import TABLE_SIZE, count_indexed
 from oddsmill.kernels.pages.indices import LOOKUP_SIZE, Effects, add_constant, add_indexed
 
 # The log-odds of this many rows stay in the second-level cache while every term visits them.
@@ -21,6 +22,9 @@ BLOCK_ROWS = 1 << 14
 Content = tuple[ConstBytes, ConstBytes, ConstCodes]
 # Room for a page's present rows, for the look-up and two pages of effects, and for its flags.
 Scratch = tuple[Codes, Any, Bytes]
+# The slots of a term's values, each row's site, room for a table and a page's sites, the counts,
+# and the site that takes rows outside the shard.
+Counter = tuple[ConstCodes, ConstCodes, Codes, Codes, int]
 
 
 @step
@@ -33,9 +37,41 @@ def is_rare_pair(
     return bool(effects[dictionary[0]] == 0 or effects[dictionary[1]] == 0)
 
 
+@routine
+def count_page(
+    page: Record,
+    data: ConstBytes,
+    at: int,
+    end: int,
+    dictionary: ConstCodes,
+    rows: Codes,
+    counter: Counter,
+) -> None:
+    """Count a sound page's levels. `rows` has one entry for each of its values."""
+    slots, sites, room, counts, outside = counter
+    first, is_full = page["first_row"], len(rows) == page["count"]
+    own = sites[max(first, 0) : max(first + len(rows), 0)]
+    if not is_full or len(own) < len(rows):
+        gathered = room[TABLE_SIZE : TABLE_SIZE + len(rows)]
+        for index in range(len(rows)):
+            row = np.uint64(first + (index if is_full else rows[index]))
+            gathered[index] = sites[row] if row < np.uint64(len(sites)) else outside
+        own = gathered
+    if page["kind"] == tables.PLAIN:
+        for index in range(len(own)):
+            counts[slots[dictionary[index]] + own[index]] += 1
+    else:
+        count_indexed(data, at, end, dictionary, slots, own, room, counts)
+
+
 @step
 def add_page(
-    out: Effects, page: Record, content: Content, effects: Effects, scratch: Scratch
+    out: Effects,
+    page: Record,
+    content: Content,
+    effects: Effects,
+    scratch: Scratch,
+    counter: Counter,
 ) -> int:
     """Add one page's effects, and return its number of blanks, or -1 if it is damaged."""
     stored, expanded, entries = content
@@ -60,6 +96,8 @@ def add_page(
         for index in range(present):
             target[index] = 0
     dictionary = entries[page["entries_at"] : page["entries_at"] + page["entries"]]
+    slots, sites, _, counts, _ = counter
+    counted = present == 0 or len(slots) == 0
     if page["kind"] == tables.PLAIN:
         if len(dictionary) < present:
             return -1
@@ -76,8 +114,14 @@ def add_page(
         else:
             for index in range(found):
                 target[np.uint32(rows[index])] += effect
+            if not counted and slots[dictionary[usual]] == 0:
+                slot, counted = slots[dictionary[1 - usual]], True
+                for index in range(found):
+                    counts[np.uint32(slot + sites[np.uint64(first + rows[index])])] += 1
     elif present and not add_indexed(target, data, at, end, dictionary, effects, spare, unsound):
         return -1
+    if not counted:
+        count_page(page, data, at, end, dictionary, rows[:present], counter)
     if direct:
         return 0
 
@@ -106,8 +150,10 @@ def add_terms(
     content: Content,
     effects: Effects,
     scratch: Scratch,
+    counter: Counter,
 ) -> int:
     """Add the terms block by block. None passes the one before it, so their order holds."""
+    slots, sites, room, counts, outside = counter
     goal = 0
     while goal < len(out):
         goal += BLOCK_ROWS
@@ -118,7 +164,11 @@ def add_terms(
                 if page["first_row"] + page["count"] > limit:
                     limit = min(limit, page["first_row"])
                     break
-                blanks = add_page(out, page, content, effects[term["effects_at"] :], scratch)
+                own = slots[term["effects_at"] :] if term["counted"] else slots[:0]
+                counter = (own, sites, room, counts, outside)
+                blanks = add_page(
+                    out, page, content, effects[term["effects_at"] :], scratch, counter
+                )
                 if blanks < 0:
                     return int(page["chunk"])
                 term["blanks"] += blanks
@@ -138,10 +188,16 @@ def add_effects(
     rows: Codes,
     spare: Floats,
     unsound: Bytes,
+    slots: ConstCodes,
+    sites: ConstCodes,
+    room: Codes,
+    counts: Codes,
+    outside: int,
 ) -> int:
     """Add the terms' effects to the log-odds. Return the chunk at fault, or -1."""
     content, scratch = (stored, expanded, entries), (rows, spare, unsound)
-    return add_terms(log_odds, terms, pages, content, effects, scratch)
+    counter = (slots, sites, room, counts, outside)
+    return add_terms(log_odds, terms, pages, content, effects, scratch, counter)
 
 
 @kernel
@@ -157,6 +213,8 @@ def add_codes(
     spare: Codes,
     unsound: Bytes,
 ) -> int:
-    """Do the same on integers."""
+    """Do the same on integers, for terms that are not counted."""
     content, scratch = (stored, expanded, entries), (rows, spare, unsound)
-    return add_terms(codes, terms, pages, content, effects, scratch)
+    return add_terms(
+        codes, terms, pages, content, effects, scratch, (entries, entries, rows, rows, 0)
+    )

@@ -42,6 +42,7 @@ TERM = _table(
     "next_page",
     "end_page",
     "effects_at",  # the effect of a blank; those of the column's values follow
+    "counted",  # whether its levels are counted by site
     "blanks",  # counted while decoding
 )
 VALUE = _table("column", "code", "digest", "at", "size")

@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Codes, Floats, allocate, filled
-from oddsmill.kernels.pages import bits, decoding, dictionaries, indices, tables
+from oddsmill.kernels.pages import bits, counting, decoding, dictionaries, indices, tables
+from oddsmill.records.counting import LevelCounter
 from oddsmill.records.pages.expanding import CODEC_NAMES, expand_pages
 from oddsmill.records.pages.listing import (
     check_chunks,
@@ -83,24 +84,45 @@ class PageDecoder:
         return stored.astype(str(self._shard.types[column]).lower())
 
     def add_effects(
-        self, total: Floats, columns: Sequence[str], effects: Sequence[Floats]
+        self,
+        total: Floats,
+        columns: Sequence[str],
+        effects: Sequence[Floats],
+        counter: LevelCounter | None,
+        slots: Sequence[Codes | None],
     ) -> list[int]:
-        """Add `effects[code]` for each column in turn. Return how many blanks each had."""
-        return self._add(decoding.add_effects, total, columns, effects)
+        """Add `effects[code]` for each column in turn. Return how many blanks each had.
+
+        The levels of a column that has `slots` are counted too.
+        """
+        terms, none = self._terms(columns, effects), np.zeros(0, np.int32)
+        terms["counted"] = [own is not None for own in slots]
+        counts: tuple[Any, ...] = (none, none, none, none, 0)
+        if counter:
+            pairs = zip(slots, effects, strict=True)
+            table = [np.zeros(len(e), np.int32) if own is None else own for own, e in pairs]
+            room = allocate(counting.TABLE_SIZE + self._longest_page, np.int32)
+            counts = np.concatenate(table), counter.sites, room, counter.counts, counter.site_count
+        self._add(decoding.add_effects, total, terms, effects, *counts)
+        return list(terms["blanks"].tolist())
 
     def codes(self, column: str) -> Codes:
         """Return each row's code. Rows that are left to Polars get 0."""
         number = self._numbers[column]
         count = self._value_bounds[number + 1] - self._value_bounds[number]
         codes = filled(self._shard.rows, 0, np.int32)
-        self._add(decoding.add_codes, codes, [column], [np.arange(count + 1, dtype=np.int32)])
+        effects = [np.arange(count + 1, dtype=np.int32)]
+        self._add(decoding.add_codes, codes, self._terms([column], effects), effects)
         return codes
 
     def _choose(self, chunks: tables.Chunks) -> NDArray[np.bool_]:
         needs, types = self._shard.needs, self._shard.types
         wanted = np.array(
             [
-                (column in needs.levels + needs.labels and column not in needs.numbers)
+                (
+                    column in needs.levels + needs.labels + needs.optional
+                    and column not in needs.numbers
+                )
                 or (column in needs.numbers and types.get(column, pl.Null()).is_integer())
                 for column in needs.columns
             ],
@@ -163,24 +185,28 @@ class PageDecoder:
                 (a, b) for a, b in zip(starts.tolist(), stops.tolist(), strict=True) if a < b
             ]
 
-    def _add(
-        self,
-        add: Callable[..., int],
-        out: NDArray[Any],
-        columns: Sequence[str],
-        effects: Sequence[NDArray[Any]],
-    ) -> list[int]:
+    def _terms(self, columns: Sequence[str], effects: Sequence[NDArray[Any]]) -> tables.Terms:
         numbers = np.array([self._numbers[column] for column in columns])
         terms = np.zeros(len(columns), tables.TERM)
         terms["next_page"] = self._page_bounds[numbers]
         terms["end_page"] = self._page_bounds[numbers + 1]
         terms["effects_at"] = np.cumsum([0, *map(len, effects[:-1])])
+        return terms
+
+    def _add(
+        self,
+        add: Callable[..., int],
+        out: NDArray[Any],
+        terms: tables.Terms,
+        effects: Sequence[NDArray[Any]],
+        *more: Any,
+    ) -> None:
         scratch = (
             allocate(self._longest_page + bits.ROWS_MARGIN, np.int32),
             allocate(indices.LOOKUP_SIZE + 2 * self._longest_page, out.dtype),
             allocate(indices.LOOKUP_KEYS, np.uint8),
         )
-        culprit = add(out, terms, self._pages, *self._content, np.concatenate(effects), *scratch)
+        table = np.concatenate(effects)
+        culprit = add(out, terms, self._pages, *self._content, table, *scratch, *more)
         if culprit >= 0:
             raise damage(self._shard, self._chunks, culprit, tables.BAD_VALUES)
-        return list(terms["blanks"].tolist())

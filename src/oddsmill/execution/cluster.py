@@ -1,0 +1,119 @@
+"""Run shards on dask.distributed. A task holds paths and the job, and returns a summary."""
+
+import collections
+import concurrent.futures
+import contextlib
+import functools
+import pickle
+import socket
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from oddsmill.errors import ClusterError, OddsmillError, UsageError
+from oddsmill.version import code_version
+
+CONNECT_SECONDS = 5
+# Once a run has begun, a queue may take a while to replace workers that it ended.
+LONGEST_OUTAGE = 600
+POLL_SECONDS = 2
+SAME_VERSION = "Install the same oddsmill for the scheduler and every worker."
+
+
+class Cluster(concurrent.futures.Executor):
+    """`paths` are those that every worker must see."""
+
+    def __init__(self, client: Any, paths: Sequence[Path]) -> None:
+        self._client, self._paths = client, list(map(str, paths))
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            raise ClusterError(
+                f"The scheduler at {client.scheduler.address} has no workers. Start them first."
+            ) from None
+        self.threads: int = sum(client.nthreads().values())
+
+    def map(self, fn: Callable[..., Any], *arguments: Iterable[Any], **_: Any) -> Iterator[Any]:
+        # Tasks travel as bytes, so a worker checks its version before it builds any object.
+        submit = functools.partial(self._client.submit, pure=False)
+        futures: collections.deque[Any] = collections.deque()
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                shared = submit(bytes, pickle.dumps(fn))
+            for number, own in enumerate(zip(*arguments, strict=True)):
+                task = (code_version(), self._paths, shared, pickle.dumps(own))
+                futures.append(submit(run_task, *task, priority=-number))
+            while futures:
+                result, error = self._wait(futures[0])
+                futures.popleft().release()
+                if error:
+                    raise error
+                yield result
+        finally:
+            for future in futures:
+                future.release()
+
+    def _wait(self, future: Any) -> tuple[Any, BaseException | None]:
+        staffed = time.monotonic()
+        try:
+            while time.monotonic() - staffed < LONGEST_OUTAGE:
+                with contextlib.suppress(TimeoutError):
+                    return future.result(POLL_SECONDS)  # type: ignore[no-any-return]
+                if self._client.nthreads():
+                    staffed = time.monotonic()
+        except Exception as error:
+            raise ClusterError(_explain(error)) from error
+        raise ClusterError(f"The cluster has had no workers for {LONGEST_OUTAGE} s. Run again.")
+
+
+def run_task(
+    version: str, paths: list[str], work: bytes, arguments: bytes
+) -> tuple[Any, BaseException | None]:
+    """Run on a worker. Errors return as values, which tells them from the cluster's own."""
+    worker = f"A worker on {socket.gethostname()}"
+    if version != code_version():
+        words = f"{worker} runs oddsmill {code_version()}, and this is {version}. {SAME_VERSION}"
+        return None, ClusterError(words)
+    for path in paths:
+        if not Path(path).exists():
+            return None, ClusterError(
+                f"{worker} cannot see {path}. Workers need the records and the result folder "
+                "under the same absolute paths as this machine."
+            )
+    try:
+        return _unpickled(work)(*pickle.loads(arguments)), None
+    except (OddsmillError, OSError) as error:
+        return None, error
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Any]:
+    try:
+        import distributed
+    except ImportError:
+        raise UsageError("--scheduler needs Dask: pip install 'oddsmill[cluster]'.") from None
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except ValueError:
+        raise UsageError(f"--scheduler takes tcp://HOST:PORT, not {address!r}.") from None
+    except (OSError, RuntimeError) as error:
+        raise ClusterError(
+            f"Cannot reach a Dask scheduler at {address}. Check the address, and that it runs."
+        ) from error
+    with contextlib.closing(client):
+        yield client
+
+
+_unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
+
+
+def _explain(error: Exception) -> str:
+    kind, words = type(error).__name__, str(error).strip().split("\n")[0][:200]
+    if kind == "KilledWorker":
+        return "One shard ended several workers in turn. Give them more memory, and run again."
+    if isinstance(error, ImportError | AttributeError) or "deserializ" in words:
+        return f"The cluster cannot load oddsmill {code_version()}. {SAME_VERSION}"
+    return f"The cluster failed ({kind}: {words}). Run again."

@@ -1,0 +1,145 @@
+"""Which rows were scored already: by the published run, or by runs that were stopped.
+
+A ledger is a journal. Its first line describes the run, and each other line one shard: the rows
+that it covers, its parts and its tally.
+"""
+
+import bisect
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oddsmill.records.shards import MOST_FILES, Piece, Shard, pack
+from oddsmill.records.source import Source
+from oddsmill.records.store import Store
+from oddsmill.results import journal, manifest
+from oddsmill.results.parts import Part, digest_file
+from oddsmill.results.publishing import Publication
+
+JOURNAL = "journal"
+# Up to this many files get parts of their own. More, if they are small, share about as many.
+OWN_PARTS = 128
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A finished shard, whose parts lie in `folder`."""
+
+    folder: Path
+    job: str
+    pieces: list[list[Any]]  # each file's identity, and a range of its rows
+    scores: Part
+    rejected: Part | None
+    tally: dict[str, Any]
+
+    @property
+    def parts(self) -> list[Part]:
+        return [self.scores, *filter(None, [self.rejected])]
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "folder"}
+
+
+class Ledger:
+    def __init__(self, result: Publication) -> None:
+        self._result = result
+        self._name = f"_ledger/{result.run}.lines"
+        self._damaged = manifest.marked_damaged(result.folder)
+        names = result.earlier.get("other_files", []) if result.earlier else []
+        lines = [line for name in names for line in journal.entries(result.folder / name)]
+        # What the published run recorded about itself.
+        self.earlier: dict[str, Any] = next((line for line in lines if "files" in line), {})
+        self._entries = [Entry(result.folder, **line) for line in lines if "pieces" in line]
+        drafts = journal.entries(result.drafts / JOURNAL)
+        self._entries += [Entry(result.drafts, **line) for line in drafts]
+
+    def plan(self, store: Store, job: str, workers: int, full: bool) -> list[Entry | Shard]:
+        """Cover the store's rows, in order, with finished shards and with shards to score."""
+        known, steps = set(self.earlier.get("files", ())), list[Entry | list[Piece]]()
+        usable = [entry for entry in self._entries if entry.job == job and not full]
+        for step in self._cover([source for source in store.sources if source.rows], usable):
+            last = steps[-1] if steps else None
+            if isinstance(step, Entry):
+                steps.append(step)
+            # New files never share a shard with earlier ones, since drift compares the two.
+            elif isinstance(last, list) and (last[-1].source.identity in known) == (
+                step.source.identity in known
+            ):
+                last.append(step)
+            else:
+                steps.append([step])
+        self._keep_drafts([step for step in steps if isinstance(step, Entry)])
+        stretches = [step for step in steps if isinstance(step, list)]
+        files = min(-(-sum(map(len, stretches)) // OWN_PARTS), MOST_FILES)
+        packed = iter(pack(stretches, store.needs, workers, most_files=files))
+        return [
+            own for step in steps for own in ([step] if isinstance(step, Entry) else next(packed))
+        ]
+
+    def record(self, entry: Entry) -> None:
+        journal.append(self._result.drafts / JOURNAL, entry.to_json())
+
+    def stage(self, heading: dict[str, Any], entries: Sequence[Entry]) -> dict[str, Any]:
+        """Stage the entries' parts and the new ledger. Return their part of the manifest."""
+        result = self._result
+        scores = result.stage_parts((entry.folder, entry.scores) for entry in entries)
+        rejected = result.stage_parts(
+            ((entry.folder, entry.rejected) for entry in entries if entry.rejected), "_rejected/"
+        )
+        (result.staging / self._name).parent.mkdir()
+        with (result.staging / self._name).open("xb") as file:
+            file.write(journal.to_line(heading))
+            others = iter(rejected)
+            for entry, part in zip(entries, scores, strict=True):
+                parts = {"scores": part, "rejected": entry.rejected and next(others)}
+                file.write(journal.to_line(entry.to_json() | parts))
+        return {"tables": {"scores": scores, "rejected": rejected}, "other_files": [self._name]}
+
+    def _cover(self, sources: list[Source], entries: list[Entry]) -> Iterator[Entry | Piece]:
+        starting = collections.defaultdict[str | None, dict[int, list[Entry]]](dict)
+        for entry in entries:
+            if (identity := entry.pieces[0][0]) is not None:
+                starting[identity].setdefault(entry.pieces[0][1], []).append(entry)
+        at = row = 0
+        while at < len(sources):
+            own = starting.get(sources[at].identity, {})
+            fitting = (e for e in own.get(row, ()) if _covers(e, sources[at : at + len(e.pieces)]))
+            if found := next(filter(self._is_intact, fitting), None):
+                yield found
+                at, row = at + len(found.pieces) - 1, found.pieces[-1][2]
+            else:
+                starts = [*sorted(own), sources[at].rows]
+                stop = starts[bisect.bisect(starts, row)]
+                yield Piece(sources[at], row, stop)
+                row = stop
+            if row == sources[at].rows:
+                at, row = at + 1, 0
+
+    def _is_intact(self, entry: Entry) -> bool:
+        """A draft may not have reached the disk. A published part is read only if touched."""
+        with contextlib.suppress(OSError):
+            is_draft = entry.folder == self._result.drafts
+            published = 0 if is_draft else (entry.folder / manifest.NAME).stat().st_mtime_ns
+            for part in entry.parts:
+                path = entry.folder / part["file"]
+                status = path.stat()
+                if part["file"] in self._damaged or status.st_size != part["bytes"]:
+                    return False
+                if status.st_mtime_ns > published and digest_file(path) != part["digest"]:
+                    return False
+            return True
+        return False
+
+    def _keep_drafts(self, entries: list[Entry]) -> None:
+        """Delete the drafts that are of no use, so that stopped runs cannot fill the disk."""
+        wanted = {JOURNAL, *(part["file"] for entry in entries for part in entry.parts)}
+        for path in self._result.drafts.iterdir():
+            if path.name not in wanted:
+                path.unlink(missing_ok=True)
+
+
+def _covers(entry: Entry, sources: Sequence[Source]) -> bool:
+    return [piece[0] for piece in entry.pieces] == [source.identity for source in sources]

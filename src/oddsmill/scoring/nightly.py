@@ -1,0 +1,123 @@
+"""Score into a folder: do only the work that is new, and compare new records with earlier ones."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import xxhash
+
+from oddsmill.records.kept import kept_types
+from oddsmill.records.shards import Shard
+from oddsmill.results.parts import write_draft
+from oddsmill.results.publishing import Publication
+from oddsmill.scoring.drift import Drift, added_rows, find_drift, widen_gaps
+from oddsmill.scoring.ledger import Entry, Ledger
+from oddsmill.scoring.options import Job, Options
+from oddsmill.scoring.passes import Passes
+from oddsmill.scoring.profile import Profile
+from oddsmill.scoring.rejection import NO_REJECTED
+from oddsmill.scoring.run import Work
+from oddsmill.scoring.tally import Tally
+from oddsmill.version import code_version
+
+
+class Night:
+    """One run. `job`, `tally`, `work` and `drift` describe it once `run` has returned."""
+
+    def __init__(self, job: Job, options: Options, passes: Passes, result: Publication) -> None:
+        self.job, self._options, self._passes, self._result = job, options, passes, result
+        self._ledger = Ledger(result)
+        self._files = [source.identity for source in passes.store.sources]
+        self._known = set(self._ledger.earlier.get("files", ())) - {None}
+        self._entries: list[Entry] = []
+        self._old, self._new = Profile(), Profile()
+        self._recipe = _digest(
+            code_version(),
+            pl.__version__,
+            pa.__version__,
+            options.shaping(job),
+            [score.model and score.model.digest for score in job.scores],
+            list(map(str, kept_types(passes.store).values())),
+        )
+        self._is_comparable = self._ledger.earlier.get("recipe") == self._recipe
+
+    def run(self, full: bool) -> dict[str, Any]:
+        """Score and stage everything. Return the files' part of the manifest."""
+        passes, earlier = self._passes, self._ledger.earlier
+        if self._options.scaling == "mean":
+            same = self._is_comparable and earlier["files"] == self._files and all(self._files)
+            ratios = earlier["ratios"] if same and not full else passes.matching_ratios(self.job)
+            self.job = self.job.with_ratios(ratios)
+        ratios = [score.odds_ratios for score in self.job.scores]
+        key = _digest(self._recipe, ratios)
+        steps = self._ledger.plan(passes.store, key, passes.workers.count, full)
+        self.tally = passes.add_up(self._tallies(steps, key))
+        self.work = self._describe_work(steps)
+        whole = Profile()
+        for part in (self._old, self._new):
+            whole.add(part)
+        self.drift, gaps = self._find_drift(whole)
+        heading: dict[str, Any] = {"recipe": self._recipe, "ratios": ratios, "files": self._files}
+        heading |= {"profile": whole.to_json(), "gaps": gaps.to_json()}
+        listing = self._ledger.stage(heading, self._entries)
+        small = {} if listing["tables"]["rejected"] else {"rejected": NO_REJECTED}
+        if self.job.by:
+            small["levels"] = whole.level_table(self.job.counted)
+        for name, table in small.items():
+            draft = write_draft(table, self._result.drafts, "arrow")
+            listing["tables"][name] = self._result.stage_drafts([draft], f"_{name}/")
+        return listing
+
+    def _tallies(self, steps: list[Entry | Shard], key: str) -> Iterator[Tally]:
+        shards, drafts = [step for step in steps if isinstance(step, Shard)], self._result.drafts
+        scored = self._passes.score(self.job, shards, drafts, self._options.format)
+        for step in steps:
+            if isinstance(step, Entry):
+                entry, tally = step, Tally.from_json(step.tally)
+            else:
+                done = next(scored)
+                pieces = [[own.source.identity, own.start, own.stop] for own in step.pieces]
+                tally = done.tally
+                entry = Entry(drafts, key, pieces, done.scores, done.rejected, tally.to_json())
+                self._ledger.record(entry)
+                self._result.settle(entry.scores)
+            self._entries.append(entry)
+            (self._old if entry.pieces[0][0] in self._known else self._new).add(tally.profile)
+            yield tally
+
+    def _find_drift(self, whole: Profile) -> tuple[list[Drift], Profile]:
+        earlier, new, gaps = self._old, self._new, Profile()
+        if self._is_comparable:
+            earlier, gaps = (
+                Profile.from_json(self._ledger.earlier[k]) for k in ("profile", "gaps")
+            )
+            if self.work.changed_files and not self.work.gone_files:
+                new = added_rows(whole, earlier, self.job.counted) or new
+        gaps = widen_gaps(gaps, new) if earlier.vectors else gaps
+        names = [score.name for score in self.job.scores]
+        return find_drift(earlier, new, gaps, self.job.counted, names), gaps
+
+    def _describe_work(self, steps: list[Entry | Shard]) -> Work:
+        sources, published = self._passes.store.sources, self._result.earlier or {}
+        places = {own["file"] for own in published.get("inputs", ())}
+        unknown = [source for source in sources if source.identity not in self._known]
+        changed = sum(source.location in places for source in unknown)
+        shards = [step for step in steps if isinstance(step, Shard)]
+        finished = [step for step in steps if isinstance(step, Entry)]
+        resumed = sum(e.scores["rows"] for e in finished if e.folder == self._result.drafts)
+        return Work(
+            files=len(sources),
+            new_files=len(unknown) - changed,
+            changed_files=changed,
+            gone_files=len(places - {source.location for source in sources}),
+            scored_files=len({piece.source for shard in shards for piece in shard.pieces}),
+            scored_rows=sum(shard.rows for shard in shards),
+            reused_rows=sum(entry.scores["rows"] for entry in finished) - resumed,
+            resumed_rows=resumed,
+        )
+
+
+def _digest(*facts: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(facts, default=str).encode())

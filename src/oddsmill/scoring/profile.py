@@ -1,0 +1,106 @@
+"""What a set of records looks like at each site: its levels, its risks and its flags."""
+
+import base64
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from oddsmill.kernels.arrays import ConstFloats, Floats, filled
+from oddsmill.kernels.sites import SUMS, sum_by_site
+from oddsmill.model.levels import level_key
+from oddsmill.records.columns import ShardColumns
+from oddsmill.records.counting import Column, LevelCounter
+
+# Past either, a shard's rows are counted as one unnamed site.
+MOST_SITES, MOST_COUNTS = 10_000, 1 << 22
+
+
+@dataclass
+class Profile:
+    """For each site's key, one vector: its records, each column's levels, each score's SUMS."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    vectors: dict[str, Floats] = field(default_factory=dict)
+
+    def add_site(self, name: str, vector: Floats) -> None:
+        key = level_key(name)
+        self.names[key] = min(name, self.names.get(key, name))
+        self.vectors[key] = self.vectors[key] + vector if key in self.vectors else vector
+
+    def add(self, other: "Profile") -> None:
+        for key, vector in other.vectors.items():
+            self.add_site(other.names[key], vector)
+
+    def to_json(self) -> dict[str, Any]:
+        data = np.array(list(self.vectors.values())).tobytes()
+        packed = base64.b64encode(pa.compress(data, "zstd")).decode()
+        return {"sites": list(self.names.values()), "bytes": len(data), "vectors": packed}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Profile":
+        profile = cls()
+        if content["sites"]:
+            data = pa.decompress(base64.b64decode(content["vectors"]), content["bytes"], "zstd")
+            vectors = np.frombuffer(data).reshape(len(content["sites"]), -1)
+            for name, vector in zip(content["sites"], vectors, strict=True):
+                profile.add_site(name, vector)
+        return profile
+
+    def level_table(self, columns: Sequence[Column]) -> pa.Table:
+        """Return `site, column, level, records`, without the counts that are 0."""
+        labels = [(own.term.column, level) for own in columns for level in own.levels]
+        keys = sorted(self.vectors)
+        counts = np.array([self.vectors[key][1 : 1 + len(labels)] for key in keys], np.int64)
+        sites, slots = np.nonzero(counts)
+        names = pl.Series("site", [self.names[key] or None for key in keys], pl.String)
+        frame = pl.DataFrame(labels, dict.fromkeys(("column", "level"), pl.String), orient="row")
+        frame = frame[slots].with_columns(records=counts[sites, slots])
+        return frame.insert_column(0, names.gather(sites)).to_arrow()
+
+
+class Profiler:
+    """Makes the profile of one shard. It must be made before any effect is added."""
+
+    def __init__(self, counted: Sequence[Column], by: str, columns: ShardColumns) -> None:
+        shard, levels = columns.shard, sum(len(column.levels) for column in counted)
+        dtype = shard.types.get(by, pl.String())
+        self._names: Sequence[str | None] = []
+        if not (dtype.is_nested() or dtype.is_object() or dtype == pl.Duration):
+            coded = columns.coded(by)
+            self._names, sites = coded.values, coded.codes
+            if len(self._names) > MOST_SITES // 10:
+                # A value can have a code for each chunk or file.
+                places: dict[str | None, int] = {}
+                table = [places.setdefault(name, len(places)) for name in self._names]
+                self._names, sites = list(places), coded.recode(np.array(table, np.int32))
+        if not 0 < len(self._names) <= min(MOST_SITES + 1, MOST_COUNTS // max(levels, 1)):
+            self._names, sites = [None], filled(shard.rows, 0, np.int32)
+        self._counter = columns.counter = LevelCounter(counted, sites, len(self._names))
+        self._sums: list[Floats] = []
+
+    def add_score(self, risks: ConstFloats, judged: ConstFloats, threshold: float | None) -> None:
+        sums = np.zeros((len(self._names), SUMS))
+        cut = math.inf if threshold is None else threshold
+        sum_by_site(risks, judged, cut, self._counter.sites, sums.ravel())
+        self._sums.append(sums)
+
+    def finish(self) -> Profile:
+        profile = Profile()
+        vectors = np.hstack([self._counter.table(), *self._sums], dtype=np.float64)
+        for name, vector in zip(self._names, vectors, strict=True):
+            if vector[0]:
+                profile.add_site((name or "").strip(), vector)
+        return profile
+
+
+def spans(columns: Sequence[Column]) -> Iterator[tuple[Column, slice]]:
+    """Yield each column with its part of a profile's vectors."""
+    at = 1
+    for column in columns:
+        yield column, slice(at, at + len(column.levels))
+        at += len(column.levels)
