@@ -36,10 +36,10 @@ def cast_kept(series: pl.Series, dtype: pl.DataType, shard: Shard) -> pl.Series:
 
 def _common_type(store: Store, column: str) -> pl.DataType:
     found: dict[pl.DataType, str] = {}
-    for source in store.sources:
+    for source in {id(own.types): own for own in store.sources if own.rows}.values():
         dtype: Any = source.types.get(column, pl.String())
         dtype = dtype.ext_storage() if isinstance(dtype, pl.BaseExtension) else dtype
-        if source.rows and dtype != pl.Null:
+        if dtype != pl.Null:
             found.setdefault(pl.String() if isinstance(dtype, AS_TEXT) else dtype, source.name)
     if len(found) <= 1 and pl.Object() not in found:
         return next(iter(found), pl.Null())

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.pages import tables
-from oddsmill.kernels.pages.footer import FACTS, locate_chunks
+from oddsmill.kernels.pages.footer import FACTS, locate_chunks, outline
 from oddsmill.kernels.pages.thrift import SCRATCH
 from oddsmill.records.finding import RecordFile
 from oddsmill.records.source import READER_ERRORS, Needs, Source
@@ -54,29 +54,34 @@ class ParquetSource(Source):
     layout: Layout
     facts: NDArray[np.int64]  # the footer's word on each chunk, unchecked: row groups by leaves
 
-    def __init__(self, found: RecordFile, needs: Needs, layouts: list[Layout]) -> None:
+    def __init__(self, found: RecordFile, needs: Needs, layouts: dict[bytes, Layout]) -> None:
         """Read the footer. `layouts` holds those of the store's other files, and may grow."""
         super().__init__(found)
         with self.reading():
             stored = self._read_footer()
             self.footer_digest = xxhash.xxh3_64_intdigest(stored)
-            reader = pq.ParquetReader()
-            reader.open(pa.BufferReader(MAGIC + stored))
-            footer = reader.metadata
-            self.layout = self._find_layout(footer, needs, layouts)
+            data, scratch = np.frombuffer(stored, np.uint8), np.empty(SCRATCH, np.int64)
+            total, groups, start, stop = outline(data, scratch)
+            # pyarrow takes ten times as long, so it reads only footers of a new form.
+            form = xxhash.xxh3_128_digest(stored[:start] + stored[stop:-8])
+            if form not in layouts or not stop:
+                reader = pq.ParquetReader()
+                reader.open(pa.BufferReader(MAGIC + stored))
+                total, groups = reader.metadata.num_rows, reader.metadata.num_row_groups
+                recent = itertools.islice(reversed(layouts.values()), RECENT_LAYOUTS)
+                layouts[form] = self._find_layout(reader.metadata, needs, recent)
+        self.layout = layouts[form]
+        width = len(self.layout.schema)
         self.types = self.layout.types
-        rows = np.empty(footer.num_row_groups, np.int64)
+        rows = np.empty(groups, np.int64)
         # A chunk takes more than a byte to list, which bounds this table by the footer's size.
-        columns = min(footer.num_columns, len(stored) // max(len(rows), 1))
+        columns = min(width, len(stored) // max(len(rows), 1))
         facts = np.empty((len(rows), columns, FACTS), np.int64)
-        data, scratch = np.frombuffer(stored, np.uint8), np.empty(SCRATCH, np.int64)
-        if columns < footer.num_columns or not locate_chunks(
-            data, columns, scratch, rows, facts.ravel()
-        ):
+        if columns < width or not locate_chunks(data, columns, scratch, rows, facts.ravel()):
             raise self.damaged("its footer does not list every column of every row group")
         self.facts, sizes = facts.take(self.layout.leaves, axis=1), rows.tolist()
         self.bounds = [0, *itertools.accumulate(sizes)]
-        if self.rows != footer.num_rows or not all(0 <= n <= LONGEST_ROW_GROUP for n in sizes):
+        if self.rows != total or not all(0 <= n <= LONGEST_ROW_GROUP for n in sizes):
             raise self.damaged("the row counts in its footer do not add up")
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
@@ -106,9 +111,11 @@ class ParquetSource(Source):
             file.seek(self.size - length)
             return file.read(length)
 
-    def _find_layout(self, footer: pq.FileMetaData, needs: Needs, known: list[Layout]) -> Layout:
+    def _find_layout(
+        self, footer: pq.FileMetaData, needs: Needs, known: Iterable[Layout]
+    ) -> Layout:
         schema, stored = footer.schema, (footer.metadata or {}).get(b"ARROW:schema")
-        alike = [layout for layout in known[-RECENT_LAYOUTS:] if layout.schema.equals(schema)]
+        alike = [layout for layout in known if layout.schema.equals(schema)]
         for layout in alike:
             if layout.stored_schema == stored:
                 return layout
@@ -133,7 +140,7 @@ class ParquetSource(Source):
             chunk["optional"] = column.max_definition_level > 0
             chunk["value_size"] = _value_size(column, types.get(owner, pl.Null()))
             flat.append(column.max_repetition_level == 0)
-        layout = Layout(
+        return Layout(
             schema,
             arrow_schema,
             types,
@@ -143,8 +150,6 @@ class ParquetSource(Source):
             stored,
             suits_polars,
         )
-        known.append(layout)
-        return layout
 
 
 def scan(sources: Sequence[Source]) -> pl.LazyFrame:

@@ -70,7 +70,7 @@ def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
     places = [records] if isinstance(records, str | os.PathLike) else records
     if isinstance(places, list | tuple) and all(isinstance(p, str | os.PathLike) for p in places):
         listing = find_files(places, out)
-        layouts: list[Layout] = []
+        layouts: dict[bytes, Layout] = {}
         sources = [_open_file(file, needs, layouts) for file in listing.files]
         store, name = Store(sources, needs, listing.ignored), ", ".join(map(str, places[:3]))
     else:
@@ -85,7 +85,7 @@ def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
     return store
 
 
-def _open_file(file: RecordFile, needs: Needs, layouts: list[Layout]) -> Source:
+def _open_file(file: RecordFile, needs: Needs, layouts: dict[bytes, Layout]) -> Source:
     if file.format == "parquet":
         return ParquetSource(file, needs, layouts)
     if file.format == "ipc":
