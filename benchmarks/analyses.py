@@ -8,6 +8,7 @@ import statistics
 import sys
 from pathlib import Path
 
+from benchmarks import matching
 from benchmarks.contests import hold, print_target
 from benchmarks.timing import time_process
 
@@ -52,7 +53,16 @@ def dask(data: Path, rows: int | None, repeats: int) -> None:
     _in_child("nightly", "dask", data, rows, repeats)
 
 
+def match(data: Path, rows: int | None, repeats: int) -> None:
+    rows = rows or 30_000_000
+    folders = {size: data / f"findings-{size}-rows" for size in (rows // 10, rows)}
+    for size, folder in folders.items():
+        _in_child("matching", "build", folder, size)
+    matching.report(folders, data / "out", repeats)
+
+
 ANALYSES = {
+    "match": match,
     "nightly": nightly,
     "dask": dask,
     "evaluation": evaluation,

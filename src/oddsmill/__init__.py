@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from oddsmill.fitting.importing import import_model
     from oddsmill.model.estimates import Estimate
     from oddsmill.model.model import Model
+    from oddsmill.registry.audit import audit
+    from oddsmill.registry.ingest import ingest
+    from oddsmill.registry.match import match
     from oddsmill.results.reading import read
     from oddsmill.results.result import Result
     from oddsmill.results.verifying import verify
@@ -46,10 +49,13 @@ __all__ = [
     "SetAsideWarning",
     "UsageError",
     "__version__",
+    "audit",
     "demo",
     "evaluate",
     "fit",
     "import_model",
+    "ingest",
+    "match",
     "read",
     "roc",
     "scale",
@@ -69,6 +75,9 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "fit": "fitting.fit",
     "import_model": "fitting.importing",
+    "ingest": "registry.ingest",
+    "match": "registry.match",
+    "audit": "registry.audit",
     "read": "results.reading",
     "roc": "evaluation.roc",
     "scale": "scoring.scaling",

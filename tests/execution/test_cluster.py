@@ -137,6 +137,14 @@ def test_an_unreachable_or_empty_scheduler_is_refused(store, monkeypatch):
         samples.run(store, scheduler=empty.scheduler_address)
 
 
+def test_a_server_that_never_answers_is_refused(store, model_file, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        words = ["score", store, "--model", model_file, "--out", tmp_path / "out"]
+        done = samples.command(*words, "--scheduler", address, timeout=120)
+    assert (done.returncode, done.stderr[:37]) == (1, "Error: Cannot reach a Dask scheduler ")
+
+
 def test_any_executor_will_do(store):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         assert samples.run(store, executor=pool).table.equals(samples.run(store).table)

@@ -178,3 +178,60 @@ def test_sites_come_from_partition_folders_or_from_another_column(tmp_path):
     assert samples.run(frame, drift=False, out=tmp_path / "c").levels is None
     with pytest.raises(oddsmill.InputError, match="no column 'clinic'"):
         samples.run(frame, by="clinic", out=tmp_path / "d")
+
+
+def blanked(rows, seed):
+    return exams(rows, seed, sites=4).with_columns(at_site("c5", pl.lit(None, pl.String)))
+
+
+def rerun(root, **options):
+    options = {"model": MODEL, "threshold": 0.02, **options}
+    return samples.run(root / "store", out=root / "out", **options).summary
+
+
+BLANK_AT_002 = {("blank", "002", "c5", None)}
+
+
+def test_a_corrected_old_row_or_another_option_hides_no_added_rows(tmp_path):
+    earlier = exams(80_000, 0, sites=4)
+    night(tmp_path, earlier, "all")
+    earlier[0, "c5"] = "round" if earlier[0, "c5"] is None else None
+    later = pl.concat([earlier[:-1], blanked(2000, 1)])
+    drift = night(tmp_path, later, "all", threshold=0.5)
+    assert {(own.site, own.column) for own in drift} == {("002", "c5")}
+
+
+def test_files_that_are_moved_touched_or_trimmed_are_not_new(tmp_path):
+    unlike = exams(40_000, 0, sites=4, shares=(0.5, 0.3, 0.2))
+    night(tmp_path, exams(40_000, 1, sites=4), "a")
+    night(tmp_path, unlike, "b")
+    assert night(tmp_path, unlike[1:], "b") == []
+    (tmp_path / "store" / "b.parquet").rename(tmp_path / "store" / "c.parquet")
+    assert rerun(tmp_path).drift == []
+    (tmp_path / "store" / "c.parquet").unlink()
+    assert rerun(tmp_path).drift == []
+    (tmp_path / "store" / "a.parquet").chmod(0o600)
+    assert findings(night(tmp_path, blanked(2000, 2), "d")[-1:]) == BLANK_AT_002
+    (tmp_path / "store" / "d.parquet").unlink()
+    assert night(tmp_path, exams(20, 3, sites=4), "e") == []
+
+
+def test_a_file_that_is_replaced_is_compared_with_what_it_held(tmp_path):
+    night(tmp_path, exams(20_000, 0, sites=4), "all")
+    assert night(tmp_path, exams(20_100, 1, sites=4), "all") == []
+    assert findings(night(tmp_path, blanked(20_000, 2), "all")[-1:]) == BLANK_AT_002
+
+
+def test_records_that_lose_their_site_are_reported(tmp_path):
+    night(tmp_path, exams(20_000, 0, sites=4))
+    later = exams(2000, 1).drop("site").with_columns(c5=None)
+    assert findings(night(tmp_path, later)) == {
+        ("site", None, "site", None),
+        ("blank", None, "c5", None),
+    }
+
+
+def test_a_night_that_cannot_be_compared_says_so(tmp_path):
+    night(tmp_path, exams(100, 0))
+    min((tmp_path / "out" / "_ledger").iterdir()).unlink()
+    assert "Drift was not checked" in rerun(tmp_path).notes[0]

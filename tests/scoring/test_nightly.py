@@ -209,6 +209,16 @@ def test_the_next_run_replaces_a_file_that_was_edited_or_deleted(registry, patte
         registry.night()
 
 
+def test_an_edited_manifest_is_refused(registry):
+    registry.night()
+    content = json.loads((registry.out / "_run.json").read_text())
+    content["tables"]["scores"].pop()
+    (registry.out / "_run.json").write_text(json.dumps(content))
+    for verb in (oddsmill.verify, oddsmill.read):
+        with pytest.raises(OutputError, match="is damaged"):
+            verb(registry.out)
+
+
 def test_verify_covers_named_tables_and_models(tmp_path):
     frame = samples.records(500).with_columns(y=pl.col("id") % 3 == 0)
     oddsmill.fit(frame, outcome="y", predictors="age", out=tmp_path)

@@ -1,16 +1,20 @@
 """The command line: options and display only. Heavy imports wait until a command runs."""
 
 import io
+import logging
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
+from oddsmill.cli.audit import audit
 from oddsmill.cli.demo import demo
 from oddsmill.cli.evaluate import evaluate
 from oddsmill.cli.fit import fit
 from oddsmill.cli.importing import import_model
+from oddsmill.cli.ingest import ingest
+from oddsmill.cli.match import match
 from oddsmill.cli.score import score
 from oddsmill.cli.sweep import sweep
 from oddsmill.cli.verify import verify
@@ -24,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (score, verify, evaluate, sweep, fit, import_model, demo):
+for command in (score, verify, evaluate, sweep, fit, import_model, ingest, match, audit, demo):
     app.command(command.__name__.removesuffix("_model"))(command)
 
 
@@ -52,6 +56,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Dask logs a traceback for every failure, and the error below explains it.
+    logging.disable(logging.CRITICAL)
     try:
         app(prog_name="oddsmill")
     except OddsmillError as error:

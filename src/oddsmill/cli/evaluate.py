@@ -34,6 +34,7 @@ def evaluate(
     ] = None,
     positive: options.Positive = None,
     negative: options.Negative = None,
+    drop_ambiguous: options.DropAmbiguous = False,
     specificity: Annotated[
         str, typer.Option(metavar="LIST", help="Read off the sensitivity here.")
     ] = "0.9",
@@ -72,6 +73,7 @@ def evaluate(
             by=by,
             positive=positive,
             negative=negative,
+            drop_ambiguous=drop_ambiguous,
             specificity=specificity,
             sensitivity=sensitivity,
             max_fpf=max_fpf,

@@ -7,17 +7,13 @@ import typer
 
 from oddsmill.cli import options
 from oddsmill.cli.fit_display import show_fit
-from oddsmill.cli.options import number, number_option
+from oddsmill.cli.options import number, number_option, text_option
 from oddsmill.cli.results import run_verb
 
 if TYPE_CHECKING:
     from oddsmill.results.result import Result
 
 Several = list[str] | None
-
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
 
 
 def _flag(name: str, help: str) -> Any:
@@ -27,40 +23,48 @@ def _flag(name: str, help: str) -> Any:
 def fit(
     records: options.Records,
     out: options.Out,
-    outcome: Annotated[str, _text("COL", "Whether a record is a case.")],
-    predictor: Annotated[Several, _text("COL", "Text is a factor, a number continuous.")] = None,
-    categorical: Annotated[Several, _text("COL", "Take this predictor as a factor.")] = None,
-    continuous: Annotated[Several, _text("COL", "Take this predictor as a number.")] = None,
-    not_present: Annotated[Several, _text("COL", "A blank here means 'not present'.")] = None,
-    reference: Annotated[Several, _text("COL=LEVEL", "A factor's reference level.")] = None,
-    bands: Annotated[Several, _text("COL=45,65", "Cut a number into bands.")] = None,
-    merge: Annotated[Several, _text("COL=A,B", "Give these levels one coefficient.")] = None,
-    interaction: Annotated[Several, _text("COL:COL", "A two-way interaction.")] = None,
+    outcome: Annotated[str, text_option("COL", "Whether a record is a case.")],
+    predictor: Annotated[
+        Several, text_option("COL", "Text is a factor, a number continuous.")
+    ] = None,
+    categorical: Annotated[Several, text_option("COL", "Take this predictor as a factor.")] = None,
+    continuous: Annotated[Several, text_option("COL", "Take this predictor as a number.")] = None,
+    not_present: Annotated[Several, text_option("COL", "A blank here means 'not present'.")] = None,
+    reference: Annotated[Several, text_option("COL=LEVEL", "A factor's reference level.")] = None,
+    bands: Annotated[Several, text_option("COL=45,65", "Cut a number into bands.")] = None,
+    merge: Annotated[Several, text_option("COL=A,B", "Give these levels one coefficient.")] = None,
+    interaction: Annotated[Several, text_option("COL:COL", "A two-way interaction.")] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The model's name.")
     ] = None,
     spec: Annotated[
-        Several, _text("FILE|NAME", "In place of those: a TOML file, or model1, model2 or model3.")
+        Several,
+        text_option("FILE|NAME", "In place of those: a TOML file, or model1, model2 or model3."),
     ] = None,
     select: Annotated[
         Literal["forward", "none"] | None, typer.Option(help="Add terms by the deviance test.")
     ] = None,
     entry: Annotated[float | None, number_option("P", "The p to enter.  [default: 0.001]")] = None,
-    force: Annotated[Several, _text("COL", "A term that enters whatever its p.")] = None,
+    force: Annotated[Several, text_option("COL", "A term that enters whatever its p.")] = None,
     firth: Annotated[bool, _flag("--firth", "Firth's penalty, the remedy for separation.")] = False,
     drop_one: Annotated[bool, _flag("--drop-one", "Test each term as the last to enter.")] = False,
-    folds: Annotated[int | None, _text("K", "Cross-validate, and write held-out risks.")] = None,
+    folds: Annotated[
+        int | None, text_option("K", "Cross-validate, and write held-out risks.")
+    ] = None,
     select_once: Annotated[
         bool, _flag("--select-once", "Do not select again in each fold.")
     ] = False,
-    patient: Annotated[str | None, _text("COL", "An id that no fold splits.")] = None,
-    keep: Annotated[Several, _text("COL", "A column to copy beside the held-out risks.")] = None,
-    radiologist: Annotated[str | None, _text("COL", "Check with a random intercept.")] = None,
-    update: Annotated[Path | None, _text("FILE", "Fit this model's intercept anew.")] = None,
+    patient: Annotated[str | None, text_option("COL", "An id that no fold splits.")] = None,
+    keep: Annotated[
+        Several, text_option("COL", "A column to copy beside the held-out risks.")
+    ] = None,
+    radiologist: Annotated[str | None, text_option("COL", "Check with a random intercept.")] = None,
+    update: Annotated[Path | None, text_option("FILE", "Fit this model's intercept anew.")] = None,
     update_slope: Annotated[bool, _flag("--update-slope", "Rescale its effects too.")] = False,
     weight: options.Weight = None,
     positive: options.Positive = None,
     negative: options.Negative = None,
+    drop_ambiguous: options.DropAmbiguous = False,
     confidence: options.Confidence = 0.95,
     seed: options.Seed = 0,
     max_rejected: options.MaxRejected = 0.1,
@@ -110,6 +114,7 @@ def fit(
             weight=weight,
             positive=positive,
             negative=negative,
+            drop_ambiguous=drop_ambiguous,
             confidence=confidence,
             seed=seed,
             max_rejected=max_rejected,

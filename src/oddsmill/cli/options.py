@@ -20,7 +20,11 @@ def number_option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, parser=lambda text: number(str(text)), help=help)
 
 
-RECORDS_HELP = "Files, folders or globs: Parquet, Arrow, CSV."
+def text_option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+RECORDS_HELP = "Files, folders or globs: Parquet, Arrow, CSV, Excel."
 Records = Annotated[list[str], typer.Argument(metavar="RECORDS...", help=RECORDS_HELP)]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The result folder.")]
 Models = Annotated[
@@ -36,6 +40,16 @@ Negative = Annotated[
     list[str] | None,
     typer.Option(metavar="VALUE", help="An outcome that is a control. May repeat."),
 ]
+DropAmbiguous = Annotated[
+    bool, typer.Option("--drop-ambiguous", help="Leave out match's unreviewed findings.")
+]
+DateOrder = Annotated[
+    Literal["dmy", "mdy"] | None,
+    typer.Option(help="How to read 03/04/2020, if nothing settles it."),
+]
+PatientColumn = Annotated[str, text_option("COL", "The patient's id.")]
+ExamDateColumn = Annotated[str, text_option("COL", "The day of the exam.")]
+BiradsColumn = Annotated[str, text_option("COL", "The BI-RADS assessment.")]
 MaxRejected = Annotated[
     float, number_option("F", "Fail if more than this share of rows is set aside.")
 ]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SHOWN_ROWS = 24
 JSON_ROWS = 1000
 # These tables hold values of single records.
-UNPRINTED = ("rejected", "roc", "precision_recall", "heldout")
+UNPRINTED = ("rejected", "roc", "precision_recall", "heldout", "records", "review", "replicates")
 
 
 def run_verb(
@@ -43,12 +43,8 @@ def run_verb(
             print(f"\nResult: {out} ({', '.join(result)})")
     if summary.get("set_aside"):
         counts = (summary["set_aside"], summary["rows"])
-        warn_of_set_aside(
-            *counts,
-            f"were set aside ({summary['cases_set_aside']:,} cases)",
-            summary["reasons"],
-            Path(out),
-        )
+        cases = f" ({summary['cases_set_aside']:,} cases)" if "cases_set_aside" in summary else ""
+        warn_of_set_aside(*counts, f"were set aside{cases}", summary["reasons"], Path(out))
     for kind in ("warning", "note"):
         for message in summary[f"{kind}s"]:
             print(f"{kind.title()}: {message}", file=sys.stderr)
@@ -79,9 +75,9 @@ def _for_json(result: "Result") -> dict[str, Any]:
     tables = {
         name: [
             {key: None if cell in (math.inf, -math.inf) else cell for key, cell in row.items()}
-            for row in table.to_pylist()
+            for row in result[name].to_pylist()
         ]
-        for name, table in result.items()
-        if table.num_rows <= JSON_ROWS and name not in UNPRINTED
+        for name in result
+        if name not in UNPRINTED and result[name].num_rows <= JSON_ROWS
     }
     return {key: value for key, value in result.summary.items() if key != "inputs"} | tables

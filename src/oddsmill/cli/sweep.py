@@ -1,20 +1,16 @@
 """`oddsmill sweep`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from oddsmill.cli import options
-from oddsmill.cli.options import number_option
+from oddsmill.cli.options import number_option, text_option
 from oddsmill.cli.results import describe_records, run_verb, some_rows
 from oddsmill.cli.tables import Row, figure, show_table, text
 
 if TYPE_CHECKING:
     from oddsmill.results.result import Result
-
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
 
 
 def sweep(
@@ -23,16 +19,18 @@ def sweep(
         list[str] | None, typer.Argument(metavar="[RECORDS...]", help=options.RECORDS_HELP)
     ] = None,
     outcome: Annotated[
-        str | None, _text("COL", "Whether a record is a case. Without it: the workload.")
+        str | None, text_option("COL", "Whether a record is a case. Without it: the workload.")
     ] = None,
-    score: Annotated[list[str] | None, _text("COL", "A column of risks. May repeat.")] = None,
+    score: Annotated[list[str] | None, text_option("COL", "A column of risks. May repeat.")] = None,
     model: options.Models = None,
     binormal: Annotated[
         list[str] | None,
-        _text("A,B|DIR", "In place of records: a curve, or evaluate's fits. May repeat."),
+        text_option("A,B|DIR", "In place of records: a curve, or evaluate's fits. May repeat."),
     ] = None,
-    thresholds: Annotated[str | None, _text("LIST", "0.01,0.02 or START:STOP:COUNT.")] = None,
-    prevalences: Annotated[str | None, _text("LIST", "Scale the risks to each of these.")] = None,
+    thresholds: Annotated[str | None, text_option("LIST", "0.01,0.02 or START:STOP:COUNT.")] = None,
+    prevalences: Annotated[
+        str | None, text_option("LIST", "Scale the risks to each of these.")
+    ] = None,
     from_prevalence: Annotated[
         list[float] | None,
         number_option("P", "The prevalence built into --score: once, or once for each."),
@@ -46,14 +44,15 @@ def sweep(
         number_option("R", "Find the best threshold for this ratio of utility differences."),
     ] = None,
     utilities: Annotated[
-        str | None, _text("tp=U,fn=U,fp=U,tn=U", "The four utilities, in place of --rud.")
+        str | None, text_option("tp=U,fn=U,fp=U,tn=U", "The four utilities, in place of --rud.")
     ] = None,
-    by: Annotated[str | None, _text("COL", "Sweep each site or group too.")] = None,
+    by: Annotated[str | None, text_option("COL", "Sweep each site or group too.")] = None,
     weight: options.Weight = None,
     positive: options.Positive = None,
     negative: options.Negative = None,
+    drop_ambiguous: options.DropAmbiguous = False,
     bin_edges: Annotated[
-        str | None, _text("LIST", "For the histograms.  [default: 0:1:51]")
+        str | None, text_option("LIST", "For the histograms.  [default: 0:1:51]")
     ] = None,
     max_rejected: options.MaxRejected = 0.1,
     format: options.Format = "arrow",
@@ -83,6 +82,7 @@ def sweep(
             weight=weight,
             positive=positive,
             negative=negative,
+            drop_ambiguous=drop_ambiguous,
             bin_edges=bin_edges,
             max_rejected=max_rejected,
             out=out,

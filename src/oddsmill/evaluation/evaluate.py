@@ -44,6 +44,7 @@ def evaluate(
     by: str | None = None,
     positive: Any = None,
     negative: Any = None,
+    drop_ambiguous: bool = False,
     specificity: float | str | Sequence[float] = 0.9,
     sensitivity: float | str | Sequence[float] = 0.85,
     max_fpf: float = 0.1,
@@ -72,6 +73,7 @@ def evaluate(
         by: A column, such as the site, to give calibration for each of its values.
         positive: The outcome's values that mean a case, unless it is plainly yes or no.
         negative: Those that mean a control, if there is more than one other value.
+        drop_ambiguous: Leaves out the findings that `match` called ambiguous, which are refused.
         specificity: Where to read off the sensitivity: a number or several.
         sensitivity: Where to read off the specificity.
         max_fpf: The false-positive fraction at which the partial area ends.
@@ -100,6 +102,7 @@ def evaluate(
         weight=weight,
         patient=patient,
         by=by,
+        drops_ambiguous=drop_ambiguous,
     )
     study = roles.with_scores(model, scores)
     names = study.names

@@ -39,6 +39,7 @@ def sweep(
     weight: str | None = None,
     positive: Any = None,
     negative: Any = None,
+    drop_ambiguous: bool = False,
     bin_edges: List = None,
     max_rejected: float = 0.1,
     out: str | os.PathLike[str] | None = None,
@@ -67,7 +68,7 @@ def sweep(
         rud: The ratio of utility differences. It adds the table `best`.
         utilities: In place of `rud`, the utilities "tp", "fn", "fp" and "tn".
         by: A column, such as the site, to repeat the sweep for each of its values.
-        weight, positive, negative: As for `evaluate`.
+        weight, positive, negative, drop_ambiguous: As for `evaluate`.
         bin_edges: A list of edges for the histograms; by default 50 bins of equal width.
         max_rejected, out, format, workers, scheduler, executor, quiet: As for `score`.
 
@@ -117,7 +118,9 @@ def sweep(
     needs_training = bool(scaled or clinical)
     models = [load_model(item, needs_training) for item in listed(model)]
     rule = None if outcome is None else Outcome.named(outcome, positive, negative)
-    study = Study(rule, weight=weight, by=by, only_risks=True).with_scores(models, scores)
+    study = Study(
+        rule, weight=weight, by=by, only_risks=True, drops_ambiguous=drop_ambiguous
+    ).with_scores(models, scores)
     training = [model.prevalence for model in models]
     training += _built_in(
         from_prevalence, len(study.columns), needs_training, bool(values and rule)

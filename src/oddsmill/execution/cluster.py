@@ -6,6 +6,7 @@ import contextlib
 import functools
 import pickle
 import socket
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,6 +28,8 @@ class Cluster(concurrent.futures.Executor):
 
     def __init__(self, client: Any, paths: Sequence[Path]) -> None:
         self._client, self._paths = client, list(map(str, paths))
+        if client.status != "running":
+            raise ClusterError(f"The Dask client is {client.status}. Connect a new one.")
         try:
             client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError:
@@ -95,11 +98,23 @@ def connect(address: str) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise UsageError("--scheduler needs Dask: pip install 'oddsmill[cluster]'.") from None
+    attempt: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def shake_hands() -> None:
+        try:
+            attempt.set_result(
+                distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            )
+        except Exception as error:
+            attempt.set_exception(error)
+
+    # Dask's own timeout does not cover a server that accepts a connection and then says nothing.
+    threading.Thread(target=shake_hands, daemon=True).start()
     try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = attempt.result(CONNECT_SECONDS + 1)
     except ValueError:
         raise UsageError(f"--scheduler takes tcp://HOST:PORT, not {address!r}.") from None
-    except (OSError, RuntimeError) as error:
+    except Exception as error:
         raise ClusterError(
             f"Cannot reach a Dask scheduler at {address}. Check the address, and that it runs."
         ) from error

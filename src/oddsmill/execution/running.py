@@ -63,7 +63,7 @@ class Compute:
     def _client(self) -> Any:
         """Return the Dask client that was given, itself or as its `get_executor()`."""
         client = getattr(self.executor, "_client", self.executor)
-        return client if hasattr(client, "wait_for_workers") else None
+        return client if hasattr(client, "get_executor") else None
 
 
 def available_cores() -> int:

@@ -26,6 +26,7 @@ from oddsmill.results.result import Result
 from oddsmill.scoring.checks import ModelLike, check_seed, check_whole, listed, load_model
 from oddsmill.studies.outcomes import Outcome
 from oddsmill.studies.runs import Settings
+from oddsmill.studies.statuses import STATUS
 from oddsmill.studies.study import Study
 from oddsmill.studies.survey import open_survey
 
@@ -62,6 +63,7 @@ def fit(
     weight: str | None = None,
     positive: Any = None,
     negative: Any = None,
+    drop_ambiguous: bool = False,
     confidence: float = 0.95,
     seed: int = 0,
     max_rejected: float = 0.1,
@@ -96,7 +98,7 @@ def fit(
         radiologist: A column to refit with as a random intercept.
         update: In place of predictors, a model whose intercept is to be fitted anew.
         update_slope: Fits a common factor for its effects too.
-        weight, positive, negative, confidence: As for `evaluate`.
+        weight, positive, negative, drop_ambiguous, confidence: As for `evaluate`.
         seed: Fixes the folds.
         max_rejected, out, format, workers, quiet: As for `score`.
 
@@ -105,7 +107,12 @@ def fit(
     """
     settings = Settings.checked("fit", out, format, max_rejected, workers, quiet)
     confidence = check_confidence(confidence)
-    study = Study(Outcome.named(outcome, positive, negative), weight=weight, patient=patient)
+    study = Study(
+        Outcome.named(outcome, positive, negative),
+        weight=weight,
+        patient=patient,
+        drops_ambiguous=drop_ambiguous,
+    )
     study.check_columns(*listed(keep), *listed(predictors), radiologist)
     declared = {
         "categorical": listed(categorical),
@@ -183,6 +190,9 @@ def fit(
     # The columns' types decide how they are read, so the store is opened before that is known.
     labels = (*study.needs.labels, *request.columns, *listed(radiologist))
     store = open_store(records, dataclasses.replace(study.needs, labels=labels), settings.out)
+    if folds and all(STATUS in source.types for source in store.sources):
+        # It tells `evaluate` which held-out rows have no outcome by design.
+        study = dataclasses.replace(study, kept=tuple(dict.fromkeys((*study.kept, STATUS))))
     plans, readers = make_plans(request, store)
     study = dataclasses.replace(study, predictors=tuple(readers))
     # After each small solve, idle BLAS threads would spin on the cores that the passes need.

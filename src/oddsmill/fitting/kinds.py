@@ -6,9 +6,9 @@ import polars as pl
 
 from oddsmill.errors import InputError
 from oddsmill.model.levels import BLANK_MARKERS
-from oddsmill.records.delimited import CsvSource
 from oddsmill.records.shards import plan_shards
 from oddsmill.records.store import Store
+from oddsmill.records.text.delimited import TextSource
 
 NUMBER = r"^[+-]?((0|[1-9][0-9]*)([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?$|^[+-]?inf(inity)?$"
 # Text among more distinct numbers than this is more likely a slip than a level.
@@ -23,7 +23,7 @@ def find_factors(store: Store, columns: Sequence[str]) -> set[str]:
         for source in store.sources:
             dtype = source.types.get(column, pl.String())
             if source.rows and dtype != pl.Null:
-                untyped = isinstance(source, CsvSource) and column in source.types
+                untyped = isinstance(source, TextSource) and column in source.types
                 kinds.add(None if untyped else dtype.is_numeric())
         if kinds == {False}:
             factors.add(column)

@@ -5,7 +5,6 @@ import importlib.resources
 import itertools
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,11 +13,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, StrictBool, ValidationError, model_validator
 
 from oddsmill.errors import ModelError, UsageError
+from oddsmill.model.documents import read_toml
 from oddsmill.model.levels import BLANK_MARKERS, NOT_PRESENT, level_key
 from oddsmill.model.terms import Frozen, Number, describe_fault
 
 MOST_PREDICTORS = 500
-LARGEST_FILE = 1 << 20
 DEEPEST_INCLUDE = 8
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 SHIPPED = importlib.resources.files("oddsmill") / "data"
@@ -149,21 +148,14 @@ def read_specification(place: str | os.PathLike[str], depth: int = 0) -> dict[st
     path: Any = Path(place)
     if str(place) in shipped_names():
         path = SHIPPED / f"{place}.toml"
-    try:
-        with path.open("rb") as file:
-            text = file.read(LARGEST_FILE + 1)
-        if len(text) > LARGEST_FILE or depth > DEEPEST_INCLUDE:
-            raise ModelError(f"{place} is over 1 MiB, or includes itself.")
-        content = tomllib.loads(text.decode("utf-8-sig"))
-    except OSError as error:
+    if not path.exists():
         raise ModelError(
-            f"Cannot read the specification {place}: {error.strerror}. Those that ship with "
+            f"Cannot read the specification {place}: there is no such file. Those that ship with "
             f"oddsmill are {', '.join(shipped_names())}."
-        ) from None
-    except UnicodeDecodeError:
-        raise ModelError(f"{place} is not a specification: it is not UTF-8 text.") from None
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{place} is not valid TOML: {error}.") from None
+        )
+    if depth > DEEPEST_INCLUDE:
+        raise ModelError(f"{place} includes itself.")
+    content = read_toml(path, ModelError)
     own, predictors = content.get("predictors", {}), dict[str, Any]()
     if isinstance(own, list):
         own = {column: {} for column in _names(content, "predictors", place)}

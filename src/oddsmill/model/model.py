@@ -15,6 +15,7 @@ from typing import Any, Self
 from pydantic import Field, StrictInt, StrictStr, ValidationError, model_validator
 
 from oddsmill.errors import ModelError, OutputError
+from oddsmill.model.documents import to_text
 from oddsmill.model.effects import Covariance, Effect, Part
 from oddsmill.model.levels import level_key
 from oddsmill.model.odds import is_prevalence
@@ -22,6 +23,7 @@ from oddsmill.model.terms import Factor, Frozen, Number, Slope, Term, describe_f
 
 FORMAT = 1
 LARGEST_FILE = 64 << 20
+MOST_TERMS = 10_000
 
 
 class Model(Frozen):
@@ -31,7 +33,7 @@ class Model(Frozen):
     name: str = Field(default="model", min_length=1)
     intercept: Number
     prevalence: Number | None = None
-    terms: tuple[Term, ...]
+    terms: tuple[Term, ...] = Field(max_length=MOST_TERMS)
     interactions: tuple[Effect, ...] = ()
     # Each is a sum that was 0 on every training record. The model says nothing about other records.
     constraints: tuple[tuple[Effect, ...], ...] = ()
@@ -193,11 +195,11 @@ def read_json(path: Path) -> Any:
             raise ModelError(
                 f"{path} is over {LARGEST_FILE >> 20} MiB, too large for a model file."
             )
-        return json.loads(content, object_pairs_hook=_without_repeats)
+        return json.loads(
+            content if content.isascii() else to_text(content), object_pairs_hook=_without_repeats
+        )
     except OSError as error:
         raise ModelError(f"Cannot read the model file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ModelError(f"{path} is not a model file: it is not UTF-8 text.") from None
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}.") from None
 

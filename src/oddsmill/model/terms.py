@@ -8,7 +8,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
-from oddsmill.model.levels import level_key
+from oddsmill.model.levels import ABSENT, PRESENT, level_key
+
+MOST_LEVELS, MOST_CUTS = 1_000_000, 10_000
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
@@ -23,7 +25,7 @@ class Factor(Frozen):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     column: str = Field(min_length=1)
-    levels: dict[str, Number] = Field(min_length=1)
+    levels: dict[str, Number] = Field(min_length=1, max_length=MOST_LEVELS)
     missing: str | None = None
 
     @model_validator(mode="after")
@@ -50,7 +52,12 @@ class Factor(Frozen):
     def _effects(self) -> dict[str, float]:
         effects = {level_key(level): effect for level, effect in self.levels.items()}
         blank = math.nan if self.missing is None else effects[level_key(self.missing)]
-        return {**self.levels, **effects, "": blank}
+        spellings = {}
+        # Where the levels are just a yes and a no, any spelling of those will do.
+        sides = [(words, words & effects.keys()) for words in (PRESENT, ABSENT)]
+        if effects.keys() <= PRESENT | ABSENT and all(len(own) == 1 for _, own in sides):
+            spellings = {word: effects[min(own)] for words, own in sides for word in words}
+        return {**spellings, **self.levels, **effects, "": blank}
 
 
 class Slope(Frozen):
@@ -64,7 +71,7 @@ class Bands(Frozen):
     """An effect for each band of a number. A value on a cut is in the band above."""
 
     column: str = Field(min_length=1)
-    cuts: tuple[Number, ...] = Field(min_length=1)
+    cuts: tuple[Number, ...] = Field(min_length=1, max_length=MOST_CUTS)
     effects: tuple[Number, ...]
 
     @model_validator(mode="after")

@@ -23,10 +23,12 @@ Explain = Callable[[Integers], tuple[pl.Series, pl.Series]]
 SCHEMA = {"row": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
 
 
-def because(reason: str) -> Explain:
-    """Explain rows for which no one value is to blame."""
+def because(reason: str, values: pl.Series | None = None) -> Explain:
+    """Explain rows by one reason. With no `values`, no one value is to blame."""
     return lambda rows: (
-        pl.repeat(None, len(rows), dtype=pl.String, eager=True),
+        pl.repeat(None, len(rows), dtype=pl.String, eager=True)
+        if values is None
+        else values.gather(rows),
         pl.repeat(reason, len(rows), eager=True),
     )
 
@@ -35,11 +37,16 @@ class Faults:
     """Keeps the first fault found in each row, so that rows and reasons add up."""
 
     def __init__(self, rows: int) -> None:
-        self._rows = rows
+        self._rows, self.excused = rows, 0
         self._found: list[pl.DataFrame] = []
 
     def __len__(self) -> int:
-        return sum(frame.height for frame in self._found)
+        return sum(frame.height for frame in self._found) + self.excused
+
+    def excuse(self, rows: NDArray[np.bool_]) -> None:
+        """Leave out rows that are not meant to be used, and so have no fault to list."""
+        self.excused += int(np.count_nonzero(rows & ~self.mask))
+        self.mask |= rows
 
     @functools.cached_property
     def mask(self) -> NDArray[np.bool_]:

@@ -16,12 +16,15 @@ FORMATS = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "ipc"),
     **dict.fromkeys([".csv", ".tsv"], "csv"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
 }
+# These are read as text only when they are named.
+MAYBE_TEXT = (".txt", ".data", ".dat", ".tab")
 MAGIC = {b"PAR1": "parquet", b"ARRO": "ipc"}
 NEVER_RECORDS = {".json", ".md", ".crc", ".log", ".toml"}
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 NUMBER = re.compile("[0-9]+")
-READABLE = "Parquet, Arrow IPC or CSV"
+READABLE = "Parquet, Arrow IPC, CSV or Excel"
 
 Identity = tuple[int, int]  # device and inode
 
@@ -124,7 +127,7 @@ def _overlap(out: Path, place: Path) -> UsageError:
 
 def _hidden(name: str) -> bool:
     """Writers keep unfinished work and notes under such names, as in `_temporary`."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 
 
 def _walk(
@@ -165,7 +168,7 @@ def _format(path: Path, named: bool) -> str | None:
         with path.open("rb") as file:
             kind = MAGIC.get(file.read(4))
     if kind is None and named:
-        if path.suffix.lower() == ".txt":
+        if path.suffix.lower() in MAYBE_TEXT:
             return "csv"
         raise InputError(f"{path} is not a {READABLE} file. Save the records as one of those.")
     return kind

@@ -8,13 +8,15 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 import pyarrow as pa
 import xxhash
 
 from oddsmill.errors import InputError
+from oddsmill.model.levels import LOOSE_MARKERS, level_key
+from oddsmill.model.terms import Factor, Term
 from oddsmill.records.finding import RecordFile
 
 # A Rust panic in Polars is no Exception.
@@ -42,8 +44,24 @@ class Needs:
     measures: tuple[str, ...] = ()
     # Read as levels where a file has them, and as blanks elsewhere.
     optional: tuple[str, ...] = ()
+    # For text files: the levels that look like blanks, as (column, key); the names of the columns,
+    # if there is no header; and the sheet of a workbook.
+    marker_levels: frozenset[tuple[str, str]] = frozenset()
+    header: tuple[str, ...] = ()
+    sheet: str | None = None
     # Columns are numbered in this order, and then in that of the fields above.
     order: tuple[str, ...] = ()
+
+    @classmethod
+    def of_terms(cls, terms: Sequence[Term], **others: Any) -> "Needs":
+        factors = [term for term in terms if isinstance(term, Factor)]
+        keys = ((term.column, level_key(level)) for term in factors for level in term.levels)
+        return cls(
+            levels=tuple(term.column for term in factors),
+            numbers=tuple(term.column for term in terms if not isinstance(term, Factor)),
+            marker_levels=frozenset(pair for pair in keys if pair[1] in LOOSE_MARKERS),
+            **others,
+        )
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -100,6 +118,11 @@ class Source(abc.ABC):
             return None
         facts = (self.location, self.partition, self.stamp, self.footer_digest)
         return xxhash.xxh3_128_hexdigest(repr(facts).encode())
+
+    @property
+    def content(self) -> str | None:
+        """A digest of the size and the footer, which a file keeps when it is moved or touched."""
+        return self.location and f"{self.size}-{self.footer_digest:x}-{self.partition}"
 
     @functools.cached_property
     def footer_digest(self) -> int:

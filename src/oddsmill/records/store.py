@@ -62,13 +62,21 @@ class Store:
         }
 
 
-def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
+def as_places(records: Any) -> Sequence[str | os.PathLike[str]] | None:
+    """Return the files, folders and globs that were given, or None for a frame."""
+    places = [records] if isinstance(records, str | os.PathLike) else records
+    is_list = isinstance(places, list | tuple)
+    return places if is_list and all(isinstance(p, str | os.PathLike) for p in places) else None
+
+
+def open_store(
+    records: Any, needs: Needs, out: Path | None = None, may_be_empty: bool = False
+) -> Store:
     """Open paths or a frame. `out` is a folder that will be written, and must lie apart."""
     for column in needs.columns:
         if column == "*" or (column.startswith("^") and column.endswith("$")):
             raise UsageError(f"Columns are named one by one, and {column!r} reads as a pattern.")
-    places = [records] if isinstance(records, str | os.PathLike) else records
-    if isinstance(places, list | tuple) and all(isinstance(p, str | os.PathLike) for p in places):
+    if (places := as_places(records)) is not None:
         listing = find_files(places, out)
         layouts: dict[bytes, Layout] = {}
         sources = [_open_file(file, needs, layouts) for file in listing.files]
@@ -78,9 +86,9 @@ def open_store(records: Any, needs: Needs, out: Path | None = None) -> Store:
     checked = None
     for source in store.sources:
         if (source.layout, source.partition.keys()) != checked:
-            _check_columns(source, needs)
+            check_columns(source, needs)
             checked = (source.layout, source.partition.keys())
-    if store.rows == 0:
+    if store.rows == 0 and not may_be_empty:
         raise InputError(f"{name or 'The list of files'} holds no records.")
     return store
 
@@ -90,12 +98,12 @@ def _open_file(file: RecordFile, needs: Needs, layouts: dict[bytes, Layout]) -> 
         return ParquetSource(file, needs, layouts)
     if file.format == "ipc":
         return IpcSource(file, needs)
-    from oddsmill.records.delimited import CsvSource
+    from oddsmill.records.text.delimited import TextSource
 
-    return CsvSource(file, needs)
+    return TextSource(file, needs)
 
 
-def _check_columns(source: Source, needs: Needs) -> None:
+def check_columns(source: Source, needs: Needs) -> None:
     missing = [c for c in needs.required if c not in source.types and c not in source.partition]
     if missing:
         raise _missing_columns(source, missing, needs)

@@ -52,9 +52,8 @@ class Coded:
         found.add(column, np.isnan(effects).take(self.codes), explain, start)
 
     def explained(self, reason: str) -> faults.Explain:
-        return lambda rows: (
-            pl.Series(self.values, dtype=pl.String).gather(self.codes[rows]),
-            pl.repeat(reason, len(rows), eager=True),
+        return lambda rows: faults.because(reason, pl.Series(self.values, dtype=pl.String))(
+            self.codes[rows].astype(np.int64)
         )
 
     def present(self) -> list[int]:
@@ -68,7 +67,7 @@ class Coded:
         recode(self.codes, table, out)
         return out
 
-    def take(self, rows: NDArray[np.bool_] | slice) -> "Coded":
+    def take(self, rows: NDArray[np.bool_] | Integers | slice) -> "Coded":
         return Coded(self.values, self.codes[rows], self.from_floats)
 
 

@@ -5,12 +5,15 @@ import re
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from oddsmill.errors import OutputError
 
 NAME = "_run.json"
 # The files in which `verify` found damage, one on each line.
 DAMAGED = ".oddsmill-damaged"
 FORMAT = 1
+OWN_DIGEST = "manifest_digest"
 LISTS = ("tables", "models", "other_files", "digests")
 # A listed file is deleted when its result is replaced, so it must lie inside the folder.
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
@@ -28,7 +31,7 @@ def load(path: Path) -> Manifest | None:
                 f"{FORMAT}. Upgrade oddsmill."
             )
         names = [*files(manifest), *digests(manifest)]
-        if manifest["oddsmill"] and manifest["verb"] and all(map(SAFE_NAME.fullmatch, names)):
+        if manifest.pop(OWN_DIGEST) == _digest(manifest) and all(map(SAFE_NAME.fullmatch, names)):
             return manifest
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -37,8 +40,16 @@ def load(path: Path) -> Manifest | None:
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     raise OutputError(
-        f"{path} is damaged, or oddsmill did not write it. Run again into another folder."
+        f"{path} is damaged, or oddsmill did not write it. Run again into an empty folder."
     )
+
+
+def to_text(manifest: Manifest) -> str:
+    return json.dumps({**manifest, OWN_DIGEST: _digest(manifest)}, indent=1, allow_nan=False) + "\n"
+
+
+def _digest(manifest: Manifest) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(manifest).encode())
 
 
 def require(folder: Path) -> Manifest:

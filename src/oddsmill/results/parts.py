@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+FEW_INTEGERS = 1 << 12
+
 
 class Part(TypedDict):
     file: str
@@ -31,13 +33,14 @@ class _DigestingFile(io.BufferedWriter):
         return super().write(data)
 
 
-def write_part(table: pa.Table, folder: Path, name: str) -> Part:
+def write_part(table: pa.Table, folder: Path, name: str, stores_schema: bool = True) -> Part:
     """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says."""
     with _DigestingFile(folder / name) as file:
         if name.endswith(".parquet"):
-            # Ids and risks are seldom repeated enough to pay for a dictionary.
-            coded = [field.name for field in table.schema if not pa.types.is_primitive(field.type)]
-            pq.write_table(table, file, use_dictionary=coded, write_page_checksum=True)
+            coded = [own for own in table.column_names if _repeats(table[own])]
+            # With no Arrow schema stored, coded text is read back as plain text.
+            options = {"write_page_checksum": True, "store_schema": stores_schema}
+            pq.write_table(table, file, use_dictionary=coded, **options)
         else:
             with pa.ipc.new_file(file, table.schema) as writer:
                 writer.write_table(table)
@@ -46,6 +49,29 @@ def write_part(table: pa.Table, folder: Path, name: str) -> Part:
             # Starts the write to disk, so that it overlaps the next shard and not the final sync.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return Part(file=name, rows=len(table), bytes=file.tell(), digest=file.digest.hexdigest())
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    """Tell whether a dictionary pays. Ids and risks are seldom repeated enough."""
+    if not pa.types.is_integer(column.type):
+        return not pa.types.is_primitive(column.type)
+    import pyarrow.compute as pc
+
+    low, high = pc.min_max(column).as_py().values()
+    return low is None or high - low < FEW_INTEGERS
+
+
+def write_records(table: pa.Table, drafts: Path | None) -> Any:
+    """Do as `write_draft` for a store of records, whose coded text stands for plain text."""
+    if drafts:
+        # Parquet's own types have no durations, and no time zones but UTC.
+        is_special = any(hasattr(own, "unit") for own in table.schema.types)
+        return write_part(table, drafts, f"{secrets.token_hex(8)}.parquet", is_special)
+    fields = (
+        field.with_type(pa.large_string()) if pa.types.is_dictionary(field.type) else field
+        for field in table.schema
+    )
+    return table.cast(pa.schema(fields))
 
 
 def write_draft(table: pa.Table, drafts: Path | None, format: str) -> Any:
@@ -74,4 +100,4 @@ def digest_file(path: Path) -> str:
 
 def join_parts(tables: list[pa.Table]) -> pa.Table:
     """Stack parts. pyarrow groups and joins a dictionary column only if it has one dictionary."""
-    return pa.concat_tables(tables).unify_dictionaries()
+    return pa.concat_tables(tables, promote_options="default").unify_dictionaries()

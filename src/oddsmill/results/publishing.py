@@ -11,7 +11,6 @@ Drafts outlive a run that is stopped, so that the next one can resume from them.
 """
 
 import contextlib
-import json
 import os
 import secrets
 import shutil
@@ -96,7 +95,8 @@ class Publication:
         Such a name is the same in every run, so `read` goes by a second one that is not.
         """
         prefix = f"{TABLES}/{self.run}-"
-        (self.staging / TABLES).mkdir(exist_ok=True)
+        if tables or models:
+            (self.staging / TABLES).mkdir()
         parts = {
             name: [write_part(t, self.staging, f"{prefix}{name}.{format}")]
             for name, t in tables.items()
@@ -124,7 +124,7 @@ class Publication:
                 )
         subfolders = {Path(name).parent for name in names}
         draft = self.staging.parent / "draft.json"
-        draft.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        draft.write_text(manifest.to_text(content), encoding="utf-8")
         for path in {draft, *(self.staging / name for name in names)} - self._settled:
             sync(path)
         draft.rename(self.staging / manifest.NAME)

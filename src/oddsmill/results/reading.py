@@ -1,8 +1,10 @@
 """Read a result folder."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -14,44 +16,72 @@ from oddsmill.results.result import Result
 
 # A result that holds one of these is read as that table.
 ROW_FOR_ROW = ("scores", "records")
+Content = TypeVar("Content")
 
 
 def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
-    """Return a result: for `score` its `pyarrow.Table`, and for other verbs a `Result`.
+    """Return a result: for scores and records their `pyarrow.Table`, and otherwise a `Result`.
 
     With a name, such as "rejected" or "auc", return that table. What is returned comes from one
     run, also while another is being published.
     """
-    folder = Path(folder)
-    current = manifest.require(folder)
-    while True:
-        damaged = manifest.marked_damaged(folder)
+
+    def load(current: manifest.Manifest) -> Any:
         listing = current["tables"]
         wanted = table or next((name for name in ROW_FOR_ROW if name in listing), None)
         if wanted and wanted not in listing:
             raise UsageError(f"{folder} has no table {wanted!r}. It has {list(listing)}.")
-        tables = {}
+        return _table(Path(folder), current, wanted) if wanted else _result(Path(folder), current)
+
+    return _of_one_run(Path(folder), load)
+
+
+def read_result(folder: Path) -> Result:
+    """Return any result as a `Result`."""
+    return _of_one_run(folder, functools.partial(_result, folder))
+
+
+def _of_one_run(folder: Path, load: Callable[[manifest.Manifest], Content]) -> Content:
+    while True:
+        current = manifest.require(folder)
         try:
-            for name in [wanted] if wanted else listing:
-                parts = []
-                for part in listing[name]:
-                    file = part["file"]
-                    if file in damaged:
-                        raise ValueError("oddsmill verify found it damaged")
-                    parts.append(read_part(folder, part))
-                tables[name] = join_parts(parts)
-            if wanted:
-                return tables[wanted]
-            models = {}
-            for name, file in current.get("models", {}).items():
-                models[name] = Model.load(folder / file)
-            summary = {key: value for key, value in current.items() if key not in manifest.LISTS}
-            return Result(tables, summary, models)
-        except (ModelError, OSError, ValueError, pa.ArrowException) as error:
+            return load(current)
+        except OutputError:
             # Each run names its files anew, so a missing one may only mean a newer result.
-            earlier, current = current, manifest.require(folder)
-            if current == earlier:
-                cause = "it is missing" if isinstance(error, FileNotFoundError) else error
-                raise OutputError(
-                    f"{folder / file} is not as it was published: {cause}. Run again."
-                ) from error
+            if manifest.require(folder) == current:
+                raise
+
+
+def _result(folder: Path, current: manifest.Manifest) -> Result:
+    loaders = {name: functools.partial(_table, folder, current, name) for name in current["tables"]}
+    tables = {name: load if name in ROW_FOR_ROW else load() for name, load in loaders.items()}
+    models = {
+        name: _checked(folder, file, functools.partial(Model.load, folder / file))
+        for name, file in current.get("models", {}).items()
+    }
+    summary = {key: value for key, value in current.items() if key not in manifest.LISTS}
+    return Result(tables, summary, models)
+
+
+def _table(folder: Path, current: manifest.Manifest, name: str) -> pa.Table:
+    damaged = manifest.marked_damaged(folder)
+    return join_parts(
+        [
+            _checked(folder, part["file"], functools.partial(read_part, folder, part), damaged)
+            for part in current["tables"][name]
+        ]
+    )
+
+
+def _checked(
+    folder: Path, file: str, load: Callable[[], Content], damaged: set[str] | None = None
+) -> Content:
+    try:
+        if file in (manifest.marked_damaged(folder) if damaged is None else damaged):
+            raise ValueError("oddsmill verify found it damaged")
+        return load()
+    except (ModelError, OSError, ValueError, pa.ArrowException) as error:
+        cause = "it is missing" if isinstance(error, FileNotFoundError) else error
+        raise OutputError(
+            f"{folder / file} is not as it was published: {cause}. Run again."
+        ) from error

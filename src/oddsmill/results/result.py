@@ -1,6 +1,6 @@
 """The result of a verb that gives several tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -12,11 +12,15 @@ from oddsmill.model.model import Model
 class Result(Mapping[str, pa.Table]):
     """Arrow tables by name, as `result["auc"]` or `result.auc`.
 
-    It also has a `summary` of the run and, from `fit`, the `models` by name.
+    It also has a `summary` of the run and, from `fit`, the `models` by name. A table of `records`
+    is read from its folder only when it is asked for.
     """
 
     def __init__(
-        self, tables: Mapping[str, pa.Table], summary: dict[str, Any], models: Mapping[str, Model]
+        self,
+        tables: Mapping[str, pa.Table | Callable[[], pa.Table]],
+        summary: dict[str, Any],
+        models: Mapping[str, Model],
     ) -> None:
         self._tables, self.summary, self.models = dict(tables), summary, dict(models)
 
@@ -28,13 +32,18 @@ class Result(Mapping[str, pa.Table]):
         return next(iter(self.models.values()))
 
     def __getitem__(self, name: str) -> pa.Table:
+        if callable(self._tables[name]):
+            self._tables[name] = self._tables[name]()
         return self._tables[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tables
 
     def __getattr__(self, name: str) -> pa.Table:
         tables = vars(self).get("_tables", {})
         if name not in tables:
             raise AttributeError(f"The result has no table {name!r}. It has {list(tables)}.")
-        return tables[name]
+        return self[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tables)
@@ -46,5 +55,8 @@ class Result(Mapping[str, pa.Table]):
         return [*super().__dir__(), *self._tables]
 
     def __repr__(self) -> str:
-        tables = ", ".join(f"{name} ({table.num_rows:,} rows)" for name, table in self.items())
+        tables = ", ".join(
+            name if callable(table) else f"{name} ({table.num_rows:,} rows)"
+            for name, table in self._tables.items()
+        )
         return f"<Result of {self.summary['verb']}: {tables}>"

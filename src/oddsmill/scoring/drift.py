@@ -26,7 +26,7 @@ LEVEL_RATIO, SCORE_RATIO = 1.5, 1.2
 class Drift:
     """One change. `earlier` and `now` are shares of the records, or mean risks."""
 
-    kind: str  # vanished, blank, level, risk or flagged
+    kind: str  # vanished, blank, level, risk, flagged or site
     site: str | None  # None for all sites together, or records that have none
     column: str  # or the name of the score
     level: str | None
@@ -36,51 +36,68 @@ class Drift:
     message: str
 
 
-def added_rows(now: Profile, before: Profile, columns: Sequence[Column]) -> Profile | None:
-    """Return the difference of two profiles, if it looks like rows added to rewritten files."""
-    counts, added = 1 + sum(len(column.levels) for column in columns), Profile()
-    for key, vector in now.vectors.items():
-        gain = vector - before.vectors.get(key, 0)
-        if (gain[:counts] < 0).any():
-            return None
-        if gain[0]:
-            added.add_site(now.names[key], gain.clip(0))
-    return added if before.vectors.keys() <= now.vectors.keys() else None
+@dataclass(frozen=True)
+class Judge:
+    """Compares the levels of `columns`, and the risks and flags of `scores`."""
 
+    columns: Sequence[Column]
+    scores: Sequence[str]
+    by: str | None
 
-def widen_gaps(gaps: Profile, new: Profile) -> Profile:
-    """For each site and level, count the records that have come since it was last seen."""
-    wider = Profile(dict(gaps.names), dict(gaps.vectors))
-    for key, vector in new.vectors.items():
-        wider.names[key] = new.names[key]
-        wider.vectors[key] = np.where(vector > 0, 0, gaps.vectors.get(key, 0) + vector[0])
-    return wider
+    @property
+    def counts(self) -> slice:
+        """The part of a profile's vectors that counts records and levels."""
+        return slice(1 + sum(len(column.levels) for column in self.columns))
 
-
-def find_drift(
-    earlier: Profile, new: Profile, gaps: Profile, columns: Sequence[Column], scores: Sequence[str]
-) -> list[Drift]:
-    """`gaps` include the new records, so a rare level that stays away is noticed in the end."""
-    keys = sorted(earlier.vectors.keys() & new.vectors.keys())
-    if not keys:
-        return []
-    before, now = (np.array([own.vectors[key] for key in keys]) for own in (earlier, new))
-    bar = math.log(2 * (len(keys) + 1) * (before.shape[1] + len(columns)) / FALSE_ALARMS)
-    found: list[Drift] = []
-    for key, old, own in zip(keys, before, now, strict=True):
-        site = new.names[key] or None
-        where = (
-            f"At site {site!r}" if site else "In the records" + " with no site" * (len(keys) > 1)
+    def trim(self, profile: Profile) -> Profile:
+        """Return a copy without the sums of scores that are not compared."""
+        size = self.counts.stop + sums.SUMS * len(self.scores)
+        return Profile(
+            dict(profile.names), {key: own[:size] for key, own in profile.vectors.items()}
         )
-        found += _Comparison(site, where, old, own, gaps.vectors[key], bar).all(columns, scores)
-    if len(keys) > 1:
-        # Earlier records are weighted to tonight's mix of sites, at their effective number.
+
+    def compare(self, earlier: Profile, new: Profile, gaps: Profile) -> list[Drift]:
+        """`gaps` include the new records, so a rare level that stays away is noticed in the end."""
+        if not (earlier.vectors and new.vectors):
+            return []
+        everyone, rows = (
+            np.sum(list(earlier.vectors.values()), axis=0),
+            sum(own[0] for own in new.vectors.values()),
+        )
+        tests = (len(new.vectors) + 1) * (len(everyone) + len(self.columns))
+        bar, keys = (
+            math.log(2 * tests / FALSE_ALARMS),
+            sorted(earlier.vectors.keys() & new.vectors.keys()),
+        )
+        found = list(self._overall(earlier, new, keys, bar)) if len(keys) > 1 else []
+        for key, now in sorted(new.vectors.items()):
+            site, has_others = new.names[key] or None, bool(earlier.vectors.keys() - {""})
+            where = f"At site {site!r}" if site else "In the records" + " with no site" * has_others
+            own = _Comparison(
+                site, where, earlier.vectors.get(key, everyone), now, gaps.vectors[key], bar
+            )
+            if key in earlier.vectors:
+                found += own.all(self.columns, self.scores)
+                continue
+            if _evidence(0, everyone[0], now[0], rows, 1) > bar:
+                words = f"{now[0]:,.0f} records have come, and there were none before"
+                found.append(own.drift("site", str(self.by), None, 0, now[0] / rows, now[0], words))
+            # A new site has a mix of its own, but no reason for a column to be blank.
+            found += (one for one in own.all(self.columns, self.scores) if one.kind == "blank")
+        return found
+
+    def _overall(
+        self, earlier: Profile, new: Profile, keys: list[str], bar: float
+    ) -> Iterator[Drift]:
+        """Earlier records are weighted to tonight's mix of sites, at their effective number."""
+        before, now = (np.array([own.vectors[key] for key in keys]) for own in (earlier, new))
         weights, total = now[:, 0] / before[:, 0], now.sum(axis=0)
-        pooled = weights @ before * total[0] / (weights @ now[:, 0])
-        gap = np.where(total > 0, 0, total[0])
-        overall = _Comparison(None, "In all sites taken together", pooled, total, gap, bar)
-        found[:0] = overall.all(columns, scores)
-    return found
+        pooled, gaps = (
+            weights @ before * total[0] / (weights @ now[:, 0]),
+            np.where(total > 0, 0, total[0]),
+        )
+        overall = _Comparison(None, "In all sites taken together", pooled, total, gaps, bar)
+        return overall.all(self.columns, self.scores)
 
 
 @dataclass(frozen=True)
@@ -120,7 +137,7 @@ class _Comparison:
                 f"{name!r} has gone blank: {_share(share)} of earlier records had a value"
                 f"{f' other than {blank!r}' * (blank != BLANK)}, and none of the last {gap:,.0f}"
             )
-            yield self._drift("blank", name, None, share, 0, gap, words)
+            yield self.drift("blank", name, None, share, 0, gap, words)
             return
         # A blank that vanishes is a shift like any other.
         vanished = 1 + np.flatnonzero(absences[1:] > self.bar)
@@ -131,7 +148,7 @@ class _Comparison:
                 f"{level!r} has vanished from {name!r}: {_share(share)} of earlier records had it, "
                 f"and none of the last {gap:,.0f}"
             )
-            yield self._drift("vanished", name, level, share, 0, gap, words)
+            yield self.drift("vanished", name, level, share, 0, gap, words)
         if not len(vanished) and shifts.max() > self.bar:
             # Shares add up to 1, so one change moves them all. Of two alike, name the rarer.
             place = int(np.argmin(np.where(shifts >= 0.99 * shifts.max(), before, np.inf)))
@@ -141,7 +158,7 @@ class _Comparison:
                 f"{level!r} in {name!r} {'jumped' if new > old else 'fell'} from {_share(old)} of "
                 f"earlier records to {_share(new)} of the {rows:,.0f} new ones"
             )
-            yield self._drift("level", name, level, old, new, rows, words)
+            yield self.drift("level", name, level, old, new, rows, words)
 
     def _score(self, name: str, before: Floats, now: Floats) -> Iterator[Drift]:
         size, rows = before[sums.SCORED], now[sums.SCORED]
@@ -157,16 +174,16 @@ class _Comparison:
                 f"the cancers that {name!r} expects {verb} from {1000 * old[sums.RISKS]:.3g} to "
                 f"{1000 * new[sums.RISKS]:.3g} per 1,000, in {rows:,.0f} new records"
             )
-            yield self._drift("risk", name, None, old[sums.RISKS], new[sums.RISKS], rows, words)
+            yield self.drift("risk", name, None, old[sums.RISKS], new[sums.RISKS], rows, words)
         if _evidence(before[sums.FLAGGED], size, now[sums.FLAGGED], rows, SCORE_RATIO) > self.bar:
             was, is_ = old[sums.FLAGGED], new[sums.FLAGGED]
             words = (
                 f"the share that {name!r} flags {'rose' if is_ > was else 'fell'} from "
                 f"{_share(was)} to {_share(is_)}, in {rows:,.0f} new records"
             )
-            yield self._drift("flagged", name, None, was, is_, rows, words)
+            yield self.drift("flagged", name, None, was, is_, rows, words)
 
-    def _drift(
+    def drift(
         self, kind: str, column: str, level: str | None, old: Any, new: Any, rows: Any, words: str
     ) -> Drift:
         numbers = float(old), float(new), int(rows)

@@ -7,7 +7,7 @@ that it covers, its parts and its tally.
 import bisect
 import collections
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,21 +52,27 @@ class Ledger:
         lines = [line for name in names for line in journal.entries(result.folder / name)]
         # What the published run recorded about itself.
         self.earlier: dict[str, Any] = next((line for line in lines if "files" in line), {})
-        self._entries = [Entry(result.folder, **line) for line in lines if "pieces" in line]
+        self.published = [Entry(result.folder, **line) for line in lines if "pieces" in line]
+        self.has_result = result.earlier is not None
         drafts = journal.entries(result.drafts / JOURNAL)
-        self._entries += [Entry(result.drafts, **line) for line in drafts]
+        self._entries = self.published + [Entry(result.drafts, **line) for line in drafts]
 
-    def plan(self, store: Store, job: str, workers: int, full: bool) -> list[Entry | Shard]:
-        """Cover the store's rows, in order, with finished shards and with shards to score."""
-        known, steps = set(self.earlier.get("files", ())), list[Entry | list[Piece]]()
+    def plan(
+        self, store: Store, job: str, workers: int, full: bool, kinds: Mapping[str | None, int]
+    ) -> list[Entry | Shard]:
+        """Cover the store's rows, in order, with finished shards and with shards to score.
+
+        Files of different `kinds` never share a shard, since drift compares them.
+        """
+        steps = list[Entry | list[Piece]]()
         usable = [entry for entry in self._entries if entry.job == job and not full]
         for step in self._cover([source for source in store.sources if source.rows], usable):
             last = steps[-1] if steps else None
             if isinstance(step, Entry):
                 steps.append(step)
-            # New files never share a shard with earlier ones, since drift compares the two.
-            elif isinstance(last, list) and (last[-1].source.identity in known) == (
-                step.source.identity in known
+            elif (
+                isinstance(last, list)
+                and kinds[last[-1].source.identity] == kinds[step.source.identity]
             ):
                 last.append(step)
             else:

@@ -12,11 +12,10 @@ from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import Shard
 from oddsmill.results.parts import write_draft
 from oddsmill.results.publishing import Publication
-from oddsmill.scoring.drift import Drift, added_rows, find_drift, widen_gaps
+from oddsmill.scoring.history import History
 from oddsmill.scoring.ledger import Entry, Ledger
 from oddsmill.scoring.options import Job, Options
 from oddsmill.scoring.passes import Passes
-from oddsmill.scoring.profile import Profile
 from oddsmill.scoring.rejection import NO_REJECTED
 from oddsmill.scoring.run import Work
 from oddsmill.scoring.tally import Tally
@@ -30,41 +29,39 @@ class Night:
         self.job, self._options, self._passes, self._result = job, options, passes, result
         self._ledger = Ledger(result)
         self._files = [source.identity for source in passes.store.sources]
-        self._known = set(self._ledger.earlier.get("files", ())) - {None}
+        self._known = [own[0] for own in self._ledger.earlier.get("files", ())]
         self._entries: list[Entry] = []
-        self._old, self._new = Profile(), Profile()
-        self._recipe = _digest(
-            code_version(),
-            pl.__version__,
-            pa.__version__,
-            options.shaping(job),
+        scoring = _digest(
+            options.shaping(job) | dict.fromkeys(("keep", "format")),
             [score.model and score.model.digest for score in job.scores],
-            list(map(str, kept_types(passes.store).values())),
         )
-        self._is_comparable = self._ledger.earlier.get("recipe") == self._recipe
+        kept = {name: str(dtype) for name, dtype in kept_types(passes.store).items()}
+        code = (code_version(), pl.__version__, pa.__version__)
+        self._recipe = _digest(code, scoring, kept, options.format)
+        self.history = History(job, scoring, passes.store.sources, self._ledger)
 
     def run(self, full: bool) -> dict[str, Any]:
         """Score and stage everything. Return the files' part of the manifest."""
         passes, earlier = self._passes, self._ledger.earlier
         if self._options.scaling == "mean":
-            same = self._is_comparable and earlier["files"] == self._files and all(self._files)
+            same = (
+                earlier.get("recipe") == self._recipe
+                and self._known == self._files
+                and all(self._files)
+            )
             ratios = earlier["ratios"] if same and not full else passes.matching_ratios(self.job)
             self.job = self.job.with_ratios(ratios)
         ratios = [score.odds_ratios for score in self.job.scores]
         key = _digest(self._recipe, ratios)
-        steps = self._ledger.plan(passes.store, key, passes.workers.count, full)
+        steps = self._ledger.plan(passes.store, key, passes.workers.count, full, self.history.kinds)
         self.tally = passes.add_up(self._tallies(steps, key))
         self.work = self._describe_work(steps)
-        whole = Profile()
-        for part in (self._old, self._new):
-            whole.add(part)
-        self.drift, gaps = self._find_drift(whole)
-        heading: dict[str, Any] = {"recipe": self._recipe, "ratios": ratios, "files": self._files}
-        heading |= {"profile": whole.to_json(), "gaps": gaps.to_json()}
+        self.drift, state = self.history.compare()
+        heading = {"recipe": self._recipe, "ratios": ratios, **state}
         listing = self._ledger.stage(heading, self._entries)
         small = {} if listing["tables"]["rejected"] else {"rejected": NO_REJECTED}
         if self.job.by:
-            small["levels"] = whole.level_table(self.job.counted)
+            small["levels"] = self.history.whole.level_table(self.job.counted)
         for name, table in small.items():
             draft = write_draft(table, self._result.drafts, "arrow")
             listing["tables"][name] = self._result.stage_drafts([draft], f"_{name}/")
@@ -84,25 +81,14 @@ class Night:
                 self._ledger.record(entry)
                 self._result.settle(entry.scores)
             self._entries.append(entry)
-            (self._old if entry.pieces[0][0] in self._known else self._new).add(tally.profile)
+            self.history.add(entry.pieces[0][0], tally.profile)
             yield tally
-
-    def _find_drift(self, whole: Profile) -> tuple[list[Drift], Profile]:
-        earlier, new, gaps = self._old, self._new, Profile()
-        if self._is_comparable:
-            earlier, gaps = (
-                Profile.from_json(self._ledger.earlier[k]) for k in ("profile", "gaps")
-            )
-            if self.work.changed_files and not self.work.gone_files:
-                new = added_rows(whole, earlier, self.job.counted) or new
-        gaps = widen_gaps(gaps, new) if earlier.vectors else gaps
-        names = [score.name for score in self.job.scores]
-        return find_drift(earlier, new, gaps, self.job.counted, names), gaps
 
     def _describe_work(self, steps: list[Entry | Shard]) -> Work:
         sources, published = self._passes.store.sources, self._result.earlier or {}
         places = {own["file"] for own in published.get("inputs", ())}
-        unknown = [source for source in sources if source.identity not in self._known]
+        known = set(self._known) - {None}
+        unknown = [source for source in sources if source.identity not in known]
         changed = sum(source.location in places for source in unknown)
         shards = [step for step in steps if isinstance(step, Shard)]
         finished = [step for step in steps if isinstance(step, Entry)]

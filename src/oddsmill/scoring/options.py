@@ -101,10 +101,10 @@ class Job:
 
     @property
     def needs(self) -> Needs:
-        levels = tuple(term.column for term in self.terms if isinstance(term, Factor))
-        numbers = tuple(term.column for term in self.terms if not isinstance(term, Factor))
         site = (self.by,) if self.by else ()
-        return Needs(levels, numbers, self.keep, labels=site * self.requires_site, optional=site)
+        return Needs.of_terms(
+            self.terms, kept=self.keep, labels=site * self.requires_site, optional=site
+        )
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ def score_to_folder(
         with compute.start(paths) as workers:
             night = Night(job, options, Passes(store, workers, options.max_rejected, quiet), result)
             listing = night.run(full)
-        summary = summarise(night.job, night.tally, store.notes, time.perf_counter() - clock)
+        notes = store.notes + night.history.notes
+        summary = summarise(night.job, night.tally, notes, time.perf_counter() - clock)
         summary = dataclasses.replace(summary, work=night.work, drift=night.drift)
         result.publish(
             {

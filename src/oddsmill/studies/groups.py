@@ -10,6 +10,7 @@ from oddsmill.model.levels import level_key
 from oddsmill.records.values import Coded
 
 MOST_GROUPS = 10_000
+FEW_GROUPS, SMALLEST_MEAN_GROUP = 50, 5
 
 # For each group's key, the spelling to show.
 Names = dict[str, str]
@@ -43,4 +44,12 @@ def add_names(column: str, names: Names, more: Names) -> None:
     if len(names) > MOST_GROUPS:
         raise InputError(
             f"--by {column} gives over {MOST_GROUPS:,} groups. Name a column such as the site."
+        )
+
+
+def check_not_ids(column: str | None, names: Names, records: int) -> None:
+    if len(names) > max(FEW_GROUPS, records / SMALLEST_MEAN_GROUP):
+        raise InputError(
+            f"--by {column} gives {len(names):,} groups of {records:,} records, so it could hold "
+            "ids. Name a column such as the site."
         )

@@ -18,11 +18,7 @@ def read_patients(ids: pl.Series, found: faults.Faults) -> pl.Series:
     elif ids.dtype.is_float():
         ids = ids.fill_nan(None)
     if ids.has_nulls():
-        found.add(
-            ids.name,
-            ids.is_null().to_numpy(),
-            lambda rows: (ids.gather(rows), pl.repeat(faults.BLANK, len(rows), eager=True)),
-        )
+        found.add(ids.name, ids.is_null().to_numpy(), faults.because(faults.BLANK, ids))
     return ids
 
 

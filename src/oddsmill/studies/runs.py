@@ -12,14 +12,15 @@ from typing import Any, Self
 
 import polars as pl
 
-from oddsmill.errors import ResultWarning
+from oddsmill.errors import ResultWarning, SetAsideWarning
 from oddsmill.execution.running import Compute
 from oddsmill.model.model import Model
-from oddsmill.results.parts import join_parts
+from oddsmill.results.parts import join_parts, write_draft
 from oddsmill.results.publishing import Publication, publication
-from oddsmill.results.reading import read
+from oddsmill.results.reading import read_result
 from oddsmill.results.result import Result
 from oddsmill.scoring.checks import check_out, check_share, check_workers
+from oddsmill.scoring.rejection import Reason
 
 # Where a table in parts lies, if not in a folder such as `_rejected`.
 FOLDERS = {"heldout": "heldout/", "records": ""}
@@ -59,11 +60,13 @@ class Settings:
 
 class Run:
     def __init__(self, settings: Settings, staged: Publication | None) -> None:
-        self.settings, self._staged = settings, staged
+        self.settings, self.staged = settings, staged
         self.drafts = staged.drafts if staged else None
         self.models: dict[str, Model] = {}
         # Tables that shards made: in memory, or drafts.
         self.parts: dict[str, list[Any]] = {}
+        # Further files, by name.
+        self.files: dict[str, str] = {}
         self.notes: list[str] = []
         # Findings that make a figure unfit to quote. Python raises them as warnings.
         self.warnings: list[str] = []
@@ -76,7 +79,7 @@ class Run:
         facts: dict[str, Any],
     ) -> Result:
         """Return the result, published if there is a folder. In a table, NaN becomes null."""
-        settings, staged = self.settings, self._staged
+        settings, staged = self.settings, self.staged
         tables = {name: frame.fill_nan(None).rechunk().to_arrow() for name, frame in frames.items()}
         shared = {name: getattr(settings, name) for name in ("max_rejected", "format", "workers")}
         summary = {
@@ -92,16 +95,37 @@ class Run:
             tables |= {name: join_parts(parts) for name, parts in self.parts.items()}
             result = Result(tables, summary, self.models)
         else:
+            if "records" in self.parts:
+                # Beside the records, another table would be read as one of them.
+                self.parts |= {n: [write_draft(t, self.drafts, "arrow")] for n, t in tables.items()}
+                tables = {}
             listing = staged.stage_named(tables, self.models, settings.format)
+            for name, text in self.files.items():
+                (staged.staging / name).write_text(text, encoding="utf-8")
+                listing["other_files"].append(name)
             for name, drafts in self.parts.items():
                 listing["tables"][name] = staged.stage_drafts(
                     drafts, FOLDERS.get(name, f"_{name}/")
                 )
             staged.publish(summary | listing)
-            result = read(staged.folder)
+            result = read_result(staged.folder)
         for message in self.warnings:
             warnings.warn(message, ResultWarning, stacklevel=4)
         return result
+
+
+def warn_of_set_aside(result: Result, stacklevel: int = 3) -> Result:
+    summary = result.summary
+    if summary["set_aside"]:
+        cases = f" ({summary['cases_set_aside']:,} cases)" if "cases_set_aside" in summary else ""
+        reasons = "; ".join(str(Reason(**reason)) for reason in summary["reasons"][:3])
+        warning = SetAsideWarning(
+            f"{summary['set_aside']:,} of {summary['rows']:,} rows were set aside{cases}: "
+            f"{reasons}. The result's table 'rejected' lists them."
+        )
+        warning.rejected = result["rejected"]
+        warnings.warn(warning, stacklevel=stacklevel)
+    return result
 
 
 @contextlib.contextmanager

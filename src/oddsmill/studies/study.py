@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from oddsmill.errors import UsageError
 from oddsmill.kernels.arrays import ConstFloats, Integers
 from oddsmill.model.model import Model
-from oddsmill.model.terms import Factor, Term
+from oddsmill.model.terms import Term
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.source import Needs
+from oddsmill.records.values import Coded
 from oddsmill.scoring.checks import listed, load_model
 from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.risks import check_risks, model_risks
@@ -26,6 +27,7 @@ from oddsmill.studies.birads import KNOWN_CANCER, read_ranks
 from oddsmill.studies.groups import Groups, read_groups
 from oddsmill.studies.outcomes import Outcome
 from oddsmill.studies.patients import read_patients
+from oddsmill.studies.statuses import STATUS, leave_out_unlabelled
 from oddsmill.studies.weights import UNWEIGHTED, to_counts
 
 MOST_SCORES = 100
@@ -44,6 +46,7 @@ class Observations:
     shard: int
     used: Any  # picks these rows from the shard's
     lost_cases: int  # the rows set aside that are cases, known cancers apart
+    left_out: collections.Counter[str]  # the rows that have no outcome, by their status
 
     @property
     def records(self) -> int:
@@ -88,6 +91,7 @@ class Study:
     predictors: tuple[PredictorReader, ...] = ()
     kept: tuple[str, ...] = ()
     only_risks: bool = False  # sets aside a score outside [0, 1]
+    drops_ambiguous: bool = False
     merges_fours: bool = False  # ranks 4A to 4C as 4
 
     def with_scores(self, model: Any, scores: Any) -> "Study":
@@ -128,13 +132,13 @@ class Study:
 
     @property
     def needs(self) -> Needs:
-        return Needs(
-            levels=tuple(term.column for term in self.terms if isinstance(term, Factor)),
-            numbers=tuple(term.column for term in self.terms if not isinstance(term, Factor)),
+        return Needs.of_terms(
+            self.terms,
             kept=tuple(dict.fromkeys(self.kept + _given(self.patient))),
             labels=_given(self.outcome.column if self.outcome else None, self.birads, self.by)
             + tuple(column for reader in self.predictors for column in reader.labels),
             measures=(*self.columns, *_given(self.weight)),
+            optional=(STATUS,) if self.outcome else (),
         )
 
     def describe(self) -> dict[str, Any]:
@@ -147,6 +151,7 @@ class Study:
             "model": [{"name": model.name, "digest": model.digest} for model in self.models],
             "scores": list(self.columns),
             **{name: getattr(self, name) for name in ("birads", "weight", "patient", "by")},
+            "drop_ambiguous": self.drops_ambiguous,
         }
 
     def observe(
@@ -157,15 +162,24 @@ class Study:
         Return also its columns, with their faults, and the outcome's values.
         """
         columns = ShardColumns(shard, self.terms, use_pages=True)
-        found, ranks = columns.faults, []
+        found, ranks, left_out = columns.faults, [], collections.Counter[str]()
+        if self.outcome:
+            labels = (columns.coded if self.outcome.positive else columns.flags)(
+                self.outcome.column
+            )
+            if isinstance(labels, Coded) and shard.types.get(STATUS) in (
+                pl.String,
+                pl.Categorical,
+                pl.Enum,
+            ):
+                left_out = leave_out_unlabelled(columns.coded(STATUS), labels, found)
         if self.birads:
             ranks = [read_ranks(self.birads, columns.coded(self.birads), found)]
             if self.merges_fours:
                 np.floor(ranks[0], out=ranks[0])
         is_case, values = np.zeros(shard.rows, np.bool_), set[str]()
         if self.outcome:
-            labels = columns.coded if self.outcome.positive else columns.flags
-            is_case, values = self.outcome.read(labels(self.outcome.column), found)
+            is_case, values = self.outcome.read(labels, found)
         scores = [model_risks(own, columns)[0] for own in self._predictions]
         read = [reader.read(columns) for reader in self.predictors]
         numbers = columns.numbers(shard.needs.measures)
@@ -197,7 +211,16 @@ class Study:
         lost: Any = found.frame().filter(pl.col("reason") != KNOWN_CANCER)["row"] if found else []
         lost_cases = int(np.count_nonzero(is_case[lost]))
         seen = Observations(
-            scores, is_case[used], weights, patients, groups, predictors, number, used, lost_cases
+            scores,
+            is_case[used],
+            weights,
+            patients,
+            groups,
+            predictors,
+            number,
+            used,
+            lost_cases,
+            left_out,
         )
         return seen, columns, values
 

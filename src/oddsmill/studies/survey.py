@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from oddsmill.errors import InputError, OddsmillError, SetAsideWarning
+from oddsmill.errors import InputError, OddsmillError
 from oddsmill.execution.progress import progress
 from oddsmill.execution.running import Workers, run_shards, threads
 from oddsmill.records.columns import ShardColumns
@@ -27,9 +26,10 @@ from oddsmill.results.result import Result
 from oddsmill.scoring.rejection import list_reasons, list_rejected, too_many_rejected
 from oddsmill.scoring.tally import Tally
 from oddsmill.studies.birads import KNOWN_CANCER
-from oddsmill.studies.groups import Names, add_names
+from oddsmill.studies.groups import Names, add_names, check_not_ids
 from oddsmill.studies.outcomes import check_classes
-from oddsmill.studies.runs import Run, Settings, start_run
+from oddsmill.studies.runs import Run, Settings, start_run, warn_of_set_aside
+from oddsmill.studies.statuses import check_reviewed
 from oddsmill.studies.study import Observations, Study
 from oddsmill.studies.weights import check_total
 
@@ -37,7 +37,6 @@ from oddsmill.studies.weights import check_total
 ROWS_PER_COUNT = 16
 FIXED_WAYS = 4
 FEW_CASES = 10
-FEW_GROUPS, SMALLEST_MEAN_GROUP = 50, 5
 
 
 class Collector(Protocol):
@@ -61,6 +60,7 @@ class Account:
     cases: int = 0
     case_rows: int = 0
     lost_cases: int = 0
+    left_out: collections.Counter[str] = field(default_factory=collections.Counter)
     outcomes: set[str] = field(default_factory=set)
     groups: Names = field(default_factory=dict)
     rejected: list[Any] = field(default_factory=list)
@@ -71,6 +71,7 @@ class Account:
         self.cases += later.cases
         self.case_rows += later.case_rows
         self.lost_cases += later.lost_cases
+        self.left_out += later.left_out
         self.outcomes |= later.outcomes
         self.rejected += later.rejected
         add_names(study.by or "", self.groups, later.groups)
@@ -152,21 +153,14 @@ class Survey:
                 "set_aside": set_aside,
                 "reasons": list(map(dataclasses.asdict, reasons)),
                 "cases_set_aside": account.lost_cases,
+                "left_out": dict(account.left_out),
                 "records": account.records,
                 "cases": account.cases if self.study.outcome else None,
                 **facts,
                 **store.describe(),
             },
         )
-        if set_aside:
-            warning = SetAsideWarning(
-                f"{set_aside:,} of {store.rows:,} rows were set aside "
-                f"({account.lost_cases:,} cases): {'; '.join(map(str, reasons[:3]))}. The result's "
-                "table 'rejected' lists them."
-            )
-            warning.rejected = result["rejected"]
-            warnings.warn(warning, stacklevel=3)
-        return result
+        return warn_of_set_aside(result, stacklevel=4)
 
     def _batches(self, counts: int) -> list[Batch]:
         workers, rows = self._readers.count, self._store.rows
@@ -183,6 +177,11 @@ class Survey:
 
     def _check_usable(self) -> None:
         account = self.account
+        if not self.study.drops_ambiguous:
+            check_reviewed(account.left_out)
+        if account.left_out:
+            counts = ", ".join(f"{n:,} {status}" for status, n in account.left_out.most_common())
+            self.run.notes.append(f"Findings that have no outcome were left out: {counts}.")
         if not account.records:
             reasons = "; ".join(map(str, list_reasons(account.tally)[:3]))
             raise InputError(f"No row can be used: {reasons or 'every weight is 0'}.")
@@ -197,11 +196,7 @@ class Survey:
                 "used, over twice the share that --max-rejected allows. Leaving them out would "
                 f"bias the result: {'; '.join(map(str, list_reasons(account.tally)[:3]))}."
             )
-        if len(account.groups) > max(FEW_GROUPS, account.records / SMALLEST_MEAN_GROUP):
-            raise InputError(
-                f"--by {self.study.by} gives {len(account.groups):,} groups of {account.records:,} "
-                "records, so it could hold ids. Name a column such as the site."
-            )
+        check_not_ids(self.study.by, account.groups, account.records)
 
 
 @contextlib.contextmanager
@@ -231,7 +226,9 @@ def _collect(
     collector, account = start(), Account()
     for number, shard in batch:
         seen, columns, outcomes = study.observe(number, shard, types)
-        own = Account(records=seen.records, cases=seen.cases, outcomes=outcomes)
+        own = Account(
+            records=seen.records, cases=seen.cases, outcomes=outcomes, left_out=seen.left_out
+        )
         own.tally.rows, own.lost_cases = shard.rows, seen.lost_cases
         own.case_rows = int(np.count_nonzero(seen.is_case)) + seen.lost_cases
         own.groups = seen.groups.names if seen.groups else {}

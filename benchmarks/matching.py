@@ -1,0 +1,112 @@
+"""`match` on a large synthetic registry, against a bare join in Polars."""
+
+import datetime
+import shutil
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks.contests import print_target
+from benchmarks.timing import time_process
+
+MOST_MIB, MOST_RATIO, MOST_GROWTH = 4096, 2, 1.25
+FILE_ROWS, FINDINGS_PER_TUMOUR = 1_000_000, 100
+THROUGH = "2021-12-31"
+QUADRANTS = ("UOQ", "UIQ", "LOQ", "LIQ", "central")
+
+
+def build(folder: Path, rows: int) -> None:
+    """A woman has about four findings, at yearly exams, and one in a thousand is repeated."""
+    import numpy as np
+    import polars as pl
+
+    if (folder / "registry.parquet").exists():
+        return
+    (folder / "findings").mkdir(parents=True, exist_ok=True)
+    generator, tumours = np.random.default_rng(2009), []
+    for first in range(0, rows, FILE_ROWS):
+        size = min(FILE_ROWS, rows - first)
+
+        def pick(*levels: object) -> pl.Series:
+            return pl.Series(levels).gather(generator.integers(len(levels), size=size))  # noqa: B023
+
+        patients = generator.integers(rows // 4, size=size)
+        days = patients % 365 + 365 * generator.integers(8, size=size)
+        frame = pl.DataFrame(
+            {
+                "patient_id": patients,
+                "exam_date": pl.Series(days).cast(pl.Int32)
+                + (datetime.date(2014, 1, 1) - datetime.date(1970, 1, 1)).days,
+                "side": pick("L", "R"),
+                "quadrant": pick(*QUADRANTS * 20, None),
+                "birads": pick(1, 1, 1, 2, 2, 3, 0, 4, 5),
+                "age": 40 + patients % 40,
+                "mass_shape": pick(None, None, "oval", "round", "irregular"),
+                "mass_margins": pick(None, None, "circumscribed", "spiculated"),
+            }
+        ).cast({"exam_date": pl.Date})
+        places = np.arange(size)
+        places[::1000] = generator.integers(size, size=len(places[::1000]))
+        frame = frame[places]
+        frame.write_parquet(folder / "findings" / f"part-{first:010d}.parquet")
+        diagnosis = pl.col("exam_date").dt.offset_by("40d").alias("diagnosis_date")
+        tumours.append(
+            frame[7::FINDINGS_PER_TUMOUR].select("patient_id", diagnosis, "side", "quadrant")
+        )
+    pl.concat(tumours).write_parquet(folder / "registry.parquet")
+
+
+def bare_join(folder: Path, out: Path | None) -> None:
+    """Join on the patient alone, with no window, place, status or check."""
+    import polars as pl
+
+    registry = pl.scan_parquet(folder / "registry.parquet")
+    findings = pl.scan_parquet(folder / "findings")
+    joined = findings.join(registry, on="patient_id", how="left", maintain_order="left")
+    if out:
+        joined.sink_parquet(
+            out / "joined.parquet", compression="snappy", mkdir=True, sync_on_close="all"
+        )
+    else:
+        joined.collect(engine="streaming")
+
+
+def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
+    seconds = {}
+    for rows, folder in folders.items():
+        job = [folder / "findings", "--registry", folder / "registry.parquet", "--out", out]
+        job += [
+            "--complete-through",
+            THROUGH,
+            "--descriptor",
+            "mass_shape",
+            "--descriptor",
+            "mass_margins",
+        ]
+        ways = {
+            "oddsmill": ["oddsmill", "match", *job, "--quiet"],
+            "Polars join, written to Parquet": [__name__, folder, out],
+            "Polars join, left in memory": [__name__, folder],
+        }
+        found = {way: [] for way in ways}
+        for _ in range(1 + repeats):
+            for way, words in ways.items():
+                shutil.rmtree(out, ignore_errors=True)
+                found[way].append(time_process([sys.executable, "-m", *map(str, words)]))
+        ours, written, _ = times = [
+            statistics.median(s for s, _ in own[1:]) for own in found.values()
+        ]
+        peaks = [max(peak for _, peak in own[1:]) for own in found.values()]
+        print(f"\n### match, {rows:,} findings\n\n| way | seconds | peak MiB |\n|---|---|---|")
+        for way, time, peak in zip(ways, times, peaks, strict=True):
+            print(f"| {way} | {time:.2f} | {peak:.0f} |")
+        seconds[rows] = ours
+    print()
+    print_target("time over the join's", ours / written, most=MOST_RATIO)
+    print_target("peak MiB", peaks[0], most=MOST_MIB)
+    small, large = (time / rows for rows, time in seconds.items())
+    print_target("growth of the time per finding", large / small, most=MOST_GROWTH)
+
+
+if __name__ == "__main__":
+    bare_join(Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None)

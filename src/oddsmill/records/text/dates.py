@@ -1,0 +1,105 @@
+"""Dates as people type them. Whether the day or the month comes first is never guessed."""
+
+import datetime
+
+import polars as pl
+
+from oddsmill.errors import InputError
+
+ORDERS = ("dmy", "mdy")
+MONTHS = {
+    name: str(number)
+    for number, month in enumerate(
+        [
+            "january",
+            "february",
+            "march",
+            "april",
+            "may",
+            "june",
+            "july",
+            "august",
+            "september",
+            "october",
+            "november",
+            "december",
+        ],
+        1,
+    )
+    for name in (month, month[:3], month[:4])
+}
+CLOCK = (
+    r"^(?<day>.+?)(?:[ t:,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))?"
+    r" ?(?<half>[ap]m)? ?(?<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
+)
+WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+"
+GAP, NUMBER, NAME, YEAR = "[-/., ]", r"\d\d?", "[a-z]{3,9}", r"(?<year>\d{4}|\d\d)"
+SETTLED = (
+    rf"^(?<year>\d{{4}}){GAP}+(?<month>{NUMBER}|{NAME}){GAP}+(?<day>{NUMBER})$",
+    r"^(?<year>(?:19|20)\d\d)(?<month>\d\d)(?<day>\d\d)$",
+    rf"^(?<day>{NUMBER}){GAP}*(?<month>{NAME}){GAP}*{YEAR}$",
+    rf"^(?<month>{NAME}){GAP}*(?<day>{NUMBER}){GAP}+{YEAR}$",
+)
+UNSETTLED = {
+    "dmy": rf"^(?<day>{NUMBER})[-/.] ?(?<month>{NUMBER})[-/.] ?{YEAR}$",
+    "mdy": rf"^(?<month>{NUMBER})[-/.] ?(?<day>{NUMBER})[-/.] ?{YEAR}$",
+}
+
+
+def read_dates(texts: pl.Series) -> pl.DataFrame:
+    """Return each text's date in either order, its `time` of day, and whether it is `zoned`."""
+    lowered = pl.first().str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
+    parts = texts.to_frame().select(lowered.str.extract_groups(CLOCK).struct.unnest())
+    day = pl.col("day").str.replace(WEEKDAY, "").str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")
+    hour, minute, second = (pl.col(n).cast(pl.Float64) for n in ("hour", "minute", "second"))
+    hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12)
+    hour += 12 * pl.col("half").eq_missing("pm")
+    seconds = (3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)
+    parts = parts.select(day, seconds=seconds, zoned=pl.col("zone").is_not_null())
+    parts = parts.with_columns(settled=pl.coalesce(map(_date, SETTLED)))
+    is_sound = pl.col("seconds") < 86_400
+    return parts.select(
+        *(
+            pl.when(is_sound).then(pl.coalesce("settled", _date(pattern))).alias(order)
+            for order, pattern in UNSETTLED.items()
+        ),
+        time=(pl.col("seconds") * 1e6).round().cast(pl.Int64).cast(pl.Duration("us")),
+        zoned="zoned",
+    )
+
+
+def date_evidence(dates: pl.DataFrame) -> set[str]:
+    """Return each order that some date needs, and "either" if one reads two ways."""
+    first, second = dates["dmy"], dates["mdy"]
+    found = {
+        "dmy": first.is_not_null() & second.is_null(),
+        "mdy": second.is_not_null() & first.is_null(),
+        "either": first != second,
+    }
+    return {name for name, rows in found.items() if rows.any()}
+
+
+def settle_order(own: set[str], of_file: set[str], column: str, file: str) -> str:
+    """Go by the column's evidence, or else by that of the file's other dates."""
+    orders = own.intersection(ORDERS) or of_file.intersection(ORDERS)
+    if own.issuperset(ORDERS):
+        raise InputError(
+            f"The column {column!r} of {file} has dates with the day first and dates with the "
+            "month first. Correct it, or give --date-order dmy or mdy."
+        )
+    if len(orders) != 1 and "either" in own:
+        raise InputError(
+            f"The column {column!r} of {file} has dates like 03/04/2020, and none that settles "
+            "whether the day or the month comes first. Give --date-order dmy or mdy."
+        )
+    return min(orders, default=ORDERS[0])
+
+
+def _date(pattern: str) -> pl.Expr:
+    parts = pl.col("day").str.extract_groups(pattern).struct
+    year, latest = parts.field("year").cast(pl.Int32), datetime.date.today().year + 1
+    # A year of two digits is the last such year up to the next.
+    year = pl.when(year < 100).then(latest - (latest - year) % 100).when(year >= 1800).then(year)
+    month = parts.field("month").replace(MONTHS)
+    text = pl.concat_str(year, month, parts.field("day"), separator="-")
+    return text.str.to_date("%Y-%m-%d", strict=False)

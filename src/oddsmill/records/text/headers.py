@@ -1,0 +1,78 @@
+"""Find the separator and the header among the first lines of a file."""
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+SEPARATORS = ",;\t|"
+TITLE_LINES, SAMPLE_LINES = 20, 200
+GAPS = re.compile(r"[\s_-]+")
+LIKE_A_VALUE = re.compile(r"[+-]?\d[\d.,:/ -]*|\?")
+
+
+@dataclass(frozen=True)
+class Header:
+    """One way to read a line near the top of a file as its header."""
+
+    separator: str
+    names: list[str]
+    found: int  # how many needed columns it names
+    line: int
+    end: int  # the line after it
+    widest_above: int  # the most filled cells in an earlier line
+    usual_width: int  # of the lines of the file
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
+    @property
+    def fits(self) -> bool:
+        """Tell whether it is as wide as the records, and fuller than a title."""
+        return len(self.names) == self.usual_width and 2 * self.filled > len(self.names)
+
+    @property
+    def looks_like_a_record(self) -> bool:
+        return any(map(LIKE_A_VALUE.fullmatch, self.names))
+
+
+def header_key(name: str) -> str:
+    """Return the form in which headers are compared: 'Mass Shape' is mass_shape."""
+    return GAPS.sub("_", name.strip().casefold())
+
+
+def find_header(lines: list[str], needed: Sequence[str]) -> Header:
+    """Take the line and separator that give the most needed columns, or else the best table."""
+    return max(
+        (header for separator in SEPARATORS for header in _headers(lines, separator, needed)),
+        key=lambda own: (
+            own.found,
+            own.fits and own.usual_width > 1,
+            own.fits,
+            bool(own.filled),
+            -own.line,
+            len(own.names),
+        ),
+        default=Header(",", [], 0, 0, 0, 0, 0),
+    )
+
+
+def _headers(lines: list[str], separator: str, needed: Sequence[str]) -> Iterator[Header]:
+    spellings, exact = {header_key(column): column for column in needed}, set(needed)
+    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
+    with contextlib.suppress(csv.Error):  # a cell too long to be a name
+        for cells in itertools.islice(reader, SAMPLE_LINES):
+            rows.append((cells, reader.line_num))
+    widths = collections.Counter(
+        len(cells) for cells, _ in reversed(rows) if "".join(cells).strip()
+    )
+    usual, line, widest = max(widths, key=widths.__getitem__, default=0), 0, 0
+    for cells, end in rows[:TITLE_LINES]:
+        names = [c if c in exact else spellings.get(header_key(c), c.strip()) for c in cells]
+        header = Header(separator, names, len(set(names) & exact), line, end, widest, usual)
+        yield header
+        line, widest = end, max(widest, header.filled)

@@ -1,0 +1,1 @@
+"""From hospital exports to labelled records and a practice audit."""

@@ -1,0 +1,72 @@
+"""Read the columns that `match` and `audit` go by, whatever their types."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import DTypeLike, NDArray
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.model.levels import LOOSE_MARKERS, level_key
+from oddsmill.records.faults import Faults
+from oddsmill.records.shards import plan_shards
+from oddsmill.records.store import Store
+from oddsmill.records.text import dates
+from oddsmill.records.values import Coded
+from oddsmill.studies.patients import read_patients
+
+STAGE = re.compile(r"(?:stage)? *(0|iv|i{1,3}|[1-4]) ?(?:[abc][0-9]?|is)?")
+STAGES = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "dcis": 0, "in situ": 0, "tis": 0}
+
+
+class Dates:
+    """Reads a store's column as days. For text, it first settles the order of day and month."""
+
+    def __init__(self, store: Store, column: str, order: str | None) -> None:
+        if order not in (None, *dates.ORDERS):
+            raise UsageError("--date-order must be dmy or mdy.")
+        self._column, self._file, evidence = column, store.sources[0].name, set[str]()
+        is_typed = all(s.types.get(column) in (pl.Date, pl.Datetime) for s in store.sources)
+        for shard in [] if order or is_typed else plan_shards(store, workers=1):
+            texts = shard.read([column])[column].unique().cast(pl.String)
+            evidence |= dates.date_evidence(dates.read_dates(texts))
+        self._order = order or dates.settle_order(evidence, set(), column, self._file)
+
+    def of(self, cells: pl.Series) -> pl.Series:
+        if cells.dtype in (pl.Date, pl.Datetime):
+            return cells.dt.date()
+        cells = cells.cast(pl.String)
+        texts = cells.unique()
+        days = dates.read_dates(texts)[self._order]
+        is_blank = texts.str.strip_chars().str.to_lowercase().is_in(LOOSE_MARKERS).fill_null(True)
+        if wrong := int((days.is_null() & ~is_blank).sum()):
+            raise InputError(
+                f"The column {self._column!r} of {self._file} holds {wrong:,} or more values that "
+                "are no dates. Correct them, or make them blank. A date is written as 2020-03-31, "
+                "31/03/2020 or 31 Mar 2020; a count of days is not read."
+            )
+        return cells.replace_strict(texts, days, return_dtype=pl.Date)
+
+
+def ids_of(cells: pl.Series) -> pl.Series:
+    """Return ids as integers if they are typed so, and otherwise as text that compares."""
+    if cells.dtype.is_integer() and cells.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
+        return cells.cast(pl.Int64)
+    return read_patients(cells.cast(pl.String), Faults(len(cells)))
+
+
+def look_up(
+    coded: Coded, read: Callable[[str], Any], dtype: DTypeLike, blank: Any, unknown: Any
+) -> NDArray[Any]:
+    """Give each row what `read` makes of its value, or `unknown` where that is None."""
+    keys = (level_key(value or "") for value in coded.values)
+    found = (blank if key in LOOSE_MARKERS else read(key) for key in keys)
+    return np.array([unknown if own is None else own for own in found], dtype).take(coded.codes)
+
+
+def stage_of(key: str) -> int | None:
+    """Read 0, IA, 2b, 'Stage III' or DCIS."""
+    stage = found[1] if (found := STAGE.fullmatch(key)) else key
+    return int(stage) if found and stage.isdigit() else STAGES.get(stage)

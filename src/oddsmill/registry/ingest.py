@@ -1,0 +1,114 @@
+"""`oddsmill.ingest`."""
+
+import collections
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from oddsmill.errors import UsageError
+from oddsmill.execution.progress import progress
+from oddsmill.execution.running import threads
+from oddsmill.model.documents import check_document, read_toml
+from oddsmill.records.shards import Shard
+from oddsmill.records.store import as_places
+from oddsmill.registry.recipe import Recipe
+from oddsmill.registry.tidying import Tidier
+from oddsmill.results.parts import write_draft, write_records
+from oddsmill.results.result import Result
+from oddsmill.scoring.rejection import NO_REJECTED, list_reasons, too_many_rejected
+from oddsmill.scoring.tally import Tally
+from oddsmill.studies.runs import Settings, start_run, warn_of_set_aside
+
+
+def ingest(
+    files: Any,
+    *,
+    spec: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    columns: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    max_rejected: float = 0.1,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Turn CSV, TSV and Excel files into a typed Parquet store with checksums.
+
+    Args:
+        files: Files, folders or globs.
+        spec: A TOML file, or its content, that renames, recodes, types, splits or drops columns.
+        columns: The names of the columns, for files that have no header.
+        sheet: The sheet to read, if workbooks hold several tables.
+        date_order: How to read 03/04/2020, where a file does not settle it.
+        decimal: The decimal mark, where a file does not settle it.
+        max_rejected, out, workers, quiet: As for `score`.
+
+    Returns:
+        A `Result` with `records`, their `columns`, and the `rejected` rows that did not fit a type.
+    """
+    settings = Settings.checked("ingest", out, "arrow", max_rejected, workers, quiet)
+    if as_places(files) is None:
+        raise UsageError("ingest takes CSV, TSV or Excel files.")
+    content = dict(spec) if isinstance(spec, Mapping) else read_toml(spec) if spec else {}
+    check_document(Recipe, content, "the specification" if isinstance(spec, Mapping) else spec)
+    names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else columns
+    given = {"columns": names, "sheet": sheet, "date_order": date_order, "decimal": decimal}
+    content |= {key: value for key, value in given.items() if value is not None}
+    recipe = check_document(Recipe, content, "the options")
+    tidier = Tidier(files, recipe, settings.out)
+    rows, tally = tidier.store.rows, Tally(0, [], collections.Counter())
+    with start_run(settings) as run, threads(settings.workers) as executor:
+        tidier.survey(executor)
+        run.parts = {"records": [], "rejected": [write_draft(NO_REJECTED, run.drafts, "arrow")]}
+        described = []
+        with progress("Ingesting", rows, quiet) as advance:
+            work = [(tidier, run.drafts, batch) for batch in tidier.batches()]
+            for part, own, rejected, found in executor.map(_write, *zip(*work, strict=True)):
+                tally.add(own)
+                if tally.reasons.total() / rows > settings.max_rejected:
+                    raise too_many_rejected(tally, rows, settings.max_rejected, "used")
+                run.parts["records"].append(part)
+                run.parts["rejected"] += rejected
+                described.append(found)
+                advance(own.rows)
+        for source in tidier.store.sources:
+            source.check_unchanged()
+        run.notes += tidier.notes
+        table = pl.concat(described).group_by("column", "type", maintain_order=True).sum()
+        facts = {
+            "rows": rows,
+            "records": rows - tally.reasons.total(),
+            "set_aside": tally.reasons.total(),
+            "reasons": list(map(dataclasses.asdict, list_reasons(tally))),
+            **tidier.store.describe(),
+        }
+        options = recipe.model_dump(mode="json", exclude={"recode"})
+        result = run.finish({"columns": table}, options, facts)
+    return warn_of_set_aside(result)
+
+
+def _write(
+    tidier: Tidier, drafts: Path | None, batch: list[Shard]
+) -> tuple[Any, Tally, list[Any], pl.DataFrame]:
+    table, tally, rejected = tidier.convert(batch)
+    names = {"large_string": "text", "int64": "integer", "double": "number", "date32[day]": "date"}
+    described = pl.DataFrame(
+        [
+            (
+                name,
+                names.get(str(own.type), "date and time"),
+                len(own) - own.null_count,
+                own.null_count,
+            )
+            for name, own in zip(table.column_names, table.columns, strict=True)
+        ],
+        ["column", "type", "filled", "blank"],
+        orient="row",
+    )
+    listed = [write_draft(rejected, drafts, "arrow")] if len(rejected) else []
+    return write_records(table, drafts), tally, listed, described

@@ -1,0 +1,87 @@
+"""Open findings or a registry with all their columns, typed as `ingest` would type them."""
+
+import concurrent.futures
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from oddsmill.errors import InputError
+from oddsmill.records.finding import find_files
+from oddsmill.records.source import Needs
+from oddsmill.records.store import Store, as_places, check_columns, open_store
+from oddsmill.registry.recipe import Recipe
+from oddsmill.registry.tidying import Tidier
+from oddsmill.results.parts import write_records
+from oddsmill.scoring.rejection import list_reasons
+
+
+@dataclasses.dataclass(frozen=True)
+class Opener:
+    """Files of text are converted into `drafts`, or with no such folder into memory."""
+
+    executor: concurrent.futures.Executor
+    date_order: Any
+    drafts: Path | None
+    notes: list[str]
+
+    def open(
+        self, records: Any, required: Sequence[str], known: Sequence[str], as_text: Sequence[str]
+    ) -> tuple[Store, dict[str, Any]]:
+        """Return a store that keeps every column, and its inputs for `_run.json`.
+
+        The `known` columns begin with the patient and the date.
+        """
+        places, described = as_places(records), None
+        if isinstance(records, pl.LazyFrame):
+            records = records.collect()
+        elif places is None and hasattr(records, "__arrow_c_stream__"):
+            records = pl.DataFrame(records)
+        elif places is not None:
+            is_text = {file.format in ("csv", "excel") for file in find_files(places).files}
+            if len(is_text) > 1:
+                raise InputError("The files mix text with Parquet or Arrow. Ingest the text first.")
+            if is_text == {True}:
+                records, described = self._tidied(places, required, known, as_text)
+        store = open_store(records, Needs(kept=tuple(required)), may_be_empty=True)
+        every = {name: None for s in store.sources for name in (*s.types, *s.partition)}
+        # Text is read as codes, and written from them. Ids and dates have too many values for that.
+        coded = tuple(
+            name
+            for name, dtype in store.sources[0].types.items()
+            if name in known or dtype == pl.String
+            if name not in known[:2] and not name.lower().endswith("id")
+        )
+        needs = Needs(kept=tuple(every), optional=coded)
+        store = open_store(records, needs, may_be_empty=True)
+        self.notes.extend(store.notes)
+        return store, described or store.describe()
+
+    def _tidied(
+        self, places: Any, required: Sequence[str], known: Sequence[str], as_text: Sequence[str]
+    ) -> tuple[Any, dict[str, Any]]:
+        recipe = Recipe(date_order=self.date_order, types=dict.fromkeys(as_text, "text"))
+        tidier = Tidier(places, recipe, None, needed=known)
+        for source in tidier.store.sources:
+            check_columns(source, Needs(kept=tuple(required)))
+        tidier.survey(self.executor)
+        self.notes.extend(tidier.store.notes)
+
+        def convert(batch: Any) -> Any:
+            table, tally, _ = tidier.convert(batch)
+            for reason in list_reasons(tally):
+                raise InputError(f"{reason.first_file} has rows that cannot be read: {reason}.")
+            return write_records(table, self.drafts)
+
+        parts = list(self.executor.map(convert, tidier.batches()))
+        for source in tidier.store.sources:
+            source.check_unchanged()
+        if not parts:
+            records: Any = pl.DataFrame(schema=dict.fromkeys(tidier.columns, pl.String))
+        elif self.drafts:
+            records = [self.drafts / part["file"] for part in parts]
+        else:
+            records = pl.concat(map(pl.DataFrame, parts), how="vertical_relaxed")
+        return records, tidier.store.describe()

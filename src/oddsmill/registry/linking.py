@@ -1,0 +1,96 @@
+"""Which tumour each finding could be (Chhatwal and others 2009)."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from oddsmill.studies.statuses import AMBIGUOUS, BENIGN, CANCER, STATUSES, UNMATCHABLE
+
+CODES = {status: code for code, status in enumerate(STATUSES)}
+DETAILS = ("stage", "size_mm")
+
+
+@dataclass(frozen=True)
+class Window:
+    """From the exam's date to so many calendar months later, both ends included."""
+
+    months: int
+    complete_through: datetime.date
+
+    def end(self, dates: pl.Expr) -> pl.Expr:
+        return dates.dt.offset_by(f"{self.months}mo")
+
+    @property
+    def last_complete_exam(self) -> datetime.date:
+        """Several days at a month's end can share one end of window."""
+        guess = pl.lit(self.complete_through).dt.offset_by(f"-{self.months}mo")
+        days = pl.date_range(guess, guess.dt.offset_by("3d"))
+        last: datetime.date = pl.select(
+            days.filter(self.end(days) <= self.complete_through).max()
+        ).item()
+        return last
+
+
+def join_key(ids: pl.Series, as_integers: bool) -> pl.Series:
+    """Return ids without their leading zeros, which a spreadsheet may have dropped."""
+    if as_integers:
+        return ids.cast(pl.Int64, strict=False).alias("key")
+    return ids.cast(pl.String).str.strip_chars_start("0").alias("key")
+
+
+def link(
+    findings: pl.DataFrame, tumours: pl.DataFrame, exam: Sequence[str], window: Window
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """Judge the findings of patients in the registry. Others are benign, and are not returned.
+
+    Both frames have `key, patient, date, side, quadrant`, and the findings `row, repeat`. Return
+    each `row` that has a tumour in its window, and counts of the tumours.
+    """
+    findings = findings.with_columns(
+        pl.col("patient").cast(pl.String), end=window.end(pl.col("date"))
+    )
+    tumours = tumours.with_columns(pl.col("patient").cast(pl.String)).with_row_index("tumour")
+    # 007 and 7 are two patients if the findings know the registry's spelling. Else it is in doubt.
+    tumours = tumours.with_columns(known=pl.col("patient").is_in(findings["patient"].implode()))
+    same_patient, diagnosis = pl.col("patient") == pl.col("patient_right"), pl.col("date_right")
+    pairs = findings.join(tumours, on="key").filter(
+        same_patient | ~pl.col("known"),
+        pl.col("date").is_not_null(),
+        diagnosis.is_between(pl.col("date"), pl.col("end")).fill_null(True),
+    )
+    pairs = pairs.with_columns(certain=same_patient & diagnosis.is_not_null())
+    places = [(pl.col(name), pl.col(f"{name}_right")) for name in ("side", "quadrant")]
+    pairs = pairs.with_columns(
+        possible=pl.all_horizontal((own & theirs) > 0 for own, theirs in places),
+        exact=pl.all_horizontal(
+            "certain",
+            *((own == theirs) & (own.bitwise_count_ones() == 1) for own, theirs in places),
+        ),
+    )
+    rivals = (pl.col("exact") & ~pl.col("repeat")).sum().over("tumour", "date", *exam)
+    pairs = pairs.with_columns(contested=pl.col("exact") & (rivals > 1))
+    pairs = pairs.sort("exact", "possible", "tumour", descending=[True, True, False])
+    judged = pairs.group_by("row").agg(
+        pl.col("contested", "exact", "possible", "certain").any(),
+        *(pl.when("certain").then(name).max().alias(f"cancer_{name}") for name in DETAILS),
+        pl.col("date_right", "side_right", "quadrant_right").first(),
+    )
+    status = (
+        pl.when("contested")
+        .then(CODES[AMBIGUOUS])
+        .when("exact")
+        .then(CODES[CANCER])
+        .when("possible")
+        .then(CODES[UNMATCHABLE])
+        .otherwise(CODES[BENIGN])
+    )
+    counts = {
+        "tumours": tumours.height,
+        "of_known_patients": int(tumours["known"].sum()),
+        "after_an_exam": pairs.filter("certain")["tumour"].n_unique(),
+        "matched": pairs.filter("exact")["tumour"].n_unique(),
+        "differing_in_zeros": pairs.filter(~same_patient)["tumour"].n_unique(),
+    }
+    return judged.with_columns(status=status.cast(pl.UInt8)).sort("row"), counts

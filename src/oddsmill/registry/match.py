@@ -1,0 +1,187 @@
+"""`oddsmill.match`."""
+
+import datetime
+import importlib.resources
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.execution.progress import progress
+from oddsmill.execution.running import threads
+from oddsmill.records.finding import find_files
+from oddsmill.records.store import as_places
+from oddsmill.records.text.dates import read_dates
+from oddsmill.registry import review
+from oddsmill.registry.inputs import Opener
+from oddsmill.registry.linking import DETAILS, Window
+from oddsmill.registry.matching import Columns, Matching, Table, input_name, read_tumours
+from oddsmill.results.result import Result
+from oddsmill.scoring.checks import check_whole, listed
+from oddsmill.studies.runs import Run, Settings, start_run
+from oddsmill.studies.statuses import AMBIGUOUS, STATUSES
+
+EXAM_COLUMNS = ("exam_id", "exam_type")
+# With this many on both sides and no patient in common, the ids are of two kinds.
+MANY_TUMOURS, MANY_FINDINGS = 20, 1000
+
+
+def match(
+    findings: Any,
+    *,
+    registry: Any,
+    complete_through: str | datetime.date,
+    months: int = 12,
+    descriptors: str | Sequence[str] | None = None,
+    lexicon: bool = False,
+    reviewed: Any = None,
+    patient: str = "patient_id",
+    exam_date: str = "exam_date",
+    diagnosis_date: str = "diagnosis_date",
+    side: str = "side",
+    quadrant: str = "quadrant",
+    birads: str = "birads",
+    date_order: Literal["dmy", "mdy"] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Label each finding by a cancer registry.
+
+    Args:
+        findings, registry: Records, as for `score`.
+        complete_through: The last date up to which the registry holds every diagnosis.
+        months: The length of the window that follows an exam.
+        descriptors: Columns, of which a finding of category 0, 3, 4 or 5 must fill one.
+        lexicon: Takes the 30 descriptors of the shipped mammography models as those.
+        reviewed: The review list of an earlier run, with its decisions filled in.
+        patient, exam_date, diagnosis_date, side, quadrant, birads: The names of the columns.
+        date_order: How to read 03/04/2020, where a file does not settle it.
+        out, workers, quiet: As for `score`.
+
+    Returns:
+        A `Result` with the labelled `records`, the `flow` of findings and the `review` list.
+    """
+    settings = Settings.checked("match", out, "arrow", 0, workers, quiet)
+    if date_order not in (None, "dmy", "mdy"):
+        raise UsageError("--date-order must be dmy or mdy.")
+    window = Window(check_whole(months, "--months", 1, 1200), _day(complete_through, date_order))
+    described = tuple(dict.fromkeys(listed(descriptors) + _lexicon() * lexicon))
+    roles = [patient, exam_date, side, quadrant]
+    if len({*roles, birads, *described}) < 5 + len(described):
+        raise UsageError(
+            "The patient, date, side, quadrant, BI-RADS and descriptors need a column each."
+        )
+    for places in filter(None, map(as_places, (findings, registry))):
+        find_files(places, settings.out)
+    decisions = {} if reviewed is None else review.read_decisions(reviewed)
+    with start_run(settings) as run, threads(settings.workers) as executor:
+        if run.staged:
+            review.protect_edits(run.staged, decisions)
+        opener, as_text = (
+            Opener(executor, date_order, run.drafts, run.notes),
+            [patient, side, quadrant],
+        )
+        required = [*roles, *[birads, *described] * bool(described)]
+        known = [*roles, birads, *described, *EXAM_COLUMNS]
+        store, inputs = opener.open(findings, required, known, as_text)
+        if not store.rows:
+            raise InputError(f"{store.sources[0].name} holds no records.")
+        held = store.needs.kept
+        exam = tuple(name for name in EXAM_COLUMNS if name in held)
+        names = Columns(
+            patient, exam_date, side, quadrant, birads if birads in held else None, exam, described
+        )
+        table = Table(store, names, date_order, settings.workers)
+
+        roles = [patient, diagnosis_date, side, quadrant]
+        store, entries = opener.open(registry, roles, [*roles, *DETAILS], as_text)
+        registered = Table(store, Columns(patient, diagnosis_date, side, quadrant), date_order, 1)
+        tumours, unread = read_tumours(registered)
+        matching = Matching(table, tumours, window, executor)
+        counts = {"entries": store.rows, **matching.judge()}
+        run.warnings += _doubts(counts, table.store.rows, matching.unread, unread)
+        details = [f"cancer_{name}" for name in DETAILS if name in store.needs.kept]
+        flow, listing = _label(
+            run, table, matching.label(decisions, details, run.drafts), decisions
+        )
+        for source in (*table.store.sources, *store.sources):
+            source.check_unchanged()
+        options = {"complete_through": str(window.complete_through), "months": window.months}
+        facts = {
+            "rows": table.store.rows,
+            "statuses": dict(flow.select("status", "findings").rows()),
+            "reviewed": listing[review.DECISION].count(),
+            "to_review": listing[review.DECISION].null_count(),
+            "registry": counts | {"inputs": entries["inputs"]},
+        }
+        tables = {"flow": flow, "review": listing}
+        return run.finish(tables, options | vars(names), facts | inputs)
+
+
+def _label(
+    run: Run, table: Table, shards: Iterator[Any], decisions: dict[str, str]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    counts, lists, run.parts["records"] = np.zeros(len(STATUSES), np.int64), [], []
+    if renamed := [name for name in table.types if input_name(name) != name]:
+        if clash := set(map(input_name, renamed)) & table.types.keys():
+            raise InputError(
+                f"The findings were matched before: they have {min(clash)!r}. Drop it."
+            )
+        run.notes.append(f"The findings' own {renamed[0]!r} is kept as {input_name(renamed[0])!r}.")
+    with progress("Labelling", table.store.rows, run.settings.quiet) as advance:
+        for done in shards:
+            counts += done.counts
+            run.parts["records"].append(done.part)
+            lists += [] if done.review is None else [done.review]
+            advance(int(done.counts.sum()))
+    listing = pl.concat(lists) if lists else review.EMPTY
+    run.files[review.FILE] = review.to_csv(listing)
+    if stale := len(decisions.keys() - set(listing[review.KEY])):
+        run.warnings.append(
+            f"{stale:,} reviewed findings have changed, are gone or are no longer in doubt, so "
+            "their decisions were not used."
+        )
+    if left := counts[STATUSES.index(AMBIGUOUS)]:
+        run.notes.append(
+            f"{left:,} findings are ambiguous. Fill in the column {review.DECISION!r} of "
+            f"{review.FILE} with cancer or benign, and run again with --reviewed."
+        )
+    flow = {"status": STATUSES, "findings": counts, "remaining": counts.sum() - counts.cumsum()}
+    return pl.DataFrame(flow), listing
+
+
+def _doubts(counts: dict[str, int], findings: int, *unread: Any) -> Iterator[str]:
+    if not (counts["of_known_patients"] or counts["differing_in_zeros"]):
+        words = "No patient of the registry is among the findings, so none would be a cancer."
+        if counts["tumours"] >= MANY_TUMOURS and findings >= MANY_FINDINGS:
+            raise InputError(f"{words} Check that both use the same ids.")
+        yield words
+    if counts["differing_in_zeros"]:
+        yield (
+            f"{counts['differing_in_zeros']:,} tumours have an id that agrees with the findings' "
+            "only but for leading zeros. Their findings are unmatchable until the ids are alike."
+        )
+    for where, columns in zip(("findings", "registry entries"), unread, strict=True):
+        for column, rows in columns.items():
+            yield (
+                f"{rows:,} {where} have a {column!r} that is not understood, and is taken as "
+                "missing. Recode it with oddsmill ingest."
+            )
+
+
+def _day(given: Any, order: str | None) -> datetime.date:
+    [[first, second, *_]] = read_dates(pl.Series([str(given)])).rows()
+    days = {"dmy": {first}, "mdy": {second}}.get(order or "", {first, second}) - {None}
+    if len(days) != 1:
+        raise UsageError(f"--complete-through takes a date such as 2020-03-31, not {str(given)!r}.")
+    return days.pop()  # type: ignore[no-any-return]
+
+
+def _lexicon() -> list[str]:
+    shipped = importlib.resources.files("oddsmill") / "data" / "mammography.toml"
+    return list(tomllib.loads(shipped.read_text())["predictors"])

@@ -1,0 +1,32 @@
+"""What `ingest` is told about its files."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from oddsmill.model.terms import Frozen
+
+Kind = Literal["text", "number", "date", "yes/no"]
+Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+
+
+class Recipe(Frozen):
+    """`rename` goes by the headers in the files, and the other tables by the new names."""
+
+    columns: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    sheet: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    blank: tuple[Text, ...] | None = None
+    drop: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    rename: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    types: dict[str, Kind] = Field(default_factory=dict)
+    recode: dict[str, dict[str, Text]] = Field(default_factory=dict)
+    split: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+
+
+def column_name(text: str) -> str:
+    """Return the name that a header, or a part of a joined descriptor, gives a column."""
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")

@@ -1,0 +1,95 @@
+"""The list of doubtful findings that a person decides, as CSV for a spreadsheet."""
+
+from typing import Any
+
+import polars as pl
+import xxhash
+
+from oddsmill.errors import InputError, OutputError
+from oddsmill.model.levels import LOOSE_MARKERS, NO, YES, level_key
+from oddsmill.records.shards import plan_shards
+from oddsmill.records.source import Needs
+from oddsmill.records.store import open_store
+from oddsmill.registry import places
+from oddsmill.results.publishing import Publication
+from oddsmill.studies.statuses import BENIGN, CANCER, STATUSES
+
+FILE = "_review.csv"
+KEY, DECISION = "review_key", "decision"
+DECISIONS = dict.fromkeys(YES | {CANCER}, CANCER) | dict.fromkeys(NO, BENIGN)
+EMPTY = pl.DataFrame(
+    schema=dict.fromkeys((KEY, DECISION, "status"), pl.String())
+    | {"tumour_date": pl.Date(), "tumour_side": pl.String(), "tumour_quadrant": pl.String()}
+)
+# A spreadsheet would run such text as a formula.
+FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+
+
+def list_rows(
+    findings: pl.DataFrame, statuses: Any, links: pl.DataFrame, decisions: dict[str, str]
+) -> pl.DataFrame:
+    """Return findings in doubt, each beside the tumour that it could be."""
+    keys = _keys_of(findings)
+    own = {
+        KEY: keys,
+        DECISION: [decisions.get(key) for key in keys],
+        "status": [STATUSES[code] for code in statuses],
+        "tumour_date": links["date_right"],
+        "tumour_side": [places.SIDE_NAMES.get(bits) for bits in links["side_right"]],
+        "tumour_quadrant": [places.QUADRANT_NAMES.get(bits) for bits in links["quadrant_right"]],
+    }
+    renamed = findings.rename(lambda name: f"input_{name}" if name in own else name)
+    return pl.DataFrame(own, EMPTY.schema).hstack(renamed)
+
+
+def _keys_of(findings: pl.DataFrame) -> list[str]:
+    """Name findings by their content, which survives a new export and a spreadsheet's edits."""
+    rows = findings.select(sorted(findings.columns)).rows()
+    return [f"F{xxhash.xxh3_64_hexdigest(repr(row).encode())}" for row in rows]
+
+
+def to_csv(review: pl.DataFrame) -> str:
+    def disarmed(text: pl.Expr) -> pl.Expr:
+        return pl.when(text.str.contains(FORMULA)).then("'" + text).otherwise(text)
+
+    plain = [
+        n for n, t in review.schema.items() if not (t.is_nested() or t in (pl.Binary, pl.Duration))
+    ]
+    review = review.select(plain).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    review = review.with_columns(
+        disarmed(pl.col(name)).alias(name)
+        for name, dtype in review.schema.items()
+        if dtype == pl.String
+    )
+    names = pl.DataFrame({"name": review.columns}).select(disarmed(pl.col("name"))).to_series()
+    review.columns = names.to_list()
+    # Where the separator is a semicolon, an unquoted cell could still be cut before a formula.
+    return review.write_csv(include_bom=True, quote_style="non_numeric")
+
+
+def read_decisions(reviewed: object) -> dict[str, str]:
+    store = open_store(reviewed, Needs(kept=(KEY, DECISION)), may_be_empty=True)
+    decisions: dict[str, str] = {}
+    rows = (
+        row
+        for shard in plan_shards(store, workers=1)
+        for row in pl.DataFrame(shard.read([KEY, DECISION])).cast(pl.String).fill_null("").rows()
+    )
+    for number, (key, text) in enumerate(rows, 1):
+        if (word := level_key(text)) in LOOSE_MARKERS:
+            continue
+        place, key = f"Row {number} of {store.sources[0].name}", key.strip().capitalize()
+        if word not in DECISIONS:
+            raise InputError(f"{place} has a {DECISION} that is not cancer, benign or blank.")
+        if decisions.setdefault(key, DECISIONS[word]) != DECISIONS[word]:
+            raise InputError(f"{place} contradicts an earlier row with the same {KEY}.")
+    return decisions
+
+
+def protect_edits(result: Publication, decisions: dict[str, str]) -> None:
+    """Refuse to replace a list that holds decisions which this run was not given."""
+    path = result.folder / FILE
+    if result.earlier and path.exists() and read_decisions(path).keys() - decisions.keys():
+        raise OutputError(
+            f"{path} holds decisions that this run would lose. Give it as --reviewed, or move it."
+        )

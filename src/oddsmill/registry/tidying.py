@@ -1,0 +1,247 @@
+"""Turn files of text into typed tables: one pass to see what each column holds, one to convert."""
+
+import collections
+import concurrent.futures
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.model.levels import BLANK_MARKERS, DASHES, NOT_PRESENT, level_key
+from oddsmill.records import faults
+from oddsmill.records.shards import Piece, Shard, pack
+from oddsmill.records.source import Needs, Source
+from oddsmill.records.store import open_store
+from oddsmill.records.text import dates, numbers
+from oddsmill.records.text.delimited import TextSource
+from oddsmill.registry.kinds import YES_OR_NO, Evidence
+from oddsmill.registry.recipe import Kind, Recipe, column_name
+from oddsmill.scoring.rejection import list_rejected
+from oddsmill.scoring.tally import Tally
+
+MOST_PARTS = 500
+SHARDS_IN_A_PART = 8
+REPEATED_HEADER = "repeated header"
+WRONG_KIND = {"number": faults.NOT_A_NUMBER, "date": "not a date", "yes/no": "not yes or no"}
+Converted = tuple[pa.Table, Tally, pa.Table]
+
+
+class Tidier:
+    """With `needed` columns, headers are found by those and left as they are."""
+
+    def __init__(
+        self, files: Any, recipe: Recipe, out: Path | None, needed: Sequence[str] = ()
+    ) -> None:
+        needs = Needs(optional=tuple(needed), header=recipe.columns, sheet=recipe.sheet)
+        self.store = open_store(files, needs, out, may_be_empty=bool(needed))
+        self.notes, self._recipe, self._keeps_headers = self.store.notes, recipe, bool(needed)
+        self._names = {source: self._name_columns(source) for source in self.store.sources}
+        self.columns = list(dict.fromkeys(n for own in self._names.values() for n in own.values()))
+        self._types, self._splits = self._by_column(recipe.types), self._by_column(recipe.split)
+        self._recodes = {
+            column: {level_key(old): new.strip() or None for old, new in table.items()}
+            for column, table in self._by_column(recipe.recode).items()
+        }
+        self._optional = self._by_column(dict.fromkeys(recipe.optional))
+        self._blanks = {
+            "",
+            *map(str.lower, BLANK_MARKERS if recipe.blank is None else recipe.blank),
+        }
+        self._parts: dict[str, set[str]] = {column: set() for column in self._splits}
+        self._evidence = collections.defaultdict[str, Evidence](Evidence)
+        self._in_file = collections.defaultdict[tuple[Source, str], Evidence](Evidence)
+        self.kinds: dict[str, Kind] = {}
+        stretches = [[Piece(source, 0, source.rows)] for source in self.store.sources]
+        self._shards = pack(stretches, needs, workers=1, taper=False)
+        self._check_headers()
+
+    def survey(self, executor: concurrent.futures.Executor) -> None:
+        shards = list(itertools.chain(*self._shards))
+        for shard, (found, parts) in zip(shards, executor.map(self._survey, shards), strict=True):
+            for column, evidence in found.items():
+                self._evidence[column].add(evidence)
+                self._in_file[shard.pieces[0].source, column].add(evidence)
+            for column, own in parts.items():
+                self._parts[column] |= own
+                self._check_parts(column, self._parts[column])
+        unnamed = {self._names[s].get(n) for s in self._names for n in getattr(s, "unnamed", ())}
+        for column in self.columns:
+            evidence = self._evidence[column]
+            if evidence.values or column not in unnamed:
+                self.kinds[column] = self._declared(column) or evidence.kind(column)
+            if not self._declared(column) and (kind := evidence.near_miss()):
+                self.notes.append(
+                    f"{column!r} stays text: most of its values are {kind}, but not all."
+                )
+        made = [f"{column_name(c)}_{part}" for c, parts in self._parts.items() for part in parts]
+        for name, count in collections.Counter([*self.kinds, *made]).most_common(1):
+            if count > 1:
+                raise InputError(f"Splitting would give a second column {name!r}. Rename one.")
+        self._note_missing_columns()
+
+    def batches(self) -> Iterator[list[Shard]]:
+        """Yield the shards that make up each part. A part holds rows of one file."""
+        for shards in self._shards:
+            for at in range(0, len(shards), SHARDS_IN_A_PART):
+                yield shards[at : at + SHARDS_IN_A_PART]
+
+    def convert(self, batch: list[Shard]) -> Converted:
+        """Return the rows that fit their columns' types, the count of the others, and those."""
+        tally, frames, rejected = Tally(0, [], collections.Counter()), [], []
+        for shard in batch:
+            own, found = Tally(shard.rows, [], collections.Counter()), faults.Faults(shard.rows)
+            frames.append(self._convert(shard, found).filter(~found.mask))
+            rejected.append(list_rejected(shard, found, own))
+            tally.add(own)
+        return pl.concat(frames).to_arrow(), tally, pa.concat_tables(rejected)
+
+    def _convert(self, shard: Shard, found: faults.Faults) -> pl.DataFrame:
+        source, columns = shard.pieces[0].source, {}
+        cells = self._cells(shard, found)
+        for column in self.kinds:
+            if column not in cells and column not in self._optional:
+                continue
+            own = cells.get(column, pl.repeat(None, shard.rows, dtype=pl.String, eager=True))
+            raw = own.unique().alias(column)
+            texts = self._texts(raw)
+            texts = texts.set(texts.is_in(self._dashes(column)).fill_null(False), None)
+            typed = self._typed(texts, source)
+            columns[column] = own.replace_strict(raw, typed, return_dtype=typed.dtype)
+            if len(wrong := raw.filter(texts.is_not_null() & typed.is_null())):
+                explain = faults.because(WRONG_KIND[self.kinds[column]], own)
+                found.add(column, own.is_in(wrong.implode()).fill_null(False).to_numpy(), explain)
+            held = [self._split(column, text) for text in texts] if column in self._parts else []
+            for part in sorted(self._parts.get(column, ())):
+                levels = ["present" if part in parts else NOT_PRESENT for parts in held]
+                columns[f"{column_name(column)}_{part}"] = own.replace_strict(raw, levels)
+        return pl.DataFrame(columns)
+
+    def _survey(self, shard: Shard) -> tuple[dict[str, Evidence], dict[str, set[str]]]:
+        found, evidence, parts = faults.Faults(shard.rows), {}, {}
+        for column, cells in self._cells(shard, found).items():
+            texts = self._texts(cells.filter(~found.mask).unique())
+            evidence[column] = Evidence.of(texts, self._declared(column))
+            if column in self._splits:
+                parts[column] = {part for text in texts for part in self._split(column, text)}
+        return evidence, parts
+
+    def _cells(self, shard: Shard, found: faults.Faults) -> dict[str, pl.Series]:
+        """Read a shard under the new names. Exports that were joined repeat their header."""
+        source = shard.pieces[0].source
+        cells = shard.read(list(self._names[source]))
+        held = [header for header in cells if header in source.types][:3]
+        if len(held) > 1:
+            same = (pl.col(h).str.strip_chars("\ufeff ").eq_missing(h) for h in held)
+            repeats = pl.DataFrame(cells).select(pl.all_horizontal(same)).to_series().to_numpy()
+            found.add(None, repeats, faults.because(REPEATED_HEADER))
+        return {name: cells[header].alias(name) for header, name in self._names[source].items()}
+
+    def _texts(self, raw: pl.Series) -> pl.Series:
+        """Trim and recode distinct values, and make blanks null."""
+        trimmed = raw.str.strip_chars()
+        texts = trimmed.set(trimmed.str.to_lowercase().is_in(self._blanks).fill_null(False), None)
+        if table := self._recodes.get(raw.name):
+            pairs = zip(trimmed.fill_null(""), texts, strict=True)
+            recoded = [
+                table.get(level_key(value), text if text else table.get(""))
+                for value, text in pairs
+            ]
+            return pl.Series(raw.name, recoded, pl.String)
+        return texts
+
+    def _dashes(self, column: str) -> frozenset[str]:
+        """A dash is a blank, unless it is the opposite of a plus."""
+        is_level = self._recipe.blank is not None or "+" in self._evidence[column].words
+        return frozenset() if is_level and self.kinds[column] == "text" else DASHES
+
+    def _typed(self, texts: pl.Series, source: Source) -> pl.Series:
+        column, kind, recipe = texts.name, self.kinds[texts.name], self._recipe
+        evidence, own = self._evidence[column], self._in_file[source, column]
+        alike = [self._in_file[source, c] for c, other in self.kinds.items() if other == kind]
+        if kind == "yes/no":
+            return texts.str.to_lowercase().replace_strict(YES_OR_NO, default=None).cast(pl.Int64)
+        if kind == "number":
+            marks = self._marks(source, column, alike)
+            values = numbers.plain_numbers(texts, marks, source.name).cast(pl.Float64, strict=False)
+            values = values.set(~values.is_finite().fill_null(True), None)
+            is_whole = not evidence.has_fractions if "either" not in evidence.marks else False
+            return values.cast(pl.Int64, strict=False) if is_whole else values
+        if kind == "date":
+            of_file = set[str]().union(*(other.orders for other in alike))
+            order = recipe.date_order or dates.settle_order(
+                own.orders, of_file, column, source.name
+            )
+            read = dates.read_dates(texts)
+            return (
+                read[order].cast(pl.Datetime("us")) + read["time"]
+                if evidence.has_times
+                else read[order]
+            )
+        return texts
+
+    def _marks(self, source: Source, column: str, alike: list[Evidence]) -> set[str]:
+        if self._recipe.decimal:
+            return {numbers.COMMA if self._recipe.decimal == "comma" else numbers.POINT}
+        own = self._in_file[source, column].marks - {"either"}
+        return own or set[str]().union(*(other.marks for other in alike)) - {"either"}
+
+    def _split(self, column: str, text: str | None) -> set[str]:
+        parts = map(column_name, (text or "").split(self._splits[column]))
+        return set(parts) - {"", column_name(NOT_PRESENT)}
+
+    def _declared(self, column: str) -> Kind | None:
+        return self._types.get(column)
+
+    def _name_columns(self, source: Source) -> dict[str, str]:
+        """Return the new name of each header that is kept."""
+        if not isinstance(source, TextSource):
+            raise UsageError(f"{source.name} is no CSV, TSV or Excel file, and needs no ingest.")
+        if source.lacks_header and not self._keeps_headers:
+            raise InputError(
+                f"{source.name} seems to have no header: its first line holds numbers or dates. "
+                "Name its columns with --columns A,B,C."
+            )
+        renames = {column_name(old): new for old, new in self._recipe.rename.items()}
+        dropped, names = set(map(column_name, self._recipe.drop)), dict[str, str]()
+        for place, header in enumerate([*source.names, *source.partition.keys() - source.types], 1):
+            key = column_name(header) or f"column_{place}"
+            name = header if self._keeps_headers else renames.get(key, key)
+            if header in names or name in names.values():
+                raise InputError(f"{source.name} has two columns named {name!r}. Rename one.")
+            if key not in dropped:
+                names[header] = name
+        return names
+
+    def _by_column(self, table: dict[str, Any]) -> dict[str, Any]:
+        columns = {column_name(column): column for column in self.columns}
+        for name in table:
+            if column_name(name) not in columns and not self._keeps_headers:
+                raise InputError(
+                    f"The specification names {name!r}, and no file gives that column."
+                )
+        return {columns.get(column_name(name), name): value for name, value in table.items()}
+
+    def _check_headers(self) -> None:
+        headers = {column_name(name) for source in self.store.sources for name in source.types}
+        for name in (*self._recipe.rename, *self._recipe.drop):
+            if column_name(name) not in headers:
+                raise InputError(f"The specification names {name!r}, and no file has that header.")
+        if not self.columns:
+            raise InputError("The specification drops every column.")
+
+    def _check_parts(self, column: str, parts: set[str]) -> None:
+        if len(parts) > MOST_PARTS:
+            raise InputError(f"Splitting {column!r} gives over {MOST_PARTS} columns, the limit.")
+
+    def _note_missing_columns(self) -> None:
+        every = set.intersection(*(set(names.values()) for names in self._names.values()))
+        if partial := [c for c in self.kinds if c not in every and c not in self._optional]:
+            self.notes.append(
+                f"Only some files have {', '.join(map(repr, partial[:8]))}, so a model that uses "
+                "them will be refused. If they are blank in the others, list them under 'optional' "
+                "in the specification; if they are named otherwise, under 'rename'."
+            )

@@ -1,0 +1,41 @@
+"""The statuses that `match` gives, and what other verbs do with rows that have no outcome."""
+
+import collections
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddsmill.errors import InputError
+from oddsmill.records.faults import Faults
+from oddsmill.records.values import Coded
+
+STATUS = "status"
+CANCER, BENIGN, AMBIGUOUS = "cancer", "benign", "ambiguous"
+UNMATCHABLE, DUPLICATE = "unmatchable", "duplicate"
+NO_DESCRIPTORS, INCOMPLETE = "no_descriptors", "incomplete_follow_up"
+# In the order of the flow table.
+UNLABELLED = (INCOMPLETE, DUPLICATE, UNMATCHABLE, NO_DESCRIPTORS, AMBIGUOUS)
+STATUSES = (*UNLABELLED, CANCER, BENIGN)
+
+
+def leave_out_unlabelled(
+    statuses: Coded, outcomes: Coded | NDArray[np.bool_], found: Faults
+) -> collections.Counter[str]:
+    """Excuse the rows that `match` left without an outcome, and count them by status."""
+    counts = collections.Counter[str]()
+    if isinstance(outcomes, Coded) and not set(statuses.values).isdisjoint(UNLABELLED):
+        rows = np.array([not value for value in outcomes.values]).take(outcomes.codes)
+        rows &= np.array([value in UNLABELLED for value in statuses.values]).take(statuses.codes)
+        found.excuse(rows)
+        for value, count in zip(statuses.values, np.bincount(statuses.codes[rows]), strict=False):
+            counts += collections.Counter({value or "": int(count)})
+    return counts
+
+
+def check_reviewed(left_out: collections.Counter[str]) -> None:
+    if left_out[AMBIGUOUS]:
+        raise InputError(
+            f"{left_out[AMBIGUOUS]:,} findings are ambiguous and unreviewed. Many are cancers, so "
+            "leaving them out lowers every risk. Fill in the review list and run oddsmill match "
+            "--reviewed FILE, or give --drop-ambiguous."
+        )

@@ -1,0 +1,49 @@
+"""Synthetic registries, crowded with faults, leap days and the edges of windows."""
+
+import datetime
+import random
+
+import polars as pl
+
+from tests.registry import twins
+
+THROUGH = datetime.date(2021, 2, 28)
+DAYS = [
+    datetime.date(*day)
+    for day in (
+        (2019, 2, 28),
+        (2019, 3, 1),
+        (2019, 8, 31),
+        (2020, 2, 28),
+        (2020, 2, 29),
+        (2020, 3, 1),
+    )
+]
+
+
+def crowded(seed, months=12, patients=25):
+    chance = random.Random(seed)
+
+    def place():
+        return {
+            "patient_id": f"{chance.randrange(patients):03d}",
+            "side": chance.choice(["L", "left", "Left", "R", "RIGHT", "l", None]),
+            "quadrant": chance.choice(
+                ["UOQ", "Upper Outer", "uoq", "LIQ", "lower-inner", "central", None]
+            ),
+        }
+
+    findings, registry = [], []
+    for _ in range(12 * patients):
+        row = place() | {"exam_date": chance.choice(DAYS), "birads": chance.choice("012345")}
+        row |= {name: chance.choice([None, "a", "b"]) for name in ("shape", "margins")}
+        if chance.random() < 0.02:
+            row[chance.choice(["patient_id", "exam_date"])] = None
+        findings.append(chance.choice(findings) if findings and chance.random() < 0.1 else row)
+    for _ in range(2 * patients):
+        day = chance.choice(DAYS)
+        day = chance.choice([day, twins.months_later(day, months)])
+        day += datetime.timedelta(chance.choice([-1, 0, 1]))
+        entry = place() | {"diagnosis_date": None if chance.random() < 0.03 else day}
+        registry += [entry] * chance.choice([1, 1, 2])
+    return pl.DataFrame(findings), pl.DataFrame(registry)

@@ -1,0 +1,174 @@
+import csv
+import datetime
+
+import polars as pl
+import pytest
+
+import oddsmill
+from oddsmill import InputError, SetAsideWarning
+from tests import samples
+
+CLEAN = (
+    "patient_id,exam_date,mass_size,cancer,shape\n007,2020-03-04,1.5,1,oval\n8,2019-12-31,1200,0,\n"
+)
+EXPECTED = {
+    "patient_id": ["007", "8"],
+    "exam_date": [datetime.date(2020, 3, 4), datetime.date(2019, 12, 31)],
+    "mass_size": [1.5, 1200],
+    "cancer": [1, 0],
+    "shape": ["oval", None],
+}
+
+
+def ingest(folder, text, **options):
+    (folder / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return oddsmill.ingest(folder / "a.csv", **options)
+
+
+def dated(first, second):
+    return CLEAN.replace("2020-03-04", first).replace("2019-12-31", second)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").replace("1.5", "1,5").replace("1200", "1.200"),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        "\ufeffFindings, March\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
+        "Findings,,,,\n"
+        + CLEAN.replace("mass_size", " Mass Size ")
+        .replace(",0,", ", No ,N/A")
+        .replace(",1,", ",YES,"),
+        CLEAN.replace("\n", ",\n").replace(",0,", ",0,-"),
+        dated("04/03/2020", "31/12/2019"),
+        dated("3/4/20", "12/31/19"),
+        dated("20200304", "20191231"),
+        dated("4 Mar 2020", '"Tuesday, December 31st, 2019"'),
+        dated("04MAR2020:00:00:00", "2019/12/31 12:00 AM"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_store(tmp_path, text):
+    ingest(tmp_path, text, out=tmp_path / "out")
+    assert oddsmill.read(tmp_path / "out").to_pydict() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "remedy"),
+    [
+        (dated("04/03/2020", ""), "--date-order", {"date_order": "dmy"}),
+        (CLEAN.replace("1.5", '"1,500"'), "--decimal", {"decimal": "comma"}),
+        (CLEAN.split("\n", 1)[1], "--columns", {"columns": ",".join(EXPECTED)}),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, text, cause, remedy):
+    with pytest.raises(InputError, match=cause) as caught:
+        ingest(tmp_path, text)
+    assert "007" not in str(caught.value)
+    first = ingest(tmp_path, text, **remedy).records.to_pylist()[0]
+    assert first == {name: values[0] for name, values in EXPECTED.items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (CLEAN + "9,2020-01-01,1,0,oval,extra\n", {}, "Line 4"),
+        (CLEAN + '9,2020-01-01,1,0,"oval\n', {}, "never closed"),
+        (CLEAN.replace("shape", "Cancer"), {}, "two columns named 'cancer'"),
+        (dated("13/01/2020", "01/13/2020"), {}, "day first and dates with the month first"),
+        (CLEAN, {"columns": "a,b"}, "5 columns, but 2 names"),
+        (CLEAN, {"spec": {"renam": {}}}, "'renam' is unknown .is it 'rename'"),
+        (CLEAN, {"spec": {"recode": {"shap": {"a": "b"}}}}, "names 'shap'"),
+        (CLEAN, {"spec": {"types": {"shape": "words"}}}, "types.shape"),
+        (
+            "a,b\n" + "".join(f"1,x{n}\n" for n in range(501)),
+            {"spec": {"split": {"b": "-"}}},
+            "over 500",
+        ),
+    ],
+)
+def test_bad_input_is_refused_by_its_cause(tmp_path, text, options, cause):
+    with pytest.raises(InputError, match=cause):
+        ingest(tmp_path, text, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_what_only_looks_like_another_type_stays_as_it_is(tmp_path):
+    text = "sex,site,code9,er,seen,long\nF,12,0101,+,2020-03-04 13:05,12345678901234567890\n"
+    text += "F,7,101,-,2020-03-05,1\n"
+    assert ingest(tmp_path, text).records.to_pylist()[1] == {
+        "sex": "F",
+        "site": "7",
+        "code9": "101",
+        "er": "-",
+        "seen": datetime.datetime(2020, 3, 5),
+        "long": "1",
+    }
+
+
+def test_a_specification_renames_recodes_splits_and_checks(tmp_path):
+    (tmp_path / "spec.toml").write_text(
+        'drop = ["Name"]\n[rename]\n"Mass Margins" = "margins"\n[split]\nmargins = "-"\n'
+        '[recode.age]\n999 = ""\n[types]\nage = "number"\n'
+    )
+    header = "Name,mass margins,age\n"
+    text = f"{header}x,ILL_DEFINED-SPICULATED,50\n{header}y,NA,999.0\nz,spiculated,old\n"
+    with pytest.warns(SetAsideWarning):
+        result = ingest(tmp_path, text, spec=tmp_path / "spec.toml", max_rejected=0.5)
+    assert result.records.to_pydict() == {
+        "margins": ["ILL_DEFINED-SPICULATED", None],
+        "margins_ill_defined": ["present", "not present"],
+        "margins_spiculated": ["present", "not present"],
+        "age": [50, None],
+    }
+    assert result.rejected.select(["row", "value", "reason"]).to_pylist() == [
+        {"row": 1, "value": None, "reason": "repeated header"},
+        {"row": 3, "value": "old", "reason": "not a number"},
+    ]
+
+
+def test_a_column_that_one_file_lacks_is_blank_only_on_request(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "a.csv").write_text("id,x\n1,b\n")
+    (tmp_path / "in" / "b.csv").write_text("id,xx\n2,b\n")
+    model = samples.model({"column": "x", "levels": {"a": 0, "b": 1}, "missing": "a"})
+    oddsmill.ingest(tmp_path / "in", out=tmp_path / "out")
+    with pytest.raises(InputError, match="no column 'x'"):
+        samples.run(tmp_path / "out", model=model)
+    oddsmill.ingest(tmp_path / "in", out=tmp_path / "out", spec={"optional": ["x"]})
+    assert samples.risks(tmp_path / "out", model=model)[1] == 0.5
+
+
+def test_the_store_scores_on_the_fast_path_like_its_source(tmp_path):
+    frame = samples.records(5000)
+    frame.write_csv(tmp_path / "a.csv", separator=";", decimal_comma=True)
+    oddsmill.ingest(tmp_path / "a.csv", out=tmp_path / "out")
+    run = samples.run(tmp_path / "out")
+    assert (
+        run.table["risk"].to_pylist() == samples.risks(frame) == samples.risks(tmp_path / "a.csv")
+    )
+    assert run.summary.column_chunks == {"pages": 3, "polars": 1}
+
+
+def test_the_raw_uci_file_is_ingested_whole(public_data, tmp_path):
+    path = public_data / "uci-mammographic-mass" / "mammographic_masses.data"
+    words = ["--columns", "birads,age,shape,margin,density,severity", "--out", tmp_path]
+    assert samples.command("ingest", path, *words).stdout.startswith("961 rows")
+    rows = [
+        [None if c == "?" else int(c) for c in line.split(",")] for line in path.read_text().split()
+    ]
+    assert list(map(list, pl.DataFrame(oddsmill.read(tmp_path)).rows())) == rows
+
+
+def test_all_four_raw_cbis_ddsm_files_are_ingested_whole(public_data, tmp_path):
+    paths, rows = sorted((public_data / "cbis-ddsm").glob("*.csv")), []
+    for path in paths:
+        with path.open(newline="") as file:
+            rows += csv.DictReader(file)
+    spec = {"split": {"mass_margins": "-"}, "optional": ["mass_margins"]}
+    found = pl.DataFrame(oddsmill.ingest(paths, spec=spec, out=tmp_path).records)
+    assert (len(paths), found.height) == (4, 3568)
+    assert found["patient_id"].to_list() == [row["patient_id"] for row in rows]
+    assert found["breast_density"].null_count() == 0
+    spiculated = ["SPICULATED" in row.get("mass margins", "") for row in rows]
+    assert (found["mass_margins_spiculated"] == "present").to_list() == spiculated

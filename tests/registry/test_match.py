@@ -1,0 +1,192 @@
+import datetime
+import json
+
+import polars as pl
+import pytest
+
+import oddsmill
+from oddsmill import InputError, OutputError, ResultWarning, UsageError
+from oddsmill.records import shards
+from oddsmill.registry.places import quadrant_of, side_of
+from tests import samples
+from tests.registry import twins
+from tests.registry.samples import THROUGH, crowded
+
+OWN = ["status", "cancer", "cancer_in_window"]
+FINDING = {
+    "patient_id": "p1",
+    "exam_date": "2019-01-10",
+    "side": "L",
+    "quadrant": "UOQ",
+    "birads": "4",
+}
+TUMOUR = {"patient_id": "p1", "diagnosis_date": "2019-03-01", "side": "left", "quadrant": "C50.4"}
+
+
+def match(findings, tumours=({},), **options):
+    findings = pl.DataFrame([FINDING | own for own in findings], infer_schema_length=None)
+    registry = pl.DataFrame([TUMOUR | own for own in tumours])
+    return oddsmill.match(findings, registry=registry, complete_through=THROUGH, **options)
+
+
+def statuses(*arguments, **options):
+    return match(*arguments, **options).records["status"].to_pylist()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_finding_is_judged_as_by_a_plain_twin(tmp_path, monkeypatch, seed):
+    months, descriptors = (12, 6, 18)[seed % 3], ["shape", "margins"] * (seed % 2)
+    findings, registry = crowded(seed, months)
+    expected = twins.match(findings.to_dicts(), registry.to_dicts(), THROUGH, months, descriptors)
+    monkeypatch.setattr(shards, "FEWEST_ROWS", 16)
+    given = [findings, registry]
+    if seed % 4 == 1:
+        given = [frame.cast({"patient_id": pl.Int32}) for frame in given]
+    if seed % 4 >= 2:
+        given = [tmp_path / f"{name}.{('parquet', 'csv')[seed % 2]}" for name in "ab"]
+        for frame, path in zip((findings, registry), given, strict=True):
+            if seed % 2:
+                frame.write_csv(path, separator=";", date_format="%d.%m.%Y")
+            else:
+                frame.write_parquet(path, row_group_size=40)
+    result = oddsmill.match(
+        given[0],
+        registry=given[1],
+        complete_through=THROUGH,
+        months=months,
+        descriptors=descriptors,
+        out=tmp_path / "out" if seed % 3 else None,
+        workers=3,
+    )
+    found = pl.DataFrame(result.records)
+    assert found.select(OWN).rows() == expected
+    assert (
+        found.drop(OWN).cast(findings.schema).drop("patient_id").equals(findings.drop("patient_id"))
+    )
+    counts = [[row[0] for row in expected].count(own) for own in result.flow["status"].to_pylist()]
+    assert (result.flow["findings"].to_pylist(), result.flow["remaining"][-1].as_py()) == (
+        counts,
+        0,
+    )
+
+
+def test_the_random_registries_hold_every_status():
+    findings, registry = crowded(3)
+    judged = twins.match(
+        findings.to_dicts(), registry.to_dicts(), THROUGH, 12, ["shape", "margins"]
+    )
+    assert len({row[0] for row in judged}) == 7
+
+
+def test_one_lesion_at_two_exams_is_a_cancer_both_times():
+    assert statuses([{}, {"exam_date": "2019-01-20"}]) == ["cancer"] * 2
+    assert statuses([{"exam_id": 1}, {"exam_id": 2}]) == ["cancer"] * 2
+    assert statuses([{}, {"birads": "5"}]) == ["ambiguous"] * 2
+
+
+def test_a_half_of_the_breast_rules_out_the_other_half_only():
+    halves = [{"quadrant": "upper"}, {"quadrant": "lower"}, {"side": "bilateral"}]
+    assert statuses(halves) == ["unmatchable", "benign", "unmatchable"]
+    assert (
+        quadrant_of("Outer, upper quadrant") == quadrant_of("upper_outer") == quadrant_of("U.O.Q.")
+    )
+    assert side_of("Lt. breast") == side_of("L") != side_of("right")
+
+
+def test_a_known_cancer_is_never_benign():
+    assert statuses([{"birads": "6", "exam_date": "2019-04-01"}]) == ["unmatchable"]
+
+
+def test_a_place_that_is_not_understood_is_in_doubt_and_reported():
+    with pytest.warns(ResultWarning, match="1 findings have a 'side' that is not understood"):
+        assert statuses([{"side": "2"}]) == ["unmatchable"]
+
+
+def test_ids_that_differ_in_leading_zeros_are_two_patients_or_in_doubt():
+    findings, tumours = [{"patient_id": "007"}, {"patient_id": "7"}], [{"patient_id": "007"}]
+    assert statuses(findings, tumours) == ["cancer", "benign"]
+    with pytest.warns(ResultWarning, match="leading zeros"):
+        assert statuses([{"patient_id": 7}], tumours) == ["unmatchable"]
+
+
+def test_a_registry_of_other_ids_is_refused():
+    findings = [{"patient_id": f"a{n}"} for n in range(1000)]
+    with pytest.raises(InputError, match="same ids"):
+        match(findings, [{"patient_id": f"b{n}"} for n in range(20)])
+
+
+@pytest.mark.parametrize(
+    ("finding", "tumour", "cause"),
+    [
+        ({"exam_date": "03/04/2019"}, {}, "--date-order"),
+        ({"exam_date": "43894"}, {}, "no dates"),
+        ({}, {"patient_id": "NA"}, "have no 'patient_id'"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_without_an_id(finding, tumour, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        match([finding], [tumour])
+    assert "p1" not in str(caught.value)
+
+
+def test_an_ambiguous_end_of_follow_up_is_refused():
+    with pytest.raises(UsageError, match="--complete-through"):
+        oddsmill.match("a", registry="b", complete_through="03/04/2020")
+
+
+def test_the_review_list_is_safe_in_a_spreadsheet_and_comes_back(tmp_path):
+    findings = [{"note": "=cmd|'x'!A1", "+x": 1}, {"note": "@b"}, {"side": None}, {"side": "R"}]
+    match(findings, out=tmp_path)
+    listed = pl.read_csv(tmp_path / "_review.csv", infer_schema=False)
+    assert (listed["note"].to_list(), listed.columns[-1]) == (["'=cmd|'x'!A1", "'@b", None], "'+x")
+    listed = listed.with_columns(decision=pl.Series([" Cancer", "benign", None]))
+    listed.reverse().write_csv(tmp_path / "_review.csv", separator=";")
+    with pytest.raises(OutputError, match="would lose"):
+        match(findings, out=tmp_path)
+    for _ in range(2):
+        found = statuses(findings[::-1], out=tmp_path, reviewed=tmp_path / "_review.csv")
+        assert found == ["benign", "unmatchable", "benign", "cancer"]
+    with pytest.warns(ResultWarning, match="2 reviewed findings have changed"):
+        match(findings[2:], reviewed=tmp_path / "_review.csv")
+    with pytest.raises(InputError, match=r"Row 1 .* not cancer, benign or blank"):
+        match(findings, reviewed=listed.with_columns(decision=pl.lit("maybe")))
+
+
+def test_the_result_goes_straight_into_fit_and_evaluate(tmp_path):
+    findings, registry = crowded(0, patients=100)
+    findings.write_csv(tmp_path / "findings.csv")
+    registry.write_csv(tmp_path / "registry.csv")
+    words = ["findings.csv", "--registry", "registry.csv", "--complete-through", THROUGH]
+    done = samples.command("match", *words, "--out", "matched", "--json", cwd=tmp_path)
+    counts = json.loads(done.stdout)["statuses"]
+    options = {"outcome": "cancer", "predictors": "shape", "not_present": "shape", "folds": 2}
+    with pytest.raises(InputError, match=f"{counts['ambiguous']} findings are ambiguous"):
+        oddsmill.fit(tmp_path / "matched", **options)
+    oddsmill.fit(tmp_path / "matched", drop_ambiguous=True, out=tmp_path / "fit", **options)
+    options = {"outcome": "cancer", "scores": "fold", "bootstrap": 0}
+    with pytest.raises(InputError, match="--drop-ambiguous"):
+        oddsmill.evaluate(tmp_path / "fit" / "heldout", **options)
+    summary = oddsmill.sweep(
+        tmp_path / "fit" / "heldout",
+        outcome="cancer",
+        scores="risk",
+        thresholds=0.1,
+        drop_ambiguous=True,
+    ).summary
+    assert (summary["cases"], summary["records"]) == (
+        counts["cancer"],
+        counts["cancer"] + counts["benign"],
+    )
+    assert summary["set_aside"] == 0
+
+
+def test_the_findings_own_outcome_and_time_zone_are_kept(tmp_path):
+    late = datetime.datetime(2019, 3, 1, 23, tzinfo=datetime.timezone(datetime.timedelta(hours=-6)))
+    findings = pl.DataFrame([FINDING | {"cancer": "?", "exam_date": late}])
+    findings = findings.with_columns(pl.col("exam_date").dt.convert_time_zone("America/Chicago"))
+    oddsmill.match(
+        findings, registry=pl.DataFrame([TUMOUR]), complete_through=THROUGH, out=tmp_path
+    )
+    found = pl.DataFrame(oddsmill.read(tmp_path))
+    assert found.select("input_cancer", "cancer").row(0) == ("?", True)
+    assert found["exam_date"].equals(findings["exam_date"])
