@@ -61,7 +61,20 @@ def match(data: Path, rows: int | None, repeats: int) -> None:
     matching.report(folders, data / "out", repeats)
 
 
+def simulation(data: Path, rows: int | None, repeats: int) -> None:
+    _in_child("analyses", "hold_all", "simulation", None, repeats)
+    _in_child("simulation", "registry", data / "out", rows or 10_000_000, repeats)
+    peaks = []
+    for replicates in (10_000, 1_000_000):
+        scenario = f"true_prevalences = 0.008\nrecords = 62219\nreplicates = {replicates}\n"
+        (data / "grid.toml").write_text(scenario + "classifiers.x.a = 2.087\n")
+        job = ["simulate", "sweep", data / "grid.toml", "--quiet"]
+        peaks.append(_time_command(f"{replicates:,} replicates", job, data / "out", 1))
+    print_target("growth of the peak", peaks[1] / peaks[0], most=1.1)
+
+
 ANALYSES = {
+    "simulation": simulation,
     "match": match,
     "nightly": nightly,
     "dask": dask,
@@ -77,12 +90,13 @@ def hold_all(module: str, rows: int | None, repeats: int) -> None:
         hold(contest, repeats)
 
 
-def _time_command(name: str, words: list[object], out: Path, repeats: int) -> None:
+def _time_command(name: str, words: list[object], out: Path, repeats: int) -> float:
     shutil.rmtree(out, ignore_errors=True)
     command = [sys.executable, "-m", "oddsmill", *map(str, words), "--out", str(out)]
     seconds, peaks = zip(*(time_process(command) for _ in range(repeats)), strict=True)
     print(f"\n### {name}\n\n- seconds for the whole process: {statistics.median(seconds):.1f}")
     print_target("peak MiB", max(peaks), most=MOST_MEMORY_MIB)
+    return max(peaks)
 
 
 def _in_child(module: str, function: str, *arguments: object) -> None:

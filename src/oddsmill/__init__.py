@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from oddsmill.scoring.scaling import scale
     from oddsmill.scoring.verb import score
     from oddsmill.simulation.demo import demo
+    from oddsmill.simulation.registry import simulate_registry
+    from oddsmill.simulation.sweep import simulate_sweep
 
 __all__ = [
     "ClusterError",
@@ -60,6 +62,8 @@ __all__ = [
     "roc",
     "scale",
     "score",
+    "simulate_registry",
+    "simulate_sweep",
     "sweep",
     "verify",
 ]
@@ -82,6 +86,8 @@ _HOMES = {
     "roc": "evaluation.roc",
     "scale": "scoring.scaling",
     "score": "scoring.verb",
+    "simulate_registry": "simulation.registry",
+    "simulate_sweep": "simulation.sweep",
     "sweep": "evaluation.sweep",
     "verify": "results.verifying",
 }

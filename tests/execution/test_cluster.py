@@ -148,3 +148,12 @@ def test_a_server_that_never_answers_is_refused(store, model_file, tmp_path):
 def test_any_executor_will_do(store):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         assert samples.run(store, executor=pool).table.equals(samples.run(store).table)
+
+
+def test_simulations_equal_the_local_ones(client, tmp_path):
+    grid = {"classifiers": {"x": {"a": [1, 2]}}, "true_prevalences": 0.1, "records": 20_000}
+    local = oddsmill.simulate_sweep(grid, per_replicate=True)
+    remote = oddsmill.simulate_sweep(grid, per_replicate=True, executor=client, out=tmp_path / "a")
+    assert (remote.scenarios, remote.replicates) == (local.scenarios, local.replicates)
+    drawn = oddsmill.simulate_registry(999, executor=client, out=tmp_path / "b").records
+    assert pl.DataFrame(drawn).equals(pl.DataFrame(oddsmill.simulate_registry(999).records))

@@ -58,6 +58,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("P77,a\nP78,b\n", "no column 'x'"),
         ("id,xx\nP77,a\nid,x\n4,a\n", "Line 3 .* above it look like records"),
         ("id,X ray,note\nP77,a,x\n4,a,b\n", "Line 2 .* above it look like records"),
+        ("id,x\nP77,a\nTotal,\n", "row of totals"),
         ("id,x\n", "holds no records"),
     ],
 )

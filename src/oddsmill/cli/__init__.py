@@ -16,6 +16,7 @@ from oddsmill.cli.importing import import_model
 from oddsmill.cli.ingest import ingest
 from oddsmill.cli.match import match
 from oddsmill.cli.score import score
+from oddsmill.cli.simulate import simulate
 from oddsmill.cli.sweep import sweep
 from oddsmill.cli.verify import verify
 from oddsmill.errors import OddsmillError, UsageError
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 for command in (score, verify, evaluate, sweep, fit, import_model, ingest, match, audit, demo):
     app.command(command.__name__.removesuffix("_model"))(command)
+app.add_typer(simulate, name="simulate")
 
 
 def _show_version(wanted: bool) -> None:

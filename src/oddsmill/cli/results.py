@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 SHOWN_ROWS = 24
 JSON_ROWS = 1000
 # These tables hold values of single records.
-UNPRINTED = ("rejected", "roc", "precision_recall", "heldout", "records", "review", "replicates")
+UNPRINTED = (
+    "rejected",
+    "roc",
+    "precision_recall",
+    "heldout",
+    "records",
+    "review",
+    "replicates",
+    "truth",
+    "registry",
+)
 
 
 def run_verb(
@@ -51,14 +61,16 @@ def run_verb(
     raise typer.Exit(3 if summary.get("set_aside") or summary.get("unseen") else 0)
 
 
-def some_rows(result: "Result", name: str, title: str) -> tuple[str, list[Row]]:
+def some_rows(
+    result: "Result", name: str, title: str, most: int = SHOWN_ROWS
+) -> tuple[str, list[Row]]:
     """Return a title and a table's rows, evenly thinned if they are many."""
     size = result[name].num_rows if name in result else 0
-    if size <= SHOWN_ROWS:
+    if size <= most:
         return title, result[name].to_pylist() if size else []
-    places = [step * (size - 1) // (SHOWN_ROWS - 1) for step in range(SHOWN_ROWS)]
+    places = [step * (size - 1) // (most - 1) for step in range(most)]
     rows = [result[name].slice(place, 1).to_pylist()[0] for place in places]
-    return f"{title} ({SHOWN_ROWS} of {size:,} rows)", rows
+    return f"{title} ({most} of {size:,} rows)", rows
 
 
 def describe_records(summary: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ about that point is a second cut.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, owens_t
@@ -62,7 +63,17 @@ class Binormal:
         return found
 
     def best_points(self, slopes: Floats) -> Floats:
-        """Return the FPF and TPF with the highest TPF - slope * FPF, for slopes from 0 to infinity.
+        """Return the FPF and TPF with the highest TPF - slope * FPF, for any slope from 0 up."""
+        _, wins, points = self._best(slopes)
+        return np.where(wins, points, np.where(slopes < 1, 1.0, 0.0))
+
+    def best_cuts(self, slopes: Floats) -> Floats:
+        """Return the cuts of those points on a conventional curve."""
+        cuts, wins, _ = self._best(slopes)
+        return np.where(wins, cuts, np.where(slopes < 1, -np.inf, np.inf))
+
+    def _best(self, slopes: Floats) -> tuple[Floats, Any, Floats]:
+        """Return the cut with each slope, whether it beats the corners, and its FPF and TPF.
 
         The curve has that slope where a quadratic in the cut is zero. Only its rising root can be
         the best, and a conventional curve's hook can make (0, 0) or (1, 1) better still.
@@ -73,9 +84,8 @@ class Binormal:
             root = np.sqrt((a * b) ** 2 - 2 * (1 - b * b) * constant)
             cuts = -2 * constant / (a * b + root) if a > 0 else (root - a * b) / (1 - b * b)
             points = self.fractions(cuts)
-            corner = np.where(slopes < 1, 1.0, 0.0)
             wins = points[1] - slopes * points[0] > np.maximum(1 - slopes, 0)
-        return np.where(wins, points, corner)
+        return cuts, wins, points
 
     def _deviates(self, cuts: Floats) -> Floats:
         return np.array([-cuts, self.a - self.b * cuts])

@@ -2,13 +2,16 @@
 
 import concurrent.futures
 import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from oddsmill.errors import UsageError
+
+TURN = 4096
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -90,3 +93,12 @@ def run_shards(
 ) -> Iterator[Result]:
     """Yield `work(number, shard)` in order, so that the first fault is the one raised."""
     return executor.map(work, range(len(shards)), shards)
+
+
+def run_in_turns(
+    executor: concurrent.futures.Executor, work: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Iterator[Result]:
+    """Yield `work(task)` in order, for more tasks than are worth holding at once."""
+    rest = iter(tasks)
+    while turn := list(itertools.islice(rest, TURN)):
+        yield from executor.map(work, turn)

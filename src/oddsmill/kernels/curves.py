@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats
-from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.compile import kernel, routine, step
 
 AREA, PARTIAL_AREA, AVERAGE_PRECISION, PR_AREA = range(4)
 AREAS = 4
@@ -119,6 +119,11 @@ def measure_curve(
 
 @kernel
 def area_and_variance(cases: ConstIntegers, controls: ConstIntegers) -> tuple[float, float]:
+    return delong(cases, controls)
+
+
+@routine
+def delong(cases: ConstIntegers, controls: ConstIntegers) -> tuple[float, float]:
     """Return the area and DeLong's variance, which is NaN with one case or one control."""
     all_cases, all_controls = total(cases), total(controls)
     area = fp = 0.0

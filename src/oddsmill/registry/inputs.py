@@ -56,6 +56,8 @@ class Opener:
         )
         needs = Needs(kept=tuple(every), optional=coded)
         store = open_store(records, needs, may_be_empty=True)
+        for source in store.sources if described else ():
+            source.name = ", ".join(map(str, (places or ())[:3]))
         self.notes.extend(store.notes)
         return store, described or store.describe()
 

@@ -74,13 +74,16 @@ class Evidence:
         is_plain = words & {"yes", "no", "true", "false"} or words in ({"y", "n"}, {"t", "f"})
         return "yes/no" if words <= YES_OR_NO.keys() and is_plain else "text"
 
-    def near_miss(self) -> str | None:
-        """Name what a column of text mostly holds, if that is numbers or dates."""
-        counts = {"numbers": self.numbers, "dates": self.dates}
-        many = (
-            kind for kind, n in counts.items() if n > 10 and 0.8 * self.values < n < self.values
-        )
-        return next(many, None)
+    def doubt(self, column: str) -> str | None:
+        """Say what is odd about the kind that was found."""
+        kind = self.kind(column)
+        if kind == "number" and "date" in column_name(column).split("_"):
+            return "holds numbers, not dates. A count of days is not read as a date"
+        for name, count in {"numbers": self.numbers, "dates": self.dates}.items():
+            is_id = NAMES_THINGS.fullmatch(column_name(column))
+            if kind == "text" and not is_id and 0.7 * self.values < count < self.values:
+                return f"stays text: most of its values are {name}, but not all"
+        return None
 
 
 def _readable(read: pl.DataFrame) -> int:

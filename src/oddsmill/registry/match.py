@@ -140,7 +140,7 @@ def _label(
             lists += [] if done.review is None else [done.review]
             advance(int(done.counts.sum()))
     listing = pl.concat(lists) if lists else review.EMPTY
-    run.files[review.FILE] = review.to_csv(listing)
+    run.add_text(review.FILE, review.to_csv(listing))
     if stale := len(decisions.keys() - set(listing[review.KEY])):
         run.warnings.append(
             f"{stale:,} reviewed findings have changed, are gone or are no longer in doubt, so "
@@ -158,7 +158,7 @@ def _label(
 def _doubts(counts: dict[str, int], findings: int, *unread: Any) -> Iterator[str]:
     if not (counts["of_known_patients"] or counts["differing_in_zeros"]):
         words = "No patient of the registry is among the findings, so none would be a cancer."
-        if counts["tumours"] >= MANY_TUMOURS and findings >= MANY_FINDINGS:
+        if not 0 < counts["tumours"] < MANY_TUMOURS and findings >= MANY_FINDINGS:
             raise InputError(f"{words} Check that both use the same ids.")
         yield words
     if counts["differing_in_zeros"]:

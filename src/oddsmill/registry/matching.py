@@ -17,6 +17,7 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Integers
 from oddsmill.model.levels import ABSENT
 from oddsmill.records.columns import ShardColumns
+from oddsmill.records.faults import BLANK
 from oddsmill.records.kept import cast_kept, kept_types
 from oddsmill.records.shards import plan_shards
 from oddsmill.records.store import Store
@@ -101,9 +102,12 @@ def read_tumours(registry: Table) -> tuple[pl.DataFrame, collections.Counter[str
         frame, own = registry.keys(columns)
         stages, sizes = (np.full(shard.rows, np.nan) for _ in DETAILS)
         if "stage" in registry.types:
-            stages = look_up(columns.coded("stage"), stage_of, np.float64, np.nan, np.nan)
+            stages = look_up(columns.coded("stage"), stage_of, np.float64, np.nan, -1)
+            own["stage"], stages[stages < 0] = int((stages < 0).sum()), np.nan
         if "size_mm" in registry.types:
             sizes = columns.numbers(["size_mm"])["size_mm"]
+            sizes = np.where(np.isfinite(sizes), sizes, np.nan)
+            own["size_mm"] = int((columns.faults.frame()["reason"] != BLANK).sum())
         frames.append(frame.with_columns(stage=stages, size_mm=sizes).fill_nan(None))
         unread += own
     types = {"patient": pl.String, "date": pl.Date, "side": pl.UInt8, "quadrant": pl.UInt8}

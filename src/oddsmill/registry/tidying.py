@@ -73,10 +73,8 @@ class Tidier:
             evidence = self._evidence[column]
             if evidence.values or column not in unnamed:
                 self.kinds[column] = self._declared(column) or evidence.kind(column)
-            if not self._declared(column) and (kind := evidence.near_miss()):
-                self.notes.append(
-                    f"{column!r} stays text: most of its values are {kind}, but not all."
-                )
+            if not self._declared(column) and (doubt := evidence.doubt(column)):
+                self.notes.append(f"{column!r} {doubt}. To check it, give its type in --spec.")
         made = [f"{column_name(c)}_{part}" for c, parts in self._parts.items() for part in parts]
         for name, count in collections.Counter([*self.kinds, *made]).most_common(1):
             if count > 1:

@@ -98,6 +98,13 @@ def digest_file(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def is_intact(folder: Path, part: Part) -> bool:
+    try:
+        return digest_file(folder / part["file"]) == part["digest"]
+    except OSError:
+        return False
+
+
 def join_parts(tables: list[pa.Table]) -> pa.Table:
     """Stack parts. pyarrow groups and joins a dictionary column only if it has one dictionary."""
     return pa.concat_tables(tables, promote_options="default").unify_dictionaries()

@@ -16,6 +16,7 @@ from oddsmill.results.result import Result
 
 # A result that holds one of these is read as that table.
 ROW_FOR_ROW = ("scores", "records")
+LARGE = (*ROW_FOR_ROW, "truth", "registry", "replicates")
 Content = TypeVar("Content")
 
 
@@ -54,7 +55,7 @@ def _of_one_run(folder: Path, load: Callable[[manifest.Manifest], Content]) -> C
 
 def _result(folder: Path, current: manifest.Manifest) -> Result:
     loaders = {name: functools.partial(_table, folder, current, name) for name in current["tables"]}
-    tables = {name: load if name in ROW_FOR_ROW else load() for name, load in loaders.items()}
+    tables = {name: load if name in LARGE else load() for name, load in loaders.items()}
     models = {
         name: _checked(folder, file, functools.partial(Model.load, folder / file))
         for name, file in current.get("models", {}).items()

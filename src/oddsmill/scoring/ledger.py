@@ -16,7 +16,7 @@ from oddsmill.records.shards import MOST_FILES, Piece, Shard, pack
 from oddsmill.records.source import Source
 from oddsmill.records.store import Store
 from oddsmill.results import journal, manifest
-from oddsmill.results.parts import Part, digest_file
+from oddsmill.results.parts import Part, is_intact
 from oddsmill.results.publishing import Publication
 
 JOURNAL = "journal"
@@ -134,7 +134,7 @@ class Ledger:
                 status = path.stat()
                 if part["file"] in self._damaged or status.st_size != part["bytes"]:
                     return False
-                if status.st_mtime_ns > published and digest_file(path) != part["digest"]:
+                if status.st_mtime_ns > published and not is_intact(entry.folder, part):
                     return False
             return True
         return False

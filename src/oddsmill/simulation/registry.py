@@ -1,91 +1,161 @@
-"""A synthetic mammography store. Its effects are invented and describe no real patients."""
+"""`oddsmill.simulate_registry`. Its records are synthetic, and describe no real patients."""
 
+import functools
+import os
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from oddsmill.kernels.risks import to_risks
+from oddsmill.errors import UsageError
+from oddsmill.execution.progress import progress
+from oddsmill.execution.running import run_in_turns
 from oddsmill.model.model import Model
-from oddsmill.model.terms import Bands, Factor, Term
-from oddsmill.results.parts import write_part
-from oddsmill.results.publishing import publication
+from oddsmill.results.parts import write_draft, write_records
+from oddsmill.results.result import Result
+from oddsmill.scoring.checks import ModelLike, check_prevalence, check_seed, check_whole, load_model
+from oddsmill.simulation import tumours
+from oddsmill.simulation.outcomes import draw_outcomes, invented_model
+from oddsmill.simulation.population import Levels, draw_population
+from oddsmill.studies.runs import Settings, start_run
+from oddsmill.studies.statuses import STATUSES
 
-ROWS_PER_FILE = 250_000
-SITES = 12
-INTERCEPT = -6.4
-AGE = Bands(column="age", cuts=(45, 55, 65), effects=(0, 0.2, 0.45, 0.7))
-MODEL_FILE = "model.json"
-
-# For each descriptor: the finding that it belongs to, and each level's share and effect.
-DESCRIPTORS = {
-    "breast_density": (
-        "exam",
-        {
-            "fatty": (0.1, 0),
-            "scattered": (0.4, 0.2),
-            "heterogeneous": (0.4, 0.4),
-            "dense": (0.1, 0.6),
-        },
-    ),
-    "family_history": ("exam", {"none": (0.8, 0), "minor": (0.13, 0.25), "strong": (0.07, 0.6)}),
-    "mass_shape": ("mass", {"oval": (0.5, 0.1), "round": (0.3, 0.3), "irregular": (0.2, 1.5)}),
-    "mass_margins": (
-        "mass",
-        {"circumscribed": (0.6, -0.4), "indistinct": (0.3, 1.3), "spiculated": (0.1, 2.9)},
-    ),
-    "calcification_morphology": (
-        "calcifications",
-        {"punctate": (0.6, 0.1), "amorphous": (0.3, 1.2), "fine linear": (0.1, 2.8)},
-    ),
-    "calcification_distribution": (
-        "calcifications",
-        {"diffuse": (0.4, -0.3), "grouped": (0.5, 0.6), "segmental": (0.1, 1.6)},
-    ),
-}
-FINDING_SHARES = {"exam": 1.0, "mass": 0.14, "calcifications": 0.1}
+SHARD_ROWS = 500_000
+MOST_RECORDS, MOST_SITES = 10**12, 999
+REGISTRY_FILE = "_registry.csv"
+DEFAULTS = {"records": None, "sites": 12, "prevalence": 0.008}
+PRESETS = {"paper": {"records": 62_219, "sites": 1, "prevalence": 0.0082}}
+SYNTHETIC = "These records are synthetic, and their model is invented."
+TUNED = "The preset is tuned to resemble the study of Chhatwal and others, and reproduces nothing."
 
 
-def write_registry(folder: Path, records: int, seed: int) -> Path:
-    """Publish a Parquet store with the model that drew its outcomes. Return the model's path."""
-    with publication(folder, "demo") as result:
-        parts, cancers = [], 0
-        for number, first in enumerate(range(0, records, ROWS_PER_FILE)):
-            rows = min(ROWS_PER_FILE, records - first)
-            frame = _draw(np.random.default_rng([seed, number]), first, rows)
-            cancers += int(frame["cancer"].sum())
-            name = f"part-{number:08d}-{result.run}.parquet"
-            parts.append(write_part(frame.to_arrow(), result.staging, name))
-        _model(cancers / records).save(result.staging / MODEL_FILE)
-        content = {"verb": "demo", "synthetic": True, "seed": seed}
-        result.publish({**content, "tables": {"records": parts}, "other_files": [MODEL_FILE]})
-    return folder / MODEL_FILE
+@dataclass(frozen=True)
+class Plan:
+    records: int
+    sites: int
+    model: Model
+    is_invented: bool
+    faults: bool
+    seed: int
+    drafts: Path | None
 
 
-def _model(prevalence: float) -> Model:
-    terms: list[Term] = [AGE]
-    for column, (finding, levels) in DESCRIPTORS.items():
-        effects = {level: float(effect) for level, (_, effect) in levels.items()}
-        missing = None if finding == "exam" else "not present"
-        effects = {missing: 0.0, **effects} if missing else effects
-        terms.append(Factor(column=column, levels=effects, missing=missing))
-    return Model(name="synthetic", intercept=INTERCEPT, prevalence=prevalence, terms=tuple(terms))
+@dataclass(frozen=True)
+class Drawn:
+    parts: dict[str, Any]
+    entries: pl.DataFrame
+    counts: dict[str, float]
 
 
-def _draw(generator: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
-    sites = pl.Series([f"{site:03d}" for site in range(1, SITES + 1)])
-    ages = generator.integers(35, 85, rows)
-    columns = {
-        "record_id": pl.int_range(first, first + rows, eager=True),
-        "site": sites.gather(generator.integers(0, SITES, rows)),
-        "age": pl.Series(ages),
+def simulate_registry(
+    records: int | None = None,
+    *,
+    preset: Literal["paper"] | None = None,
+    sites: int | None = None,
+    prevalence: float | None = None,
+    model: ModelLike | None = None,
+    faults: bool = False,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Any = None,
+    quiet: bool = False,
+) -> Result:
+    """Draw a synthetic mammography store, its cancer registry, and the model behind both.
+
+    Args:
+        records: How many to draw.
+        preset: "paper" is tuned to resemble the study of Chhatwal and others. It reproduces
+            nothing.
+        sites: How many there are: 12 by default. Each has its own prevalence, and eight readers.
+        prevalence: The mean risk: 0.008 by default.
+        model: Draws the outcomes from this model, and not from the invented one.
+        faults: Plants what `match` must handle, and records each true status in the table `truth`.
+        seed: Fixes every record, for any number of workers.
+        out, workers, scheduler, executor, quiet: As for `score`.
+
+    Returns:
+        A `Result` with the `records`, the `registry` and the true `model`.
+    """
+    settings = Settings.checked(
+        "simulate registry", out, "arrow", 0, workers, quiet, scheduler, executor
+    )
+    if preset not in (None, *PRESETS):
+        raise UsageError("--preset must be paper.")
+    if model is not None and prevalence is not None:
+        raise UsageError("Give --model or --prevalence, not both: a model sets the risks.")
+    given = {"records": records, "sites": sites, "prevalence": prevalence}
+    options: dict[str, Any] = {**PRESETS.get(preset or "", DEFAULTS)}
+    options |= {name: value for name, value in given.items() if value is not None}
+    if options["records"] is None:
+        raise UsageError("Give --records N, or --preset paper.")
+    rows = check_whole(options["records"], "--records", 1, MOST_RECORDS)
+    sites, seed = check_whole(options["sites"], "--sites", 1, MOST_SITES), check_seed(seed)
+    if model is None:
+        truth = invented_model(sites, check_prevalence(options["prevalence"], "--prevalence"))
+    else:
+        # Random records would break the constraints, and the covariance is that of other data.
+        truth = load_model(model).model_copy(update={"constraints": (), "covariance": None})
+    shards, totals = range(0, rows, SHARD_ROWS), dict[str, float]()
+    with (
+        start_run(settings) as run,
+        settings.compute.start([run.drafts] if run.drafts else []) as pool,
+        progress("Drawing", rows, quiet, "records") as advance,
+    ):
+        plan = Plan(rows, sites, truth, model is None, bool(faults), seed, run.drafts)
+        for first, drawn in zip(
+            shards, run_in_turns(pool.executor, functools.partial(_draw, plan), shards), strict=True
+        ):
+            for name, part in drawn.parts.items():
+                run.parts.setdefault(name, []).append(part)
+            run.add_text(REGISTRY_FILE, drawn.entries.write_csv(include_header=first == 0))
+            totals = {name: totals.get(name, 0) + count for name, count in drawn.counts.items()}
+            advance(min(SHARD_ROWS, rows - first))
+        mean_risk = min(max(totals.pop("risk") / rows, 1e-12), 1 - 1e-12)
+        provenance = {"source": "oddsmill simulate registry", "data": "synthetic"}
+        run.models[truth.name] = truth.model_copy(
+            update={"prevalence": mean_risk, "provenance": provenance}
+        )
+        run.notes += [
+            SYNTHETIC if model is None else "These records are synthetic.",
+            *[TUNED] * bool(preset),
+        ]
+        options = {
+            "records": rows,
+            "sites": sites,
+            "prevalence": None if model else float(options["prevalence"]),
+        }
+        options |= {"preset": preset, "faults": plan.faults, "seed": seed}
+        through = str(tumours.COMPLETE_THROUGH[plan.faults])
+        return run.finish(
+            {}, options, {"synthetic": True, "records": rows, **totals, "complete_through": through}
+        )
+
+
+def _draw(plan: Plan, first: int) -> Drawn:
+    generator = np.random.default_rng([plan.seed, first])
+    own = draw_population(generator, first, min(SHARD_ROWS, plan.records - first), plan.sites)
+    risks = draw_outcomes(generator, own, plan.model, plan.is_invented)
+    entries, parts = tumours.register(generator, own), {}
+    order = np.arange(len(risks))
+    if plan.faults:
+        order, status, entries = tumours.plant_faults(generator, own, entries)
+        truth = {
+            "record_id": first + order,
+            "status": Levels(status, STATUSES).to_arrow().dictionary_decode(),
+        }
+        parts["truth"] = write_draft(pa.table(truth), plan.drafts, "arrow")
+    table, entries = own.to_arrow(), entries.drop("row")
+    parts["records"] = write_records(table.take(order) if plan.faults else table, plan.drafts)
+    parts["registry"] = write_draft(entries.to_arrow(), plan.drafts, "arrow")
+    counts = {
+        "patients": 1 + int(np.count_nonzero(np.diff(own.columns["patient_id"][order]))),
+        "exams": 1 + int(np.count_nonzero(np.diff(own.exams[order]))),
+        "cases": int(own.columns["cancer"][order].sum()),
+        "risk": float(risks.sum()),
     }
-    log_odds = INTERCEPT + np.array(AGE.effects)[np.searchsorted(AGE.cuts, ages, side="right")]
-    found = {finding: generator.random(rows) < share for finding, share in FINDING_SHARES.items()}
-    for column, (finding, levels) in DESCRIPTORS.items():
-        shares, effects = zip(*levels.values(), strict=True)
-        codes = (1 + generator.choice(len(levels), rows, p=shares)) * found[finding]
-        log_odds += np.array([0, *effects])[codes]
-        columns[column] = pl.Series([None, *levels]).gather(codes)
-    to_risks(log_odds)
-    return pl.DataFrame({**columns, "cancer": generator.random(rows) < log_odds})
+    return Drawn(parts, entries, counts)

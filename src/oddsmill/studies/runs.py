@@ -65,12 +65,18 @@ class Run:
         self.models: dict[str, Model] = {}
         # Tables that shards made: in memory, or drafts.
         self.parts: dict[str, list[Any]] = {}
-        # Further files, by name.
-        self.files: dict[str, str] = {}
+        self._files: set[str] = set()
         self.notes: list[str] = []
         # Findings that make a figure unfit to quote. Python raises them as warnings.
         self.warnings: list[str] = []
         self._started, self._clock = datetime.datetime.now(datetime.UTC), time.perf_counter()
+
+    def add_text(self, name: str, text: str) -> None:
+        """Append to a further file of the result, if it has a folder."""
+        if self.staged:
+            self._files.add(name)
+            with (self.staged.staging / name).open("a", encoding="utf-8") as file:
+                file.write(text)
 
     def finish(
         self,
@@ -100,9 +106,7 @@ class Run:
                 self.parts |= {n: [write_draft(t, self.drafts, "arrow")] for n, t in tables.items()}
                 tables = {}
             listing = staged.stage_named(tables, self.models, settings.format)
-            for name, text in self.files.items():
-                (staged.staging / name).write_text(text, encoding="utf-8")
-                listing["other_files"].append(name)
+            listing["other_files"] += sorted(self._files)
             for name, drafts in self.parts.items():
                 listing["tables"][name] = staged.stage_drafts(
                     drafts, FOLDERS.get(name, f"_{name}/")

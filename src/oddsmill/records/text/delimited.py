@@ -4,6 +4,7 @@ import codecs
 import functools
 import io
 import itertools
+import re
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -23,6 +24,7 @@ from oddsmill.records.text.headers import SAMPLE_LINES, find_header, header_key
 
 BLOCK_BYTES = 4 << 20
 MOST_COLUMNS = 10_000
+TOTAL = re.compile(rb'[ ,;|\t"]*(?:grand )?(?:totals?|sum):?"? *[,;|\t]', re.IGNORECASE)
 YES_OR_NO = dict.fromkeys(YES_WORDS, "1") | dict.fromkeys(NO_WORDS, "0")
 
 
@@ -158,6 +160,14 @@ class TextSource(Source):
                 raise self._misshapen(file, start + end, verdict)
             self.bounds.append(self.rows + records)
             self._offsets.append(min(start + end, size))
+        if (
+            self.rows > 1
+            and len(self.names) > 1
+            and TOTAL.match(text.rstrip().rpartition(b"\n")[2])
+        ):
+            raise InputError(
+                f"{self.name} ends with a row of totals, which is no record. Remove it."
+            )
 
     def _scan(self, text: bytearray) -> tuple[int, int, int]:
         return delimited.scan_records(

@@ -1,0 +1,155 @@
+"""A scenario made ready for the kernels, with the exact values of its measures."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+from scipy.special import logit
+
+from oddsmill.evaluation.binormal import Binormal
+from oddsmill.kernels import replicates
+from oddsmill.kernels.arrays import Floats
+from oddsmill.model.estimates import critical_value
+from oddsmill.model.model import Model
+from oddsmill.model.odds import odds
+from oddsmill.simulation.outcomes import PILOT_ROWS, draw_outcomes
+from oddsmill.simulation.population import draw_population
+from oddsmill.simulation.scenarios import Grid, Scenario
+
+MOST_MARKS = 500
+# The rough cost in nanoseconds of a case or a mark, and of a record that two classifiers score.
+CASE_COST, PAIRED_COST = 100, 12
+
+
+@dataclass(frozen=True)
+class Tabled:
+    """A model's risks on synthetic records, taken as true and joined into bands."""
+
+    digest: str
+    marks: Floats  # each band's log likelihood ratio
+    cases: Floats  # its share of the cases
+    controls: Floats
+
+    @classmethod
+    def of(cls, model: Model) -> "Tabled":
+        generator, model = np.random.default_rng(0), model.model_copy(update={"constraints": ()})
+        population = draw_population(generator, 0, PILOT_ROWS, 1)
+        risks = draw_outcomes(generator, population, model, is_invented=False).clip(
+            1e-15, 1 - 1e-15
+        )
+        risks, counts = np.unique(risks, return_counts=True)
+        cases, controls = (own / own.sum() for own in (counts * risks, counts * (1 - risks)))
+        weights = (cases + controls) / 2
+        _, bands = np.unique(
+            ((weights.cumsum() - weights / 2) * MOST_MARKS).astype(int), return_inverse=True
+        )
+        cases, controls = (np.bincount(bands, own).astype(np.float64) for own in (cases, controls))
+        return cls(model.digest, np.log(cases / controls), cases, controls)
+
+    @property
+    def area(self) -> float:
+        return float(self.cases @ (self.controls.cumsum() - self.controls / 2))
+
+    def fractions(self, cuts: Floats) -> Floats:
+        flagged = self.marks[:, None] >= cuts
+        return np.array([self.controls @ flagged, self.cases @ flagged])
+
+
+@dataclass(frozen=True)
+class Experiment:
+    design: tuple[Any, ...]  # the fields of `replicates.DESIGN`
+    is_paired: bool
+    tabled: Tabled | None
+    cost: float  # of a replicate, in nanoseconds
+
+    def run(self, first: int, count: int) -> Floats:
+        """Return a row of measures for each replicate."""
+        designs, out = (
+            np.array([self.design], replicates.DESIGN),
+            np.empty((count, replicates.WIDTH)),
+        )
+        head = (designs, first, np.zeros(1, np.int64))
+        if self.tabled:
+            marks = self.tabled.marks
+            chances = (
+                np.minimum(own / own[::-1].cumsum()[::-1], 1)
+                for own in (self.tabled.cases, self.tabled.controls)
+            )
+            counts = np.empty(len(marks), np.int64), np.empty(2 * len(marks) + 1, np.int64)
+            replicates.tabled_studies(*head, marks, *chances, *counts, out.ravel())  # type: ignore[call-arg]
+            return out
+        expected = designs["records"][0] * designs["prevalence"][0]
+        room = int(expected + 12 * math.sqrt(expected)) + 100
+        halves, cells = (
+            (2, replicates.PAIRED_CELLS_PER_CASE)
+            if self.is_paired
+            else (1, replicates.CELLS_PER_CASE)
+        )
+        (replicates.paired_studies if self.is_paired else replicates.binormal_studies)(
+            *head,
+            np.empty(halves * room),
+            np.empty(halves * room),
+            np.empty(halves * cells * room, np.int32),
+            np.empty(room, np.int64),
+            np.empty(halves * (2 * room + 1), np.int64),
+            out.ravel(),
+        )
+        return out
+
+
+def prepare(
+    scenario: Scenario, grid: Grid, tabled: Tabled | None
+) -> tuple[Experiment, dict[str, float]]:
+    """Return the experiment and its exact values. Its stream depends on no name or neighbour."""
+    own: Any = scenario
+    facts = dataclasses.astuple(dataclasses.replace(scenario, classifier="", second=None))
+    key = repr((grid.seed, facts, grid.fixed_cases, tabled and tabled.digest))
+    prevalence, fixed = own.true_prevalence, round(own.records * own.true_prevalence)
+    curve: Any = tabled or Binormal("conventional", own.a, own.b)
+    design = dict.fromkeys(replicates.DESIGN.names or (), 0.0) | {
+        "key": xxhash.xxh3_64_intdigest(key.encode()) - 2**63,
+        "records": own.records,
+        "fixed_cases": fixed if grid.fixed_cases else -1,
+        "prevalence": prevalence,
+        "a": own.a or 0.0,
+        "b": own.b or 1.0,
+        "auc": curve.area,
+        "z": critical_value(grid.confidence),
+    }
+    share = fixed / own.records if grid.fixed_cases else prevalence
+    exact = {"cases": share * own.records, "auc": curve.area}
+    cost = CASE_COST * (len(tabled.marks) if tabled else exact["cases"] + 5)
+    if own.second:
+        second = Binormal("conventional", own.second_a, own.second_b).area
+        design |= {"second_a": own.second_a, "second_b": own.second_b, "second_auc": second}
+        design["correlation"] = own.correlation
+        exact |= {"second_auc": second, "difference": curve.area - second}
+        return Experiment(
+            tuple(design.values()), True, None, cost + PAIRED_COST * own.records
+        ), exact
+
+    # A record is flagged where its likelihood ratio reaches the first, and best where the second.
+    ratios = np.array(
+        [odds(own.threshold) / odds(own.assumed_prevalence), own.rud / odds(prevalence)]
+    )
+    if math.isclose(*ratios, rel_tol=1e-12):
+        ratios[0] = ratios[1]
+    cuts = np.log(ratios) if tabled else curve.best_cuts(ratios)
+    (fpf, best_fpf), (tpf, best_tpf) = curve.fractions(cuts).tolist()
+    a, b = design["a"], design["b"]
+    polynomial = (0, 1, 0) if tabled else (math.log(b) - a * a / 2, a * b, (1 - b * b) / 2)
+    design |= dict(zip(("constant", "linear", "square"), polynomial, strict=True))
+    design["constant"] += logit(prevalence)
+    design |= {"cut": cuts[0], "best_cut": cuts[1], "gain": own.gain, "cost": own.gain * own.rud}
+    lost = share * (best_tpf - tpf) - (1 - share) * (best_fpf - fpf) * own.rud
+    exact |= {
+        "tpf": tpf,
+        "fpf": fpf,
+        "missed_per_1000": 1000 * share * (1 - tpf),
+        "recalls_per_1000": 1000 * (share * tpf + (1 - share) * fpf),
+        "utility_lost_per_1000": 1000 * own.gain * lost,
+    }
+    return Experiment(tuple(design.values()), False, tabled, cost), exact

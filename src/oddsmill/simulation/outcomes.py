@@ -1,0 +1,130 @@
+"""Draw the cancers of synthetic records from a model, and the radiologists' assessments."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from oddsmill.errors import ModelError
+from oddsmill.kernels.arrays import Floats
+from oddsmill.kernels.risks import to_risks
+from oddsmill.model.model import Model
+from oddsmill.model.terms import Bands, Factor, Slope, Term
+from oddsmill.scoring.verb import score
+from oddsmill.simulation import lexicon
+from oddsmill.simulation.population import Array, Levels, Population, draw_population, site_names
+
+PILOT_ROWS = 200_000
+SITE_SPREAD, READER_SPREAD = 0.4, 0.5
+# A reader's impression: some of the descriptors' log-odds, what else a cancer shows, and noise.
+HEED, INSIGHT, NOISE = 0.15, 3.0, 1.4
+CATEGORIES = ("1", "2", "3", "0", "4", "5")
+IMPRESSIONS = (0.9, 1.6, 3.5, 5.5)  # where categories 3, 0, 4 and 5 begin
+RESERVED = ("record_id", "patient_id", "exam_date", "side", "quadrant", "cancer")
+
+
+def invented_model(sites: int, prevalence: float) -> Model:
+    """Return the model whose risks have this mean. Its sites' effects are evenly spread."""
+    terms = lexicon.true_terms()
+    if sites > 1:
+        effects = np.random.default_rng(0).permutation(
+            np.linspace(-SITE_SPREAD, SITE_SPREAD, sites)
+        )
+        levels = dict(zip(site_names(sites), effects.round(3).tolist(), strict=True))
+        terms.append(Factor(column="site", levels=levels))
+    pilot = draw_population(np.random.default_rng(0), 0, PILOT_ROWS, sites)
+    odds, low, high = np.exp(_log_odds(terms, pilot)), -50.0, 50.0
+    while high - low > 1e-5:
+        middle = (low + high) / 2
+        is_low = np.mean(odds / (odds + math.exp(-middle))) < prevalence
+        low, high = (middle, high) if is_low else (low, middle)
+    return Model(
+        name="synthetic", intercept=round(low, 4), prevalence=prevalence, terms=tuple(terms)
+    )
+
+
+def draw_outcomes(
+    generator: np.random.Generator, own: Population, model: Model, is_invented: bool
+) -> Floats:
+    """Add the assessments and the outcomes to the records. Return their true risks."""
+    looks = _log_odds(lexicon.true_terms(), own)
+    reads_assessment = not is_invented and any(term.column == "birads" for term in model.terms)
+    if is_invented:
+        risks = (
+            looks + model.intercept + _log_odds([t for t in model.terms if t.column == "site"], own)
+        )
+        to_risks(risks)
+    else:
+        if reads_assessment:
+            _assess(generator, own, looks, generator.random(len(looks)) < np.exp(looks - 9))
+        risks = _risks_of(generator, own, model)
+    cancer = generator.random(len(risks)) < risks
+    if not reads_assessment:
+        _assess(generator, own, looks, cancer)
+    own.columns["cancer"] = cancer
+    return risks
+
+
+def _assess(generator: np.random.Generator, own: Population, looks: Floats, cancer: Array) -> None:
+    """A record that shows nothing is category 1, even if a cancer is hiding there."""
+    leanings = READER_SPREAD * np.cos(2.4 * np.arange(len(own.columns["reader"].names)))
+    impression = HEED * looks + INSIGHT * cancer + leanings[own.columns["reader"].codes]
+    impression += NOISE * generator.standard_normal(len(looks))
+    codes = ((1 + np.searchsorted(IMPRESSIONS, impression)) * (own.shows > 0)).astype(np.int8)
+    chance = generator.random(len(looks))
+    recommended = (codes >= 4) | ((codes == 3) & (cancer | (chance < 0.05)))
+    own.columns["birads"] = Levels(codes, CATEGORIES)
+    own.columns["biopsy_recommended"] = recommended
+    own.columns["biopsy_done"] = recommended & (cancer | (generator.random(len(looks)) < 0.9))
+
+
+def _log_odds(terms: list[Term], own: Population) -> Floats:
+    total = np.zeros(len(own.exams))
+    for term in terms:
+        column = own.columns[term.column]
+        if isinstance(term, Factor):
+            total += np.array([*map(term.effect, column.names), term.effect("")]).take(column.codes)
+        elif isinstance(term, Bands):
+            total += np.array(term.effects)[np.searchsorted(term.cuts, column, side="right")]
+    return total
+
+
+def _risks_of(generator: np.random.Generator, own: Population, model: Model) -> Floats:
+    """Score with any model, once the records have columns that it can read."""
+    for term in model.terms:
+        if term.column in RESERVED:
+            raise ModelError(
+                f"The synthetic records need {term.column!r} for themselves. Rename it."
+            )
+        if not _suits(term, own.columns.get(term.column)):
+            own.columns[term.column] = _made_up(generator, term, len(own.exams))
+    frame = pl.DataFrame(own.to_arrow(["record_id", *{term.column for term in model.terms}]))
+    run = score(frame, model=model, max_rejected=0, workers=1, quiet=True, details=True)
+    risks: Floats = run.table["risk"].to_numpy()
+    return risks
+
+
+def _suits(term: Term, column: object) -> bool:
+    if not isinstance(term, Factor):
+        return isinstance(column, np.ndarray)
+    if not isinstance(column, Levels):
+        return False
+    variable = lexicon.OF_WOMEN.get(term.column)
+    is_filled = term.column in ("site", "reader", "exam_type", "birads")
+    is_filled |= bool(variable and not variable.may_be_blank)
+    return not any(
+        math.isnan(term.effect(name)) for name in (*column.names, *[""] * (not is_filled))
+    )
+
+
+def _made_up(generator: np.random.Generator, term: Term, rows: int) -> Levels | Floats:
+    """Levels are equally likely, after a half for what a blank means. Numbers are normal."""
+    if isinstance(term, Factor):
+        codes = generator.integers(len(term.levels), size=rows, dtype=np.int32)
+        if term.missing is not None:
+            codes[generator.random(rows) < 0.5] = -1
+        return Levels(codes, list(term.levels))
+    if isinstance(term, Slope):
+        return generator.normal(0, min(0.5 / max(abs(term.slope), 1e-300), 100), rows)
+    low, high = term.cuts[0], term.cuts[-1]
+    return generator.normal((low + high) / 2, (high - low) / 1.5 or abs(low) / 4 or 1, rows)

@@ -1,0 +1,198 @@
+"""The scenario file of `simulate sweep`, and the grid that it spans."""
+
+import importlib.resources
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, model_validator
+
+from oddsmill.errors import InputError, UsageError
+from oddsmill.evaluation.clinic import Utilities, check_utilities
+from oddsmill.model.documents import check_document, read_toml
+from oddsmill.model.notation import read_list
+from oddsmill.model.terms import Frozen, Number
+
+SHIPPED = Path(str(importlib.resources.files("oddsmill") / "data" / "scenarios"))
+MOST_SCENARIOS, MOST_RECORDS, MOST_CASES = 1_000_000, 10**9, 10**7
+WORDS = ("true", "training")
+
+
+def _values(given: Any) -> list[Any]:
+    """Take a value or a list of them, each of which may be text such as "1/49" or "0:1:11"."""
+    values: list[Any] = []
+    for item in given if isinstance(given, list | tuple) else [given]:
+        try:
+            values += read_list(item) if isinstance(item, str) and item not in WORDS else [item]
+        except ValueError:
+            raise ValueError(f'{item!r} is no number, nor a range such as "0.01:0.05:5"') from None
+    if not values:
+        raise ValueError("it needs a value")
+    return values
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _assumed(value: Any) -> Any:
+    if value not in WORDS and not (isinstance(value, float) and 1e-9 <= value <= 1 - 1e-9):
+        raise ValueError('it should lie between 0 and 1, or be "true" or "training"')
+    return value
+
+
+Several = BeforeValidator(_values)
+Whole = Annotated[StrictInt, BeforeValidator(_whole)]
+Share = Annotated[Number, Field(ge=1e-9, le=1 - 1e-9)]
+
+
+class Classifier(Frozen):
+    a: Annotated[tuple[Annotated[Number, Field(ge=0, le=20)], ...], Several] = ()
+    b: Annotated[tuple[Annotated[Number, Field(ge=0.05, le=20)], ...], Several] = (1.0,)
+    model: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.model) == bool(self.a) or (self.model and "b" in self.model_fields_set):
+            raise ValueError("a classifier has either a and b, or a model")
+        return self
+
+    @property
+    def curves(self) -> list[tuple[float | None, float | None]]:
+        return [(None, None)] if self.model else list(itertools.product(self.a, self.b))
+
+
+class Pair(Frozen):
+    first: str
+    second: str
+    correlation: Annotated[tuple[Annotated[Number, Field(ge=-1, le=1)], ...], Several]
+
+
+class Grid(Frozen):
+    classifiers: dict[str, Classifier] = Field(min_length=1)
+    pairs: tuple[Pair, ...] = ()
+    true_prevalences: Annotated[tuple[Share, ...], Several]
+    training_prevalences: Annotated[tuple[Share, ...], Several] = ()
+    assumed_prevalences: Annotated[
+        tuple[Annotated[Any, BeforeValidator(_assumed)], ...], Several
+    ] = ()
+    records: Annotated[tuple[Annotated[Whole, Field(ge=4, le=MOST_RECORDS)], ...], Several]
+    rud: Annotated[tuple[Annotated[Number, Field(ge=1e-12, le=1e12)], ...], Several] = ()
+    utilities: Annotated[tuple[dict[str, Number], ...], Several] = ()
+    thresholds: Annotated[tuple[Share, ...], Several] = ()
+    replicates: Annotated[Whole, Field(ge=1, le=10**10)] = 1000
+    fixed_cases: StrictBool = False
+    confidence: Annotated[Number, Field(ge=0.5, le=0.999999)] = 0.95
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in (name for pair in self.pairs for name in (pair.first, pair.second)):
+            if name not in self.classifiers or self.classifiers[name].model:
+                raise ValueError(f"a pair names {name!r}, which is no binormal classifier")
+        if "training" in self.assumed_prevalences and not self.training_prevalences:
+            raise ValueError("an assumed prevalence of \"training\" needs 'training_prevalences'")
+        if self.rud and self.utilities:
+            raise ValueError("give 'rud' or 'utilities', not both")
+        try:
+            self.worths  # noqa: B018
+        except UsageError:
+            raise ValueError("each of 'utilities' needs tp above fn, and tn above fp") from None
+        if max(self.records) * max(self.true_prevalences) > MOST_CASES:
+            raise ValueError(f"'records' gives over {MOST_CASES:,} cases in a study, the limit")
+        if self.size > MOST_SCENARIOS:
+            raise ValueError(
+                f"the grid has {self.size:,} scenarios, over the limit of {MOST_SCENARIOS:,}"
+            )
+        return self
+
+    @property
+    def worths(self) -> list[Utilities | None]:
+        given = [check_utilities(own, None) for own in self.utilities]
+        return given or [check_utilities(None, rud) for rud in self.rud or [1 / 49]]
+
+    @property
+    def size(self) -> int:
+        sizes = {name: max(len(own.a), 1) * len(own.b) for name, own in self.classifiers.items()}
+        axes = (self.training_prevalences, self.assumed_prevalences, self.worths, self.thresholds)
+        singles = sum(sizes.values()) * math.prod(len(axis) or 1 for axis in axes)
+        pairs = sum(sizes[p.first] * sizes[p.second] * len(p.correlation) for p in self.pairs)
+        return (singles + pairs) * len(self.true_prevalences) * len(self.records)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One point of the grid. A pair has no threshold, and one classifier no second."""
+
+    classifier: str
+    a: float | None
+    b: float | None
+    true_prevalence: float
+    records: int
+    training_prevalence: float | None = None
+    assumed_prevalence: float | None = None
+    rud: float | None = None
+    gain: float | None = None  # the utility of a cancer found, less that of one missed
+    threshold: float | None = None
+    second: str | None = None
+    second_a: float | None = None
+    second_b: float | None = None
+    correlation: float | None = None
+
+
+def read_grid(scenarios: Any) -> tuple[Grid, Path]:
+    """Return the grid, and the folder that its model files are relative to."""
+    if isinstance(scenarios, Mapping):
+        return check_document(Grid, dict(scenarios), "the scenarios"), Path()
+    if not isinstance(scenarios, str | os.PathLike):
+        raise UsageError("The scenarios are a TOML file, or its content.")
+    shipped = {file.stem: file for file in sorted(SHIPPED.iterdir())}
+    path = Path(scenarios) if Path(scenarios).is_file() else shipped.get(str(scenarios))
+    if path is None:
+        raise InputError(
+            f"There is no file {scenarios}. The shipped scenarios are {', '.join(shipped)}."
+        )
+    return check_document(Grid, read_toml(path), scenarios), path.parent
+
+
+def span(grid: Grid) -> Iterator[Scenario]:
+    studies = list(itertools.product(grid.true_prevalences, grid.records))
+    beliefs = grid.assumed_prevalences or ["training" if grid.training_prevalences else "true"]
+    trainings, thresholds = grid.training_prevalences or [None], grid.thresholds or [None]
+    for name, classifier in grid.classifiers.items():
+        axes: list[Any] = [classifier.curves, studies, trainings, beliefs, grid.worths, thresholds]
+        for (a, b), (true, records), training, belief, worth, threshold in itertools.product(*axes):
+            assumed = {"true": true, "training": training}.get(belief, belief)
+            rud, gain = worth.rud, worth.tp - worth.fn
+            yield Scenario(
+                name,
+                a,
+                b,
+                true,
+                records,
+                training,
+                assumed,
+                rud,
+                gain,
+                threshold or rud / (1 + rud),
+            )
+    for pair in grid.pairs:
+        axes = [grid.classifiers[name].curves for name in (pair.first, pair.second)]
+        for (a, b), second, correlation, (true, records) in itertools.product(
+            axes[0], axes[1], pair.correlation, studies
+        ):
+            yield Scenario(
+                pair.first,
+                a,
+                b,
+                true,
+                records,
+                second=pair.second,
+                second_a=second[0],
+                second_b=second[1],
+                correlation=correlation,
+            )
