@@ -16,9 +16,11 @@ from oddsmill.errors import (
 from oddsmill.version import __version__
 
 if TYPE_CHECKING:
+    from oddsmill.cli.story import demo
     from oddsmill.evaluation.evaluate import evaluate
     from oddsmill.evaluation.roc import Roc, roc
     from oddsmill.evaluation.sweep import sweep
+    from oddsmill.explaining.explain import explain
     from oddsmill.fitting.fit import fit
     from oddsmill.fitting.importing import import_model
     from oddsmill.model.estimates import Estimate
@@ -26,13 +28,13 @@ if TYPE_CHECKING:
     from oddsmill.registry.audit import audit
     from oddsmill.registry.ingest import ingest
     from oddsmill.registry.match import match
+    from oddsmill.reporting.report import Report, report
     from oddsmill.results.reading import read
     from oddsmill.results.result import Result
     from oddsmill.results.verifying import verify
     from oddsmill.scoring.run import ScoreRun
     from oddsmill.scoring.scaling import scale
     from oddsmill.scoring.verb import score
-    from oddsmill.simulation.demo import demo
     from oddsmill.simulation.registry import simulate_registry
     from oddsmill.simulation.sweep import simulate_sweep
 
@@ -44,6 +46,7 @@ __all__ = [
     "ModelError",
     "OddsmillError",
     "OutputError",
+    "Report",
     "Result",
     "ResultWarning",
     "Roc",
@@ -54,11 +57,13 @@ __all__ = [
     "audit",
     "demo",
     "evaluate",
+    "explain",
     "fit",
     "import_model",
     "ingest",
     "match",
     "read",
+    "report",
     "roc",
     "scale",
     "score",
@@ -75,7 +80,10 @@ _HOMES = {
     "Result": "results.result",
     "Roc": "evaluation.roc",
     "ScoreRun": "scoring.run",
-    "demo": "simulation.demo",
+    "demo": "cli.story",
+    "explain": "explaining.explain",
+    "report": "reporting.report",
+    "Report": "reporting.report",
     "evaluate": "evaluation.evaluate",
     "fit": "fitting.fit",
     "import_model": "fitting.importing",

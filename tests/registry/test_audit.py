@@ -115,3 +115,14 @@ def test_rows_with_no_category_are_set_aside_and_ids_are_no_groups(matched):
         assert oddsmill.audit(frame, max_rejected=0.5).summary["exams"] == 6
     with pytest.raises(UsageError, match="names ids"):
         oddsmill.audit(frame, by="patient_id")
+
+
+def test_a_fault_in_an_optional_column_costs_an_exam_nothing(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "patient_id;exam_date;BI-RADS;cancer_in_window;exam_id;biopsy_done;cancer_stage;"
+        "cancer_size_mm\n"
+        "1;2020-01-01;5;yes;E1;pending;I;8,5\n1;2020-01-01;2;yes;;no;I;8,5\n"
+    )
+    with pytest.warns(oddsmill.ResultWarning, match="1 values of 'biopsy_done'"):
+        found = fractions(oddsmill.audit(tmp_path / "a.csv"))
+    assert (found["sensitivity"], found["minimal_cancers"]) == ((1, 1), (1, 1))

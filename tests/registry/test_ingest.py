@@ -41,6 +41,7 @@ def dated(first, second):
         .replace(",0,", ", No ,N/A")
         .replace(",1,", ",YES,"),
         CLEAN.replace("\n", ",\n").replace(",0,", ",0,-"),
+        "Report:,Findings,Site:,General,\n" + CLEAN,
         dated("04/03/2020", "31/12/2019"),
         dated("3/4/20", "12/31/19"),
         dated("20200304", "20191231"),
@@ -76,6 +77,9 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, text, caus
         (CLEAN + '9,2020-01-01,1,0,"oval\n', {}, "never closed"),
         (CLEAN.replace("shape", "Cancer"), {}, "two columns named 'cancer'"),
         (dated("13/01/2020", "01/13/2020"), {}, "day first and dates with the month first"),
+        ("MRN77123,Smith,L\nMRN77124,Jones,R\n", {}, "no header"),
+        ("a,Smith,01-Mar-2020\nb,Jones,02-Mar-2020\n", {}, "no header"),
+        ("id,side\na,L,UOQ,mass\nb,R,UOQ,mass\nc,L,LIQ,mass\n", {}, "or a header"),
         (CLEAN, {"columns": "a,b"}, "5 columns, but 2 names"),
         (CLEAN, {"spec": {"renam": {}}}, "'renam' is unknown .is it 'rename'"),
         (CLEAN, {"spec": {"recode": {"shap": {"a": "b"}}}}, "names 'shap'"),

@@ -120,6 +120,7 @@ def test_a_registry_of_other_ids_is_refused():
     [
         ({"exam_date": "03/04/2019"}, {}, "--date-order"),
         ({"exam_date": "43894"}, {}, "no dates"),
+        ({"patient_id": "1.23457E+11"}, {}, "spreadsheet has rounded"),
         ({}, {"patient_id": "NA"}, "have no 'patient_id'"),
     ],
 )
@@ -190,3 +191,36 @@ def test_the_findings_own_outcome_and_time_zone_are_kept(tmp_path):
     found = pl.DataFrame(oddsmill.read(tmp_path))
     assert found.select("input_cancer", "cancer").row(0) == ("?", True)
     assert found["exam_date"].equals(findings["exam_date"])
+
+
+def test_no_decision_is_ever_lost(tmp_path):
+    findings, path = [{"size": 10}, {"size": 11}], tmp_path / "_review.csv"
+    match(findings, out=tmp_path)
+    pl.read_csv(path).with_columns(decision=pl.Series(["cancer", "benign"])).write_csv(path)
+    with pytest.warns(ResultWarning, match="stay at the end"):
+        match(findings[:1], out=tmp_path, reviewed=path)
+    found = statuses([*findings, {"size": 3.5, "side": "R"}], out=tmp_path, reviewed=path)
+    assert found == ["cancer", "benign", "benign"]
+
+
+def test_every_doubtful_finding_can_be_decided_and_then_counts_in_the_audit():
+    findings = [{}, {"patient_id": "p2", "birads": "6 - Known malignancy"}]
+    tumours = [{"diagnosis_date": "9999-12-31"}]
+    listed = pl.DataFrame(match(findings, tumours).review).with_columns(decision=pl.lit("cancer"))
+    records = pl.DataFrame(match(findings, tumours, reviewed=listed).records)
+    assert records.select(OWN).rows() == [("cancer", True, True), ("cancer", True, False)]
+
+
+def test_a_spelling_or_a_blank_does_not_split_an_exam():
+    for types in (("S", "screening mammogram"), ("screening", None)):
+        assert statuses([{"exam_type": own} for own in types]) == ["ambiguous"] * 2
+    assert statuses([{"exam_type": "S"}, {"exam_type": "Dx"}]) == ["cancer"] * 2
+
+
+@pytest.mark.filterwarnings("ignore::oddsmill.SetAsideWarning")
+def test_a_registry_that_lost_entries_in_ingest_is_refused(tmp_path):
+    pl.DataFrame([TUMOUR, TUMOUR | {"diagnosis_date": "2020-03-99"}]).write_csv(tmp_path / "a.csv")
+    spec = {"types": {"diagnosis_date": "date"}}
+    oddsmill.ingest(tmp_path / "a.csv", spec=spec, max_rejected=1, out=tmp_path / "a")
+    with pytest.raises(InputError, match="1 entries of the registry were set aside"):
+        oddsmill.match(pl.DataFrame([FINDING]), registry=tmp_path / "a", complete_through=THROUGH)

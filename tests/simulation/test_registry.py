@@ -82,7 +82,7 @@ def test_the_preset_resembles_the_registry_paper():
     drawn = oddsmill.simulate_registry(preset="paper")
     counts = [drawn.summary[name] for name in ("records", "patients", "exams", "cases")]
     assert counts == pytest.approx([62_219, 18_270, 48_744, 510], rel=0.1)
-    assert "reproduces nothing" in drawn.summary["notes"][-1]
+    assert "reproduce nothing" in drawn.summary["notes"][0]
     options = {"outcome": "cancer", "patient": "patient_id"}
     fitted = oddsmill.fit(drawn.records, spec=["model1", "model2"], folds=10, **options)
     scores = ["risk_model1", "risk_model2"]
@@ -98,3 +98,14 @@ def test_the_preset_resembles_the_registry_paper():
 def test_options_that_make_no_sense_are_refused(options):
     with pytest.raises(UsageError):
         oddsmill.simulate_registry(**options)
+
+
+def test_a_model_cannot_take_over_the_records_own_columns():
+    for term in ({"column": "biopsy_done", "slope": 1}, {"column": "reader", "slope": 1}):
+        with pytest.raises(oddsmill.ModelError, match="need their own"):
+            oddsmill.simulate_registry(10, model=samples.model(term))
+    drawn = oddsmill.simulate_registry(
+        999, model=samples.model({"column": "site", "levels": {"a": 0, "b": -1}})
+    )
+    assert frame(drawn).n_unique(["patient_id", "site"]) == drawn.summary["patients"]
+    assert "made up" in drawn.summary["notes"][1]

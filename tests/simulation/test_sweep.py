@@ -133,6 +133,26 @@ def test_a_model_file_and_every_axis_of_the_grid_agree_with_the_exact_values(mod
     assert all(row["utility_lost_per_1000_exact"] >= -1e-9 for row in table)
 
 
+def test_a_model_is_scaled_from_its_own_prevalence_as_score_does(tmp_path):
+    model = samples.model({"column": "age", "slope": 0.05}, intercept=-7, prevalence=0.03)
+    model.save(tmp_path / "m.json")
+    [row] = rows(classifiers={"m": {"model": str(tmp_path / "m.json")}}, rud=0.1, replicates=2)
+    records = oddsmill.simulate_registry(100_000, model=model).records
+    scored = pl.DataFrame(
+        oddsmill.score(records, model=model, prevalence=0.1, rud=0.1, keep="cancer")
+    )
+    assert row["fpf_exact"] == pytest.approx(
+        scored.filter(~pl.col("cancer"))["flagged"].mean(), abs=0.01
+    )
+
+
+def test_a_study_that_allows_no_test_counts_against_the_power():
+    result = simulate({"per_replicate": True}, pairs=PAIRS, records=10)
+    drawn = pl.DataFrame(result.replicates).filter(scenario=2)
+    found = (drawn["difference"].abs() > 1.959964 * drawn["difference_se"]).sum()
+    assert result.scenarios["power"][2].as_py() == pytest.approx(found / 1000)
+
+
 def test_results_depend_on_the_seed_and_on_nothing_around_them():
     def numbers(result):
         return pl.DataFrame(result.scenarios).drop("scenario").filter(records=600).rows()
@@ -167,7 +187,8 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path, monkeypatch):
         ({"replicate": 5}, "'replicate' is unknown .is it 'replicates'"),
         ({"true_prevalences": [0.1, 5]}, "'true_prevalences.2' is wrong"),
         ({"assumed_prevalences": "right"}, "'assumed_prevalences' is wrong: 'right'"),
-        ({"records": 10.5}, "records.1"),
+        ({"records": 10.5}, "10.5 is not a whole"),
+        ({"utilities": {"tp": 1}}, "'utilities.1.fn' is missing"),
         ({"classifiers": {"x": {"b": 1}}}, "'classifiers.x' is wrong"),
         ({"pairs": [PAIRS[0] | {"second": "q"}]}, "names 'q'"),
         ({"utilities": {"tp": 1, "fn": 0, "fp": 0, "tn": 1}}, "not both"),

@@ -11,10 +11,12 @@ import typer
 from oddsmill.cli.audit import audit
 from oddsmill.cli.demo import demo
 from oddsmill.cli.evaluate import evaluate
+from oddsmill.cli.explain import explain
 from oddsmill.cli.fit import fit
 from oddsmill.cli.importing import import_model
 from oddsmill.cli.ingest import ingest
 from oddsmill.cli.match import match
+from oddsmill.cli.report import report
 from oddsmill.cli.score import score
 from oddsmill.cli.simulate import simulate
 from oddsmill.cli.sweep import sweep
@@ -29,7 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (score, verify, evaluate, sweep, fit, import_model, ingest, match, audit, demo):
+COMMANDS = (demo, score, explain, verify, fit, import_model, evaluate, sweep, ingest, match, audit)
+for command in (*COMMANDS, report):
     app.command(command.__name__.removesuffix("_model"))(command)
 app.add_typer(simulate, name="simulate")
 

@@ -80,15 +80,6 @@ def _show_summary(run: "ScoreRun", out: Path, as_json: bool, quiet: bool) -> Non
             print(f"{label:<19} {text}".rstrip())
 
 
-def show_rows(columns: dict[str, list[Any]]) -> None:
-    for row in (columns, *zip(*columns.values(), strict=True)):
-        print(
-            "".join(
-                f"{f'{cell:.6f}' if isinstance(cell, float) else str(cell):>13}" for cell in row
-            )
-        )
-
-
 def _work_lines(work: "Work") -> list[tuple[str, str]]:
     files = f"{work.new_files:,} new, {work.changed_files:,} changed, {work.gone_files:,} gone"
     rows = f"{work.scored_rows:,} rows of {work.scored_files:,} files; {work.reused_rows:,} reused"

@@ -34,7 +34,7 @@ def match(
     diagnosis_date: Annotated[str, text_option("COL", "In the registry.")] = "diagnosis_date",
     side: Annotated[str, text_option("COL", "In both files.")] = "side",
     quadrant: Annotated[str, text_option("COL", "In both files.")] = "quadrant",
-    birads: options.BiradsColumn = "birads",
+    birads: Annotated[str | None, text_option("COL", "The assessment.  [default: birads]")] = None,
     date_order: options.DateOrder = None,
     workers: options.Workers = None,
     json: options.Json = False,

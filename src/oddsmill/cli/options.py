@@ -30,6 +30,13 @@ Out = Annotated[str, typer.Option(metavar="DIR", help="The result folder.")]
 Models = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A model file. May repeat.")
 ]
+Risks = Annotated[
+    list[str] | None, text_option("COL", "Another classifier's probabilities. May repeat.")
+]
+FromPrevalence = Annotated[
+    list[float] | None,
+    number_option("P", "The prevalence built into a column of risks: once, or once for each."),
+]
 Weight = Annotated[
     str | None, typer.Option(metavar="COL", help="How many records each row stands for.")
 ]

@@ -13,30 +13,19 @@ import typer
 from oddsmill.cli.display import printing, warn_of_set_aside
 from oddsmill.cli.tables import Row
 from oddsmill.errors import ResultWarning, SetAsideWarning
+from oddsmill.results.notebook import OF_SINGLE_RECORDS
 
 if TYPE_CHECKING:
     from oddsmill.results.result import Result
 
 SHOWN_ROWS = 24
 JSON_ROWS = 1000
-# These tables hold values of single records.
-UNPRINTED = (
-    "rejected",
-    "roc",
-    "precision_recall",
-    "heldout",
-    "records",
-    "review",
-    "replicates",
-    "truth",
-    "registry",
-)
 
 
 def run_verb(
     call: Callable[[], "Result"],
     show: Callable[["Result"], None],
-    out: str,
+    out: str | None,
     as_json: bool,
     quiet: bool,
 ) -> NoReturn:
@@ -50,8 +39,8 @@ def run_verb(
             print(json.dumps({"out": out, **_for_json(result)}, indent=1))
         elif not quiet:
             show(result)
-            print(f"\nResult: {out} ({', '.join(result)})")
-    if summary.get("set_aside"):
+            print(f"\nResult: {out} ({', '.join(result)})\n" if out else "", end="")
+    if out and summary.get("set_aside"):
         counts = (summary["set_aside"], summary["rows"])
         cases = f" ({summary['cases_set_aside']:,} cases)" if "cases_set_aside" in summary else ""
         warn_of_set_aside(*counts, f"were set aside{cases}", summary["reasons"], Path(out))
@@ -79,7 +68,8 @@ def describe_records(summary: dict[str, Any]) -> str:
         words += f" of {summary['patients']:,} patients"
     if summary["cases"] is not None:
         words += f", {summary['cases']:,} cases ({summary['cases'] / summary['records']:.2%})"
-    return words + f"; {summary['set_aside']:,} rows set aside" * bool(summary["set_aside"])
+    set_aside = summary.get("set_aside", 0)
+    return words + f"; {set_aside:,} rows set aside" * bool(set_aside)
 
 
 def _for_json(result: "Result") -> dict[str, Any]:
@@ -90,6 +80,6 @@ def _for_json(result: "Result") -> dict[str, Any]:
             for row in result[name].to_pylist()
         ]
         for name in result
-        if name not in UNPRINTED and result[name].num_rows <= JSON_ROWS
+        if name not in OF_SINGLE_RECORDS and result[name].num_rows <= JSON_ROWS
     }
     return {key: value for key, value in result.summary.items() if key != "inputs"} | tables

@@ -15,18 +15,12 @@ def score(
     records: options.Records,
     out: options.Out,
     model: options.Models = None,
-    risk: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL", help="Another classifier's probabilities. May repeat."),
-    ] = None,
+    risk: options.Risks = None,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="A column to copy into the result. May repeat."),
     ] = None,
-    from_prevalence: Annotated[
-        list[float] | None,
-        number_option("P", "The prevalence built into --risk: once, or once for each."),
-    ] = None,
+    from_prevalence: options.FromPrevalence = None,
     prevalence: Annotated[
         str | None,
         typer.Option(

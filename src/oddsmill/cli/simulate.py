@@ -107,7 +107,20 @@ def _show_sweep(result: "Result") -> None:
     print(f"{summary['studies']:,} studies were run{resumed * bool(summary['resumed_studies'])}.")
     print("Each mean has its Monte Carlo error in brackets.")
     title, rows = some_rows(result, "scenarios", "", most=40)
-    study = {"records": figure("records", ","), "prevalence": figure("true_prevalence", ".4g")}
+    table, names = (
+        result["scenarios"],
+        {"second_a": "second a", "second_b": "second b", "training_prevalence": "training"},
+    )
+    varied = {
+        names.get(name, name): figure(name, ".4g")
+        for name in ("a", "b", "second_a", "second_b", "training_prevalence", "rud", "gain")
+        if len(table[name].drop_null().unique()) > 1
+    }
+    study = {
+        **varied,
+        "records": figure("records", ","),
+        "prevalence": figure("true_prevalence", ".4g"),
+    }
     one = {
         "classifier": text("classifier"),
         **study,
@@ -119,7 +132,7 @@ def _show_sweep(result: "Result") -> None:
         "SD of best threshold": figure("best_threshold_sd"),
         "coverage": figure("coverage", ".1%"),
     }
-    show_table(f"One classifier{title}", [row for row in rows if not row["second"]], one)
+    show_table(f"One classifier{title}", [row for row in rows if row["second"] is None], one)
     pair = {
         "classifier": text("classifier"),
         "against": text("second"),
@@ -128,7 +141,7 @@ def _show_sweep(result: "Result") -> None:
         "difference in area": _mean("difference", ".4f"),
         "power": _mean("power", ".1%"),
     }
-    show_table(f"Pairs{title}", [row for row in rows if row["second"]], pair, left=2)
+    show_table(f"Pairs{title}", [row for row in rows if row["second"] is not None], pair, left=2)
 
 
 def _mean(name: str, style: str) -> Cell:

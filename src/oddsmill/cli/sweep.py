@@ -31,10 +31,7 @@ def sweep(
     prevalences: Annotated[
         str | None, text_option("LIST", "Scale the risks to each of these.")
     ] = None,
-    from_prevalence: Annotated[
-        list[float] | None,
-        number_option("P", "The prevalence built into --score: once, or once for each."),
-    ] = None,
+    from_prevalence: options.FromPrevalence = None,
     clinical_prevalence: Annotated[
         float | None,
         number_option("P", "The patients' prevalence.  [default: the scaled, else the observed]"),
@@ -52,7 +49,7 @@ def sweep(
     negative: options.Negative = None,
     drop_ambiguous: options.DropAmbiguous = False,
     bin_edges: Annotated[
-        str | None, text_option("LIST", "For the histograms.  [default: 0:1:51]")
+        str | None, text_option("LIST", "For the histograms.  [default: by decades]")
     ] = None,
     max_rejected: options.MaxRejected = 0.1,
     format: options.Format = "arrow",

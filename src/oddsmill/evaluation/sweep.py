@@ -18,7 +18,11 @@ from oddsmill.studies.study import Study
 from oddsmill.studies.survey import open_survey
 
 List = float | str | Sequence[float] | None
-BIN_EDGES = "0:1:51"
+# Most risks are small, so the bins widen with them.
+BIN_EDGES = [
+    *(float(f"{step}e{power}") for power in (-4, -3, -2, -1) for step in (1, 1.5, 2, 3, 5, 7)),
+    0.9,
+]
 MOST_PREVALENCES = 10_001
 
 
@@ -69,7 +73,7 @@ def sweep(
         utilities: In place of `rud`, the utilities "tp", "fn", "fp" and "tn".
         by: A column, such as the site, to repeat the sweep for each of its values.
         weight, positive, negative, drop_ambiguous: As for `evaluate`.
-        bin_edges: A list of edges for the histograms; by default 50 bins of equal width.
+        bin_edges: A list of edges for the histograms; by default six in each decade from 0.0001.
         max_rejected, out, format, workers, scheduler, executor, quiet: As for `score`.
 
     Returns:

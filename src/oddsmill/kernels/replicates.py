@@ -88,8 +88,8 @@ def measure(
         if utility > best:
             best, best_mark, out[BEST_TPF], out[BEST_FPF] = utility, mark, tp, fp
     out[TPF], out[FPF] = used_tp / all_cases, used_fp / (records - all_cases)
-    out[BEST_TPF] /= all_cases
-    out[BEST_FPF] /= records - all_cases
+    out[BEST_TPF] /= all_cases if best_mark >= 0 else np.nan
+    out[BEST_FPF] /= records - all_cases if best_mark >= 0 else np.nan
     out[MISSED] = 1000 * (all_cases - used_tp) / records
     out[RECALLS] = 1000 * (used_tp + used_fp) / records
     out[LOST] = 1000 * (right - (design["gain"] * used_tp - design["cost"] * used_fp)) / records
@@ -191,6 +191,7 @@ def paired_studies(
         size = begin(design, first + replicate, stream, room - 1, own)
         others, cells = design["records"] - size, PAIRED_CELLS_PER_CASE * size + 1
         if min(size, others) < 2:
+            own[POWER] = 0  # A study that allows no test finds no difference.
             continue
         for case in range(size):
             values[case] = normal(stream)

@@ -1,14 +1,16 @@
-"""Small files that people edit."""
+"""Small files that people edit or open."""
 
+import contextlib
 import difflib
 import os
+import secrets
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from oddsmill.errors import InputError, OddsmillError
+from oddsmill.errors import InputError, OddsmillError, OutputError
 from oddsmill.model.terms import describe_fault
 
 LARGEST_TOML = 1 << 20
@@ -35,6 +37,22 @@ def read_toml(
         raise fault(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise fault(f"{path} is not valid TOML: {error}.") from None
+
+
+def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
+    """Write a file whole. A failure leaves any earlier one as it was."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{secrets.token_hex(4)}.oddsmill-draft")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise OutputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def check_document(kind: type[Checked], content: dict[str, Any], origin: object) -> Checked:

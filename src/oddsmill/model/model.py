@@ -1,21 +1,19 @@
 """The model and its JSON file."""
 
 import collections
-import contextlib
 import functools
 import hashlib
 import itertools
 import json
 import os
-import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, StrictInt, StrictStr, ValidationError, model_validator
 
-from oddsmill.errors import ModelError, OutputError
-from oddsmill.model.documents import to_text
+from oddsmill.errors import ModelError
+from oddsmill.model.documents import replace_file, to_text
 from oddsmill.model.effects import Covariance, Effect, Part
 from oddsmill.model.levels import level_key
 from oddsmill.model.odds import is_prevalence
@@ -151,18 +149,7 @@ class Model(Frozen):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A failure leaves any earlier one as it was."""
-        target = Path(path).resolve()
-        draft = target.with_name(f".{secrets.token_hex(4)}.oddsmill-draft")
-        try:
-            with draft.open("x", encoding="utf-8") as file:
-                file.write(self.to_json())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                draft.unlink()
-            raise OutputError(f"Cannot write {path}: {error.strerror}.") from None
+        replace_file(path, self.to_json().encode())
 
     @property
     def digest(self) -> str:

@@ -44,6 +44,8 @@ class Needs:
     measures: tuple[str, ...] = ()
     # Read as levels where a file has them, and as blanks elsewhere.
     optional: tuple[str, ...] = ()
+    # Those of the optional columns that hold numbers, for a text file to spell them plainly.
+    spelled: tuple[str, ...] = ()
     # For text files: the levels that look like blanks, as (column, key); the names of the columns,
     # if there is no header; and the sheet of a workbook.
     marker_levels: frozenset[tuple[str, str]] = frozenset()

@@ -16,8 +16,8 @@ from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import plan_shards
 from oddsmill.records.store import open_store
 from oddsmill.registry import measures
-from oddsmill.registry.cells import Dates
-from oddsmill.registry.exams import EXAM_TYPES, KNOWN_CANCER, ExamReader, to_exams
+from oddsmill.registry.cells import EXAM_TYPES, Dates
+from oddsmill.registry.exams import KNOWN_CANCER, ExamReader, to_exams
 from oddsmill.results.parts import write_draft
 from oddsmill.results.result import Result
 from oddsmill.scoring.checks import listed
@@ -72,10 +72,13 @@ def audit(
         reader.read, kept_types(store), Dates(store, exam_date, date_order), present
     )
     tally, frames = Tally(0, [], collections.Counter()), list[pl.DataFrame]()
+    unread = collections.Counter[str]()
     names = collections.defaultdict[str, Names](dict)
     with start_run(settings) as run, threads(settings.workers) as executor:
         run.parts["rejected"] = []
-        for frame, found, own, rejected in executor.map(work, plan_shards(store, settings.workers)):
+        for frame, found, own, rejected, odd in executor.map(
+            work, plan_shards(store, settings.workers)
+        ):
             tally.add(own)
             if tally.reasons.total() / store.rows > settings.max_rejected:
                 raise too_many_rejected(tally, store.rows, settings.max_rejected, "used")
@@ -84,6 +87,7 @@ def audit(
             for column, more in found.items():
                 add_names(column, names[column], more)
             frames.append(frame)
+            unread += odd
         for source in store.sources:
             source.check_unchanged()
         every = to_exams(pl.concat(frames))
@@ -93,6 +97,17 @@ def audit(
             raise InputError("No exam has complete follow-up and a category from 0 to 5.")
         for column, own_names in names.items():
             check_not_ids(column, own_names, exams.height)
+            if column in groups and 1 < len(own_names) == exams[
+                "patient"
+            ].n_unique() == exams.n_unique(["patient", f"by {column}"]):
+                raise InputError(f"--by {column} gives each patient a group, so it could hold ids.")
+        run.warnings += [
+            (
+                f"{rows:,} values of {column!r} are not understood, and are taken as blanks. "
+                "Recode them with oddsmill ingest."
+            )
+            for column, rows in unread.items()
+        ]
         run.notes += store.notes + _notes(exams, definition)
         tables = {
             "audit": measures.audit_table(

@@ -1,7 +1,8 @@
 """Read the columns that `match` and `audit` go by, whatever their types."""
 
+import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,15 @@ from numpy.typing import DTypeLike, NDArray
 from oddsmill.errors import InputError, UsageError
 from oddsmill.model.levels import LOOSE_MARKERS, level_key
 from oddsmill.records.faults import Faults
-from oddsmill.records.shards import plan_shards
+from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store
 from oddsmill.records.text import dates
 from oddsmill.records.values import Coded
 from oddsmill.studies.patients import read_patients
 
+PLAUSIBLE = datetime.date(1901, 1, 1), datetime.date(2200, 1, 1)
+EXAM_TYPES = ("screening", "diagnostic", "unknown")
+SCREENING, DIAGNOSTIC, UNKNOWN_TYPE = range(3)
 STAGE = re.compile(r"(?:stage)? *(0|iv|i{1,3}|[1-4]) ?(?:[abc][0-9]?|is)?")
 STAGES = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "dcis": 0, "in situ": 0, "tis": 0}
 
@@ -34,18 +38,27 @@ class Dates:
             evidence |= dates.date_evidence(dates.read_dates(texts))
         self._order = order or dates.settle_order(evidence, set(), column, self._file)
 
-    def of(self, cells: pl.Series) -> pl.Series:
+    def of(self, cells: pl.Series, shard: Shard) -> pl.Series:
+        """A placeholder such as 1900-01-01 or 9999-12-31 is a blank."""
+        days = self._read(cells, shard)
+        is_placeholder = ~days.is_between(*PLAUSIBLE)
+        return days.set(is_placeholder.fill_null(False), None) if is_placeholder.any() else days
+
+    def _read(self, cells: pl.Series, shard: Shard) -> pl.Series:
         if cells.dtype in (pl.Date, pl.Datetime):
             return cells.dt.date()
         cells = cells.cast(pl.String)
         texts = cells.unique()
         days = dates.read_dates(texts)[self._order]
         is_blank = texts.str.strip_chars().str.to_lowercase().is_in(LOOSE_MARKERS).fill_null(True)
-        if wrong := int((days.is_null() & ~is_blank).sum()):
+        if len(wrong := texts.filter(days.is_null() & ~is_blank)):
+            row = shard.trace(cells.is_in(wrong.implode()).arg_true()[:1].to_numpy().astype(int))[
+                1
+            ][0]
             raise InputError(
-                f"The column {self._column!r} of {self._file} holds {wrong:,} or more values that "
-                "are no dates. Correct them, or make them blank. A date is written as 2020-03-31, "
-                "31/03/2020 or 31 Mar 2020; a count of days is not read."
+                f"The column {self._column!r} of {self._file} holds values that are no dates, as "
+                f"in its row {row + 1:,}. Correct them, or make them blank. A date is written as "
+                "2020-03-31, 31/03/2020 or 31 Mar 2020; a count of days is not read."
             )
         return cells.replace_strict(texts, days, return_dtype=pl.Date)
 
@@ -54,7 +67,13 @@ def ids_of(cells: pl.Series) -> pl.Series:
     """Return ids as integers if they are typed so, and otherwise as text that compares."""
     if cells.dtype.is_integer() and cells.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
         return cells.cast(pl.Int64)
-    return read_patients(cells.cast(pl.String), Faults(len(cells)))
+    ids = read_patients(cells.cast(pl.String), Faults(len(cells)))
+    if ids.str.contains(r"^\d[.,]\d+e\+\d+$").any():
+        raise InputError(
+            f"The column {cells.name!r} holds ids such as 1.2E+11, which a spreadsheet has "
+            "rounded. Export them again, as text."
+        )
+    return ids
 
 
 def look_up(
@@ -64,6 +83,25 @@ def look_up(
     keys = (level_key(value or "") for value in coded.values)
     found = (blank if key in LOOSE_MARKERS else read(key) for key in keys)
     return np.array([unknown if own is None else own for own in found], dtype).take(coded.codes)
+
+
+def exam_type_of(key: str) -> int | None:
+    """Read S, 'screening mammogram', Dx or work-up."""
+    screens = key in ("s", "scr") or "screen" in key
+    diagnoses = key in ("d", "dx") or any(word in key for word in ("diag", "work-up", "workup"))
+    return None if screens == diagnoses else SCREENING if screens else DIAGNOSTIC
+
+
+def one_exam_if_unclear(findings: pl.DataFrame, columns: Sequence[str], *day: str) -> pl.DataFrame:
+    """If one finding of a day lacks an exam's id or type, that column tells no exams apart."""
+    return findings.with_columns(
+        pl.when(pl.col(name).has_nulls().over(day))
+        .then(pl.col(name).min().over(day))
+        .otherwise(name)
+        .alias(name)
+        for name in columns
+        if 0 < findings[name].null_count() < findings.height
+    )
 
 
 def stage_of(key: str) -> int | None:

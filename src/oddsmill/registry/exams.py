@@ -9,14 +9,22 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oddsmill.model.levels import NO, YES
+from oddsmill.model.levels import BLANK_MARKERS, NO, YES
 from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.source import Needs
 from oddsmill.records.values import to_numbers
-from oddsmill.registry.cells import Dates, ids_of, look_up, stage_of
+from oddsmill.registry.cells import (
+    UNKNOWN_TYPE,
+    Dates,
+    exam_type_of,
+    ids_of,
+    look_up,
+    one_exam_if_unclear,
+    stage_of,
+)
 from oddsmill.scoring.rejection import list_rejected
 from oddsmill.scoring.tally import Tally
 from oddsmill.studies.birads import RANKS, category_of
@@ -25,14 +33,12 @@ from oddsmill.studies.statuses import INCOMPLETE, STATUS
 
 OUTCOME, YEAR = "cancer_in_window", "year"
 KNOWN_CANCER = 7
-EXAM_TYPES = ("screening", "diagnostic", "unknown")
-TYPE_WORDS = dict.fromkeys(("screening", "screen", "scr", "s"), 0) | dict.fromkeys(
-    ("diagnostic", "diag", "dx", "d", "work-up", "workup"), 1
-)
 FLAGS = dict.fromkeys(YES, 1) | dict.fromkeys(NO, 0)
 OPTIONAL_FLAGS = ("biopsy_recommended", "biopsy_done")
 OPTIONAL_LEVELS = (STATUS, "exam_type", "breast_density", "cancer_stage", *OPTIONAL_FLAGS)
-OPTIONAL = (*OPTIONAL_LEVELS, "exam_id", "age", "cancer_size_mm")
+NUMBERS = ("age", "cancer_size_mm")
+OPTIONAL = (*OPTIONAL_LEVELS, "exam_id", *NUMBERS)
+OLDEST = 120
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,24 @@ class ExamReader:
     @property
     def needs(self) -> Needs:
         labels = (self.birads, OUTCOME, *(name for name in self.by if name != YEAR))
-        return Needs(kept=(self.patient, self.date), labels=labels, optional=(*OPTIONAL, YEAR))
+        return Needs(
+            kept=(self.patient, self.date),
+            labels=labels,
+            optional=(*OPTIONAL, YEAR),
+            spelled=NUMBERS,
+        )
 
     def read(
         self, types: dict[str, pl.DataType], dates: Dates, present: Sequence[str], shard: Shard
-    ) -> tuple[pl.DataFrame, dict[str, Names], Tally, pa.Table]:
-        """Return a shard's usable findings, the names of its groups, and its rows set aside."""
+    ) -> tuple[pl.DataFrame, dict[str, Names], Tally, pa.Table, collections.Counter[str]]:
+        """Return a shard's usable findings, the names of its groups, and its rows set aside.
+
+        Count also the values of optional columns that are not understood. They are taken as blanks.
+        """
         columns = ShardColumns(shard, [], use_pages=True)
         found = columns.faults
         kept = {n: cast_kept(own, types[n], shard) for n, own in columns.kept().items()}
-        patients, days = ids_of(kept[self.patient]), dates.of(kept[self.date])
+        patients, days = ids_of(kept[self.patient]), dates.of(kept[self.date], shard)
         # An outcome is blank where the follow-up is incomplete, which is no fault.
         cancer = self._levels(columns, OUTCOME, FLAGS.get, blank=-1)
         if STATUS in present:
@@ -63,29 +77,21 @@ class ExamReader:
             found.add(name, own.is_null().to_numpy(), faults.because(faults.BLANK))
         rank = self._levels(columns, self.birads, _rank_of, blank=None)
         frame = pl.DataFrame({"patient": patients, "date": days, "cancer": cancer, "rank": rank})
-        more: dict[str, pl.Series] = {"type": pl.repeat(2, shard.rows, dtype=pl.Int8, eager=True)}
-        if "exam_type" in present:
-            more["type"] = pl.Series(self._levels(columns, "exam_type", TYPE_WORDS.get, blank=2))
-        if "exam_id" in present:
-            more["exam"] = ids_of(columns.kept("exam_id")["exam_id"].cast(pl.String))
-        for name in set(OPTIONAL_FLAGS).intersection(present):
-            more[name] = pl.Series(self._levels(columns, name, FLAGS.get, blank=0))
-        if "cancer_stage" in present:
-            stages = look_up(columns.coded("cancer_stage"), stage_of, np.float32, np.nan, np.nan)
-            more["stage"] = pl.Series(stages, nan_to_null=True)
-        for name in {"age", "cancer_size_mm"}.intersection(present):
-            more[name] = to_numbers(columns.kept(name)[name]).floats.fill_nan(None).cast(pl.Float32)
+        more, unread = _details(columns, present)
         names = {}
         for name in dict.fromkeys([*self.by, *{"breast_density"}.intersection(present)]):
             if name == YEAR and YEAR not in present:
                 more[f"by {name}"] = days.dt.year().cast(pl.String).cast(pl.Categorical)
                 continue
             groups = read_groups(name, columns.coded(name))
-            keys = pl.Series([key or None for key in groups.names], dtype=pl.Categorical)
+            keys = pl.Series(
+                [None if key in BLANK_MARKERS else key for key in groups.names],
+                dtype=pl.Categorical,
+            )
             names[name], more[f"by {name}"] = groups.names, keys.gather(groups.codes)
         tally = Tally(shard.rows, [], collections.Counter())
         rejected = list_rejected(shard, found, tally)
-        return frame.with_columns(**more).filter(~found.mask), names, tally, rejected
+        return frame.with_columns(**more).filter(~found.mask), names, tally, rejected, unread
 
     def _levels(
         self, columns: ShardColumns, name: str, read: Callable[[str], int | None], blank: int | None
@@ -98,14 +104,50 @@ class ExamReader:
         return values
 
 
-def to_exams(findings: pl.DataFrame) -> pl.DataFrame:
-    """An exam is a patient's findings of one day, type and exam id."""
-    keys = [name for name in ("patient", "date", "type", "exam") if name in findings.columns]
-    groups = [name for name in findings.columns if name.startswith("by ")]
-    others = [name for name in findings.columns if name not in (*keys, *groups)]
-    return findings.group_by(keys).agg(
-        pl.col(others).max(), *(pl.col(g).first(ignore_nulls=True) for g in groups)
+def _details(
+    columns: ShardColumns, present: Sequence[str]
+) -> tuple[dict[str, pl.Series], collections.Counter[str]]:
+    """Read the optional columns. A fault in one never costs an exam its category."""
+    found, unread = (
+        {"type": pl.repeat(None, columns.shard.rows, dtype=pl.Int8, eager=True)},
+        collections.Counter[str](),
     )
+    readers: dict[str, tuple[str, Callable[[str], int | None]]] = {
+        "exam_type": ("type", exam_type_of),
+        "cancer_stage": ("stage", stage_of),
+        **{name: (name, FLAGS.get) for name in OPTIONAL_FLAGS},
+    }
+    for column, (name, read) in readers.items():
+        if column in present:
+            codes = look_up(columns.coded(column), read, np.int8, -1, -2)
+            found[name], unread[column] = (
+                pl.Series(codes).set(pl.Series(codes < 0), None),
+                int((codes == -2).sum()),
+            )
+    if "exam_id" in present:
+        found["exam"] = ids_of(columns.kept("exam_id")["exam_id"].cast(pl.String))
+    for name in (name for name in NUMBERS if name in present):
+        cells = columns.kept(name)[name]
+        values = to_numbers(cells).floats
+        is_sound = values.is_between(0, OLDEST if name == "age" else 1000).fill_null(False)
+        found[name], unread[name] = (
+            values.set(~is_sound, None).cast(pl.Float32),
+            cells.count() - int(is_sound.sum()),
+        )
+    return found, +unread
+
+
+def to_exams(findings: pl.DataFrame) -> pl.DataFrame:
+    """An exam is one patient, day, type and id. Its worst finding gives its groups."""
+    marks = [name for name in ("type", "exam") if name in findings.columns]
+    findings = one_exam_if_unclear(findings, marks, "patient", "date")
+    keys, groups = ["patient", "date", *marks], [n for n in findings.columns if n.startswith("by ")]
+    others = [name for name in findings.columns if name not in (*keys, *groups)]
+    if groups:
+        findings = findings.sort("rank", descending=True, maintain_order=True)
+    firsts = (pl.col(name).first(ignore_nulls=True) for name in groups)
+    exams = findings.group_by(keys).agg(pl.col(others).max(), *firsts)
+    return exams.with_columns(pl.col("type").fill_null(UNKNOWN_TYPE))
 
 
 def _rank_of(key: str) -> int | None:

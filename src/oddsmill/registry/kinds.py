@@ -15,7 +15,7 @@ NAMES_THINGS = re.compile(
 )
 NAMES_A_DATE = re.compile(r"date|dob|birth")
 # A leading zero, or more digits than a float holds, marks a code.
-NUMBER = r"^[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?$"
+NUMBER = r"^[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[+-]?\d{1,3}|E[+-]\d{1,3})?$"
 YES_OR_NO = dict.fromkeys(YES_WORDS, 1) | dict.fromkeys(NO_WORDS, 0)
 FEW_WORDS, SAMPLE = 20, 50
 

@@ -5,6 +5,7 @@ import importlib.resources
 import os
 import tomllib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,9 @@ from oddsmill.records.text.dates import read_dates
 from oddsmill.registry import review
 from oddsmill.registry.inputs import Opener
 from oddsmill.registry.linking import DETAILS, Window
-from oddsmill.registry.matching import Columns, Matching, Table, input_name, read_tumours
+from oddsmill.registry.matching import Matching, input_name
+from oddsmill.registry.tables import Columns, Table, read_tumours
+from oddsmill.results import manifest
 from oddsmill.results.result import Result
 from oddsmill.scoring.checks import check_whole, listed
 from oddsmill.studies.runs import Run, Settings, start_run
@@ -44,7 +47,7 @@ def match(
     diagnosis_date: str = "diagnosis_date",
     side: str = "side",
     quadrant: str = "quadrant",
-    birads: str = "birads",
+    birads: str | None = None,
     date_order: Literal["dmy", "mdy"] | None = None,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
@@ -71,13 +74,15 @@ def match(
         raise UsageError("--date-order must be dmy or mdy.")
     window = Window(check_whole(months, "--months", 1, 1200), _day(complete_through, date_order))
     described = tuple(dict.fromkeys(listed(descriptors) + _lexicon() * lexicon))
-    roles = [patient, exam_date, side, quadrant]
+    roles, is_named, birads = [patient, exam_date, side, quadrant], bool(birads), birads or "birads"
     if len({*roles, birads, *described}) < 5 + len(described):
         raise UsageError(
             "The patient, date, side, quadrant, BI-RADS and descriptors need a column each."
         )
     for places in filter(None, map(as_places, (findings, registry))):
-        find_files(places, settings.out)
+        listing = find_files(places, settings.out)
+    if as_places(registry):
+        _check_whole({file.path.parent for file in listing.files})
     decisions = {} if reviewed is None else review.read_decisions(reviewed)
     with start_run(settings) as run, threads(settings.workers) as executor:
         if run.staged:
@@ -86,12 +91,16 @@ def match(
             Opener(executor, date_order, run.drafts, run.notes),
             [patient, side, quadrant],
         )
-        required = [*roles, *[birads, *described] * bool(described)]
+        required = [*roles, *[birads, *described] * bool(described or is_named)]
         known = [*roles, birads, *described, *EXAM_COLUMNS]
         store, inputs = opener.open(findings, required, known, as_text)
         if not store.rows:
             raise InputError(f"{store.sources[0].name} holds no records.")
         held = store.needs.kept
+        if birads not in held:
+            run.notes.append(
+                "The findings have no 'birads', so known cancers cannot be told. See --birads."
+            )
         exam = tuple(name for name in EXAM_COLUMNS if name in held)
         names = Columns(
             patient, exam_date, side, quadrant, birads if birads in held else None, exam, described
@@ -106,7 +115,7 @@ def match(
         counts = {"entries": store.rows, **matching.judge()}
         run.warnings += _doubts(counts, table.store.rows, matching.unread, unread)
         details = [f"cancer_{name}" for name in DETAILS if name in store.needs.kept]
-        flow, listing = _label(
+        flow, listed_rows = _label(
             run, table, matching.label(decisions, details, run.drafts), decisions
         )
         for source in (*table.store.sources, *store.sources):
@@ -115,11 +124,11 @@ def match(
         facts = {
             "rows": table.store.rows,
             "statuses": dict(flow.select("status", "findings").rows()),
-            "reviewed": listing[review.DECISION].count(),
-            "to_review": listing[review.DECISION].null_count(),
+            "reviewed": listed_rows[review.DECISION].count(),
+            "to_review": listed_rows[review.DECISION].null_count(),
             "registry": counts | {"inputs": entries["inputs"]},
         }
-        tables = {"flow": flow, "review": listing}
+        tables = {"flow": flow, "review": listed_rows}
         return run.finish(tables, options | vars(names), facts | inputs)
 
 
@@ -140,11 +149,11 @@ def _label(
             lists += [] if done.review is None else [done.review]
             advance(int(done.counts.sum()))
     listing = pl.concat(lists) if lists else review.EMPTY
-    run.add_text(review.FILE, review.to_csv(listing))
+    run.add_text(review.FILE, review.to_csv(review.with_unused(listing, decisions)))
     if stale := len(decisions.keys() - set(listing[review.KEY])):
         run.warnings.append(
             f"{stale:,} reviewed findings have changed, are gone or are no longer in doubt, so "
-            "their decisions were not used."
+            "their decisions were not used. They stay at the end of the list."
         )
     if left := counts[STATUSES.index(AMBIGUOUS)]:
         run.notes.append(
@@ -171,6 +180,17 @@ def _doubts(counts: dict[str, int], findings: int, *unread: Any) -> Iterator[str
             yield (
                 f"{rows:,} {where} have a {column!r} that is not understood, and is taken as "
                 "missing. Recode it with oddsmill ingest."
+            )
+
+
+def _check_whole(folders: set[Path]) -> None:
+    """A tumour that `ingest` set aside would leave its finding benign."""
+    for folder in folders:
+        made = manifest.load(folder / manifest.NAME) or {}
+        if lost := sum(own["rows"] for own in made.get("reasons", ()) if own["column"]):
+            raise InputError(
+                f"{lost:,} entries of the registry were set aside, as {folder / '_rejected'} "
+                "lists. Correct them, or make their faulty cells blank, and ingest it again."
             )
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from oddsmill.model.estimates import wilson
 from oddsmill.model.terms import band_names
-from oddsmill.registry.exams import EXAM_TYPES
+from oddsmill.registry.cells import EXAM_TYPES
 from oddsmill.studies.birads import CATEGORIES, RANKS
 from oddsmill.studies.groups import Names
 

@@ -48,7 +48,13 @@ def side_of(text: str) -> int | None:
 
 
 def quadrant_of(text: str) -> int | None:
-    words, bits = _words(text), ANY_QUADRANT
+    # ICD-10-CM adds the sex and the side to a code.
+    words = [
+        word
+        for word in _words(re.sub(r"(?i)(c50\.\d)\d+", r"\1", text))
+        if word not in ("left", "right")
+    ]
+    bits = ANY_QUADRANT
     for word in words:
         bits &= HALVES.get(word, 0)
     return QUADRANTS.get("".join(words)) or (bits if words and bits else None)

@@ -10,12 +10,14 @@ from oddsmill.model.levels import LOOSE_MARKERS, NO, YES, level_key
 from oddsmill.records.shards import plan_shards
 from oddsmill.records.source import Needs
 from oddsmill.records.store import open_store
+from oddsmill.records.text.headers import header_key
 from oddsmill.registry import places
 from oddsmill.results.publishing import Publication
 from oddsmill.studies.statuses import BENIGN, CANCER, STATUSES
 
 FILE = "_review.csv"
 KEY, DECISION = "review_key", "decision"
+UNUSED = "unused decision"
 DECISIONS = dict.fromkeys(YES | {CANCER}, CANCER) | dict.fromkeys(NO, BENIGN)
 EMPTY = pl.DataFrame(
     schema=dict.fromkeys((KEY, DECISION, "status"), pl.String())
@@ -44,8 +46,23 @@ def list_rows(
 
 def _keys_of(findings: pl.DataFrame) -> list[str]:
     """Name findings by their content, which survives a new export and a spreadsheet's edits."""
-    rows = findings.select(sorted(findings.columns)).rows()
-    return [f"F{xxhash.xxh3_64_hexdigest(repr(row).encode())}" for row in rows]
+    contents = (
+        sorted(
+            (header_key(name), level_key(str(cell)))
+            for name, cell in row.items()
+            if cell is not None
+        )
+        for row in findings.iter_rows(named=True)
+    )
+    return [f"F{xxhash.xxh3_64_hexdigest(repr(content).encode())}" for content in contents]
+
+
+def with_unused(review: pl.DataFrame, decisions: dict[str, str]) -> pl.DataFrame:
+    """Carry on the decisions that no finding needed this time, so that none is ever lost."""
+    used = set(review[KEY])
+    unused = [(key, decision, UNUSED) for key, decision in decisions.items() if key not in used]
+    rows = pl.DataFrame(unused, dict.fromkeys((KEY, DECISION, "status"), pl.String), orient="row")
+    return pl.concat([review, rows], how="diagonal")
 
 
 def to_csv(review: pl.DataFrame) -> str:

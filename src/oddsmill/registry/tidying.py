@@ -189,7 +189,7 @@ class Tidier:
 
     def _split(self, column: str, text: str | None) -> set[str]:
         parts = map(column_name, (text or "").split(self._splits[column]))
-        return set(parts) - {"", column_name(NOT_PRESENT)}
+        return set(parts) - {"", "none", column_name(NOT_PRESENT)}
 
     def _declared(self, column: str) -> Kind | None:
         return self._types.get(column)

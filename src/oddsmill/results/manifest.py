@@ -1,5 +1,6 @@
 """`_run.json`, which says what a result is and which files make it up."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -63,6 +64,15 @@ def digests(manifest: Manifest) -> dict[str, str]:
     """Return the digest of each file."""
     parts = (part for table in manifest["tables"].values() for part in table)
     return {part["file"]: part["digest"] for part in parts} | dict(manifest["digests"])
+
+
+def inherited(inputs: list[dict[str, Any]]) -> dict[str, str]:
+    """Return what a result takes over from the one that it read: that its data is synthetic."""
+    for folder in Path(inputs[0]["file"]).parents[:2] if inputs and inputs[0]["file"] else ():
+        with contextlib.suppress(OutputError):
+            if words := (load(folder / NAME) or {}).get("synthetic"):
+                return {"synthetic": words}
+    return {}
 
 
 def marked_damaged(folder: Path) -> set[str]:

@@ -37,9 +37,9 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> Any:
     return _of_one_run(Path(folder), load)
 
 
-def read_result(folder: Path) -> Result:
-    """Return any result as a `Result`."""
-    return _of_one_run(folder, functools.partial(_result, folder))
+def read_result(folder: Path, lazy: tuple[str, ...] = ()) -> Result:
+    """Return any result as a `Result`, whose LARGE and `lazy` tables are read when asked for."""
+    return _of_one_run(folder, functools.partial(_result, folder, lazy=(*LARGE, *lazy)))
 
 
 def _of_one_run(folder: Path, load: Callable[[manifest.Manifest], Content]) -> Content:
@@ -53,9 +53,9 @@ def _of_one_run(folder: Path, load: Callable[[manifest.Manifest], Content]) -> C
                 raise
 
 
-def _result(folder: Path, current: manifest.Manifest) -> Result:
+def _result(folder: Path, current: manifest.Manifest, lazy: tuple[str, ...] = LARGE) -> Result:
     loaders = {name: functools.partial(_table, folder, current, name) for name in current["tables"]}
-    tables = {name: load if name in LARGE else load() for name, load in loaders.items()}
+    tables = {name: load if name in lazy else load() for name, load in loaders.items()}
     models = {
         name: _checked(folder, file, functools.partial(Model.load, folder / file))
         for name, file in current.get("models", {}).items()

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from oddsmill.errors import UsageError
 from oddsmill.model.model import Model
+from oddsmill.results.notebook import OF_SINGLE_RECORDS, SHOWN_ROWS, html_table
 
 
 class Result(Mapping[str, pa.Table]):
@@ -60,3 +61,16 @@ class Result(Mapping[str, pa.Table]):
             for name, table in self._tables.items()
         )
         return f"<Result of {self.summary['verb']}: {tables}>"
+
+    def _repr_html_(self) -> str:
+        shown = [name for name in self if name not in OF_SINGLE_RECORDS]
+        parts = [
+            f"<details{' open' * (name == shown[0])}><summary>{name}: {len(self[name]):,} rows"
+            f"</summary>{html_table(self[name][:SHOWN_ROWS].to_pylist())}</details>"
+            for name in shown
+        ]
+        others = ", ".join(name for name in self if name not in shown)
+        return (
+            f"<b>Result of {self.summary['verb']}</b>{''.join(parts)}"
+            + f"Also: {others}" * bool(others)
+        )

@@ -23,7 +23,9 @@ def listed(value: Any) -> list[Any]:
 
 def check_prevalence(value: Any, name: str) -> float:
     if not isinstance(value, numbers.Real) or not is_prevalence(float(value)):
-        raise UsageError(f"{name} must lie between 0 and 1, as 0.03 for 3%, not {value!r}.")
+        raise UsageError(
+            f"{name} must lie between 0 and 1, as 0.03 for 3%, not {value!r}. The least is 1e-12."
+        )
     return float(value)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from oddsmill.execution.running import Compute
 from oddsmill.records.shards import plan_shards
 from oddsmill.records.store import open_store
+from oddsmill.results import manifest
 from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import publication, refuse_if_in_use
 from oddsmill.scoring.nightly import Night
@@ -55,6 +56,7 @@ def score_to_folder(
         notes = store.notes + night.history.notes
         summary = summarise(night.job, night.tally, notes, time.perf_counter() - clock)
         summary = dataclasses.replace(summary, work=night.work, drift=night.drift)
+        inputs = store.describe()
         result.publish(
             {
                 "verb": "score",
@@ -62,7 +64,8 @@ def score_to_folder(
                 "options": {**options.describe(job), "workers": workers.count},
                 **dataclasses.asdict(summary),
                 "planning_seconds": planned,
-                **store.describe(),
+                **inputs,
+                **manifest.inherited(inputs["inputs"]),
                 **listing,
             }
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from oddsmill.results import manifest
+from oddsmill.results.notebook import SHOWN_ROWS, html_table
 from oddsmill.results.reading import read
 from oddsmill.scoring.drift import Drift
 from oddsmill.scoring.options import Job, Score
@@ -94,6 +95,15 @@ class ScoreRun:
         """The count of each level at each site, if the run kept them."""
         counted = self.out and "levels" in manifest.require(self.out)["tables"]
         return read(self.out, "levels") if self.out and counted else None
+
+    def _repr_html_(self) -> str:
+        summary, hidden = self.summary, ("sites", "model_digest")
+        scores = ({k: v for k, v in vars(own).items() if k not in hidden} for own in summary.scores)
+        drift = html_table({"drift": own.message} for own in summary.drift[:SHOWN_ROWS])
+        return (
+            f"<b>{summary.scored:,} rows scored, {summary.set_aside:,} set "
+            f"aside</b>{html_table(scores)}{drift}"
+        )
 
 
 def summarise(job: Job, tally: Tally, notes: list[str], seconds: float) -> Summary:

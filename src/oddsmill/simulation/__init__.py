@@ -1,1 +1,1 @@
-"""Synthetic records, and the demo that scores them."""
+"""Synthetic registries, and sweeps of simulated studies."""

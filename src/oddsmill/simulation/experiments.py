@@ -29,6 +29,7 @@ class Tabled:
     """A model's risks on synthetic records, taken as true and joined into bands."""
 
     digest: str
+    prevalence: float  # the mean risk, which the model's own training prevalence need not be
     marks: Floats  # each band's log likelihood ratio
     cases: Floats  # its share of the cases
     controls: Floats
@@ -47,7 +48,13 @@ class Tabled:
             ((weights.cumsum() - weights / 2) * MOST_MARKS).astype(int), return_inverse=True
         )
         cases, controls = (np.bincount(bands, own).astype(np.float64) for own in (cases, controls))
-        return cls(model.digest, np.log(cases / controls), cases, controls)
+        return cls(
+            model.digest,
+            float(counts @ risks / counts.sum()),
+            np.log(cases / controls),
+            cases,
+            controls,
+        )
 
     @property
     def area(self) -> float:
@@ -106,6 +113,7 @@ def prepare(
     """Return the experiment and its exact values. Its stream depends on no name or neighbour."""
     own: Any = scenario
     facts = dataclasses.astuple(dataclasses.replace(scenario, classifier="", second=None))
+    facts = tuple(f"{fact:.12g}" if isinstance(fact, float) else fact for fact in facts)
     key = repr((grid.seed, facts, grid.fixed_cases, tabled and tabled.digest))
     prevalence, fixed = own.true_prevalence, round(own.records * own.true_prevalence)
     curve: Any = tabled or Binormal("conventional", own.a, own.b)
@@ -122,7 +130,7 @@ def prepare(
     share = fixed / own.records if grid.fixed_cases else prevalence
     exact = {"cases": share * own.records, "auc": curve.area}
     cost = CASE_COST * (len(tabled.marks) if tabled else exact["cases"] + 5)
-    if own.second:
+    if own.second is not None:
         second = Binormal("conventional", own.second_a, own.second_b).area
         design |= {"second_a": own.second_a, "second_b": own.second_b, "second_auc": second}
         design["correlation"] = own.correlation
@@ -135,6 +143,9 @@ def prepare(
     ratios = np.array(
         [odds(own.threshold) / odds(own.assumed_prevalence), own.rud / odds(prevalence)]
     )
+    if tabled:
+        # `score` scales from the prevalence that the model states, whether or not it is right.
+        ratios[0] *= odds(own.training_prevalence or tabled.prevalence) / odds(tabled.prevalence)
     if math.isclose(*ratios, rel_tol=1e-12):
         ratios[0] = ratios[1]
     cuts = np.log(ratios) if tabled else curve.best_cuts(ratios)
@@ -146,6 +157,9 @@ def prepare(
     design |= {"cut": cuts[0], "best_cut": cuts[1], "gain": own.gain, "cost": own.gain * own.rud}
     lost = share * (best_tpf - tpf) - (1 - share) * (best_fpf - fpf) * own.rud
     exact |= {
+        "ideal_threshold": own.rud / (1 + own.rud),
+        "ideal_tpf": best_tpf,
+        "ideal_fpf": best_fpf,
         "tpf": tpf,
         "fpf": fpf,
         "missed_per_1000": 1000 * share * (1 - tpf),

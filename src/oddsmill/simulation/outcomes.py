@@ -19,8 +19,10 @@ SITE_SPREAD, READER_SPREAD = 0.4, 0.5
 # A reader's impression: some of the descriptors' log-odds, what else a cancer shows, and noise.
 HEED, INSIGHT, NOISE = 0.15, 3.0, 1.4
 CATEGORIES = ("1", "2", "3", "0", "4", "5")
-IMPRESSIONS = (0.9, 1.6, 3.5, 5.5)  # where categories 3, 0, 4 and 5 begin
-RESERVED = ("record_id", "patient_id", "exam_date", "side", "quadrant", "cancer")
+IMPRESSIONS = (1.2, 1.6, 3.5, 5.5)  # where categories 3, 0, 4 and 5 begin
+# No model may replace these, and none may read the others.
+STRUCTURE = ("reader", "exam_type", "side", "quadrant", "birads")
+RESERVED = ("record_id", "patient_id", "exam_date", "cancer", "biopsy_recommended", "biopsy_done")
 
 
 def invented_model(sites: int, prevalence: float) -> Model:
@@ -91,17 +93,36 @@ def _log_odds(terms: list[Term], own: Population) -> Floats:
 
 def _risks_of(generator: np.random.Generator, own: Population, model: Model) -> Floats:
     """Score with any model, once the records have columns that it can read."""
-    for term in model.terms:
-        if term.column in RESERVED:
-            raise ModelError(
-                f"The synthetic records need {term.column!r} for themselves. Rename it."
-            )
-        if not _suits(term, own.columns.get(term.column)):
-            own.columns[term.column] = _made_up(generator, term, len(own.exams))
+    for term in _foreign_terms(model, own):
+        made_up = _made_up(generator, term, len(own.exams))
+        if term.column == "site" and isinstance(made_up, Levels):
+            # A woman keeps her site, and so do its readers.
+            made_up.codes = own.columns["site"].codes % len(made_up.names)
+        own.columns[term.column] = made_up
     frame = pl.DataFrame(own.to_arrow(["record_id", *{term.column for term in model.terms}]))
     run = score(frame, model=model, max_rejected=0, workers=1, quiet=True, details=True)
     risks: Floats = run.table["risk"].to_numpy()
     return risks
+
+
+def made_up_note(model: Model, sites: int) -> list[str]:
+    """Name the columns that are drawn only for a model's sake."""
+    sample = draw_population(np.random.default_rng(0), 0, 1, sites)
+    sample.columns["birads"] = Levels(np.zeros(1, np.int8), CATEGORIES)
+    columns = ", ".join(repr(term.column) for term in _foreign_terms(model, sample))
+    words = f"For {model.name!r}, these columns were made up, and may be unrealistic: {columns}."
+    return [words] * bool(columns)
+
+
+def _foreign_terms(model: Model, own: Population) -> list[Term]:
+    foreign = [term for term in model.terms if not _suits(term, own.columns.get(term.column))]
+    for term in model.terms:
+        if term.column in RESERVED or (term.column in STRUCTURE and term in foreign):
+            raise ModelError(
+                f"The synthetic records need their own {term.column!r}, which the model "
+                f"{model.name!r} cannot read. Rename that column in the model."
+            )
+    return foreign
 
 
 def _suits(term: Term, column: object) -> bool:
@@ -110,7 +131,7 @@ def _suits(term: Term, column: object) -> bool:
     if not isinstance(column, Levels):
         return False
     variable = lexicon.OF_WOMEN.get(term.column)
-    is_filled = term.column in ("site", "reader", "exam_type", "birads")
+    is_filled = term.column in ("site", *STRUCTURE)
     is_filled |= bool(variable and not variable.may_be_blank)
     return not any(
         math.isnan(term.effect(name)) for name in (*column.names, *[""] * (not is_filled))

@@ -18,7 +18,7 @@ from oddsmill.results.parts import write_draft, write_records
 from oddsmill.results.result import Result
 from oddsmill.scoring.checks import ModelLike, check_prevalence, check_seed, check_whole, load_model
 from oddsmill.simulation import tumours
-from oddsmill.simulation.outcomes import draw_outcomes, invented_model
+from oddsmill.simulation.outcomes import draw_outcomes, invented_model, made_up_note
 from oddsmill.simulation.population import Levels, draw_population
 from oddsmill.studies.runs import Settings, start_run
 from oddsmill.studies.statuses import STATUSES
@@ -28,8 +28,8 @@ MOST_RECORDS, MOST_SITES = 10**12, 999
 REGISTRY_FILE = "_registry.csv"
 DEFAULTS = {"records": None, "sites": 12, "prevalence": 0.008}
 PRESETS = {"paper": {"records": 62_219, "sites": 1, "prevalence": 0.0082}}
-SYNTHETIC = "These records are synthetic, and their model is invented."
-TUNED = "The preset is tuned to resemble the study of Chhatwal and others, and reproduces nothing."
+SYNTHETIC = "The records are synthetic, and describe no real patients."
+TUNED = "They are tuned to resemble the study of Chhatwal and others, and reproduce nothing."
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,12 @@ def simulate_registry(
             totals = {name: totals.get(name, 0) + count for name, count in drawn.counts.items()}
             advance(min(SHARD_ROWS, rows - first))
         mean_risk = min(max(totals.pop("risk") / rows, 1e-12), 1 - 1e-12)
-        provenance = {"source": "oddsmill simulate registry", "data": "synthetic"}
+        words = " ".join([SYNTHETIC, *[TUNED] * bool(preset)])
+        provenance = {"source": "oddsmill simulate registry", "data": words}
         run.models[truth.name] = truth.model_copy(
             update={"prevalence": mean_risk, "provenance": provenance}
         )
-        run.notes += [
-            SYNTHETIC if model is None else "These records are synthetic.",
-            *[TUNED] * bool(preset),
-        ]
+        run.notes += [words, *made_up_note(truth, sites)]
         options = {
             "records": rows,
             "sites": sites,
@@ -132,7 +130,9 @@ def simulate_registry(
         options |= {"preset": preset, "faults": plan.faults, "seed": seed}
         through = str(tumours.COMPLETE_THROUGH[plan.faults])
         return run.finish(
-            {}, options, {"synthetic": True, "records": rows, **totals, "complete_through": through}
+            {},
+            options,
+            {"synthetic": words, "records": rows, **totals, "complete_through": through},
         )
 
 

@@ -29,14 +29,17 @@ def _values(given: Any) -> list[Any]:
         try:
             values += read_list(item) if isinstance(item, str) and item not in WORDS else [item]
         except ValueError:
-            raise ValueError(f'{item!r} is no number, nor a range such as "0.01:0.05:5"') from None
+            hint = 'a range such as "0.01:0.05:5", of up to a million'
+            raise ValueError(f"{item!r} is neither a number nor {hint}") from None
     if not values:
         raise ValueError("it needs a value")
     return values
 
 
 def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"{value:g} is not a whole number")
+    return int(value) if isinstance(value, float) else value
 
 
 def _assumed(value: Any) -> Any:
@@ -66,6 +69,13 @@ class Classifier(Frozen):
         return [(None, None)] if self.model else list(itertools.product(self.a, self.b))
 
 
+class Worth(Frozen):
+    tp: Number
+    fn: Number
+    fp: Number
+    tn: Number
+
+
 class Pair(Frozen):
     first: str
     second: str
@@ -82,7 +92,7 @@ class Grid(Frozen):
     ] = ()
     records: Annotated[tuple[Annotated[Whole, Field(ge=4, le=MOST_RECORDS)], ...], Several]
     rud: Annotated[tuple[Annotated[Number, Field(ge=1e-12, le=1e12)], ...], Several] = ()
-    utilities: Annotated[tuple[dict[str, Number], ...], Several] = ()
+    utilities: Annotated[tuple[Worth, ...], Several] = ()
     thresholds: Annotated[tuple[Share, ...], Several] = ()
     replicates: Annotated[Whole, Field(ge=1, le=10**10)] = 1000
     fixed_cases: StrictBool = False
@@ -94,8 +104,6 @@ class Grid(Frozen):
         for name in (name for pair in self.pairs for name in (pair.first, pair.second)):
             if name not in self.classifiers or self.classifiers[name].model:
                 raise ValueError(f"a pair names {name!r}, which is no binormal classifier")
-        if "training" in self.assumed_prevalences and not self.training_prevalences:
-            raise ValueError("an assumed prevalence of \"training\" needs 'training_prevalences'")
         if self.rud and self.utilities:
             raise ValueError("give 'rud' or 'utilities', not both")
         try:
@@ -104,6 +112,9 @@ class Grid(Frozen):
             raise ValueError("each of 'utilities' needs tp above fn, and tn above fp") from None
         if max(self.records) * max(self.true_prevalences) > MOST_CASES:
             raise ValueError(f"'records' gives over {MOST_CASES:,} cases in a study, the limit")
+        expected = (round(n * p) for n in self.records for p in self.true_prevalences)
+        if self.fixed_cases and self.size <= MOST_SCENARIOS and not all(expected):
+            raise ValueError("with 'fixed_cases', some of 'records' are too few for one case")
         if self.size > MOST_SCENARIOS:
             raise ValueError(
                 f"the grid has {self.size:,} scenarios, over the limit of {MOST_SCENARIOS:,}"
@@ -112,7 +123,7 @@ class Grid(Frozen):
 
     @property
     def worths(self) -> list[Utilities | None]:
-        given = [check_utilities(own, None) for own in self.utilities]
+        given = [check_utilities(own.model_dump(), None) for own in self.utilities]
         return given or [check_utilities(None, rud) for rud in self.rud or [1 / 49]]
 
     @property
@@ -159,11 +170,19 @@ def read_grid(scenarios: Any) -> tuple[Grid, Path]:
     return check_document(Grid, read_toml(path), scenarios), path.parent
 
 
-def span(grid: Grid) -> Iterator[Scenario]:
-    studies = list(itertools.product(grid.true_prevalences, grid.records))
+def span(grid: Grid, built_in: Mapping[str, float | None]) -> Iterator[Scenario]:
+    """`built_in` holds the training prevalence that each model file states."""
+    studies, thresholds = (
+        list(itertools.product(grid.true_prevalences, grid.records)),
+        grid.thresholds or [None],
+    )
     beliefs = grid.assumed_prevalences or ["training" if grid.training_prevalences else "true"]
-    trainings, thresholds = grid.training_prevalences or [None], grid.thresholds or [None]
     for name, classifier in grid.classifiers.items():
+        trainings = grid.training_prevalences or [built_in.get(name)]
+        if "training" in beliefs and None in trainings:
+            raise InputError(
+                f"To assume the training prevalence of {name!r}, give 'training_prevalences'."
+            )
         axes: list[Any] = [classifier.curves, studies, trainings, beliefs, grid.worths, thresholds]
         for (a, b), (true, records), training, belief, worth, threshold in itertools.product(*axes):
             assumed = {"true": true, "training": training}.get(belief, belief)

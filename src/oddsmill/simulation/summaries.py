@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 
 from oddsmill.kernels.arrays import Floats
-from oddsmill.kernels.replicates import AUC_SE, BEST_THRESHOLD, MEASURES
+from oddsmill.kernels.replicates import AUC, AUC_SE, BEST_THRESHOLD, MEASURES
 
 POWERS = 5
 # These measures also get their spread over the replicates.
 SPREADS = ("auc", "best_threshold", "difference")
+IDEAL = ("ideal_threshold", "ideal_tpf", "ideal_fpf")
 EXACT = (
     *("cases", "auc", "tpf", "fpf", "missed_per_1000", "recalls_per_1000"),
     *("utility_lost_per_1000", "second_auc", "difference"),
@@ -48,5 +49,10 @@ def summary_table(sums: Floats, exact: list[dict[str, float]]) -> pl.DataFrame:
             if name in SPREADS:
                 columns[f"{name}_sd"] = np.sqrt(variance[:, place])
                 columns[f"{name}_sd_mcse"] = np.where(variance[:, place] == 0, 0, of_sd[:, place])
-    counts = {"with_interval": count[:, AUC_SE], "with_best_threshold": count[:, BEST_THRESHOLD]}
+    columns |= {name: np.array([own.get(name, np.nan) for own in exact]) for name in IDEAL}
+    counts = {
+        "with_area": count[:, AUC],
+        "with_interval": count[:, AUC_SE],
+        "with_best_threshold": count[:, BEST_THRESHOLD],
+    }
     return pl.DataFrame({name: own.astype(np.int64) for name, own in counts.items()} | columns)

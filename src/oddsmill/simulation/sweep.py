@@ -24,6 +24,7 @@ from oddsmill.results.parts import is_intact, write_draft
 from oddsmill.results.result import Result
 from oddsmill.scoring.checks import check_seed
 from oddsmill.simulation.experiments import Experiment, Tabled, prepare
+from oddsmill.simulation.outcomes import made_up_note
 from oddsmill.simulation.scenarios import Scenario, read_grid, span
 from oddsmill.simulation.summaries import POWERS, centres_of, power_sums, summary_table
 from oddsmill.studies.runs import Settings, start_run
@@ -75,9 +76,11 @@ def simulate_sweep(
     )
     grid, folder = read_grid(scenarios)
     grid = grid if seed is None else grid.model_copy(update={"seed": check_seed(seed)})
-    models = {name: own.model for name, own in grid.classifiers.items() if own.model}
-    tables = {name: Tabled.of(Model.load(folder / file)) for name, file in models.items()}
-    points = list(dict.fromkeys(span(grid)))
+    models = {
+        name: Model.load(folder / own.model) for name, own in grid.classifiers.items() if own.model
+    }
+    tables = {name: Tabled.of(model) for name, model in models.items()}
+    points = list(dict.fromkeys(span(grid, {name: own.prevalence for name, own in models.items()})))
     total = len(points) * grid.replicates
     if not quiet:
         size = f"{len(points):,} scenarios of {grid.replicates:,} replicates each"
@@ -111,14 +114,20 @@ def simulate_sweep(
             advance(count)
         table = _describe(points).with_columns(replicates=pl.lit(grid.replicates, pl.Int64))
         table = table.hstack(summary_table(sums, [exact for _, exact in prepared]))
+        for name, model in models.items():
+            mean = (
+                f"The mean risk of {name!r} on the synthetic records is "
+                f"{tables[name].prevalence:.3g}."
+            )
+            run.notes += [*made_up_note(model, 1), mean]
         if short := int((table["with_interval"] < grid.replicates).sum()):
             run.notes.append(
                 f"In {short:,} scenarios some studies had under two cases or controls, and so no "
-                "interval or test. 'with_interval' counts the others."
+                "interval or test. They count against the power, and are left out of the coverage."
             )
         options = grid.model_dump(mode="json") | {"per_replicate": bool(per_replicate)}
         facts = {
-            "synthetic": True,
+            "synthetic": "The simulated studies are synthetic.",
             "grid_size": len(points),
             "studies": total,
             "resumed_studies": resumed,

@@ -15,11 +15,13 @@ from oddsmill.records.values import Coded
 RANKS = {"1": 1, "2": 2, "3": 3, "0": 4, "4": 5, "4A": 5.25, "4B": 5.5, "4C": 5.75, "5": 6}
 CATEGORIES = {float(rank): category for category, rank in RANKS.items()}
 KNOWN_CANCER = "known cancer"
-SPELLING = re.compile(r"(?:bi-? ?rads)?[ :-]*(?:category)? *([0-6]|4[ -]?[abc])")
+SPELLING = re.compile(
+    r"(?:bi-? ?rads)?[ :-]*(?:category)? *(4[ -]?[abc]|[0-6])(?: *[-:(\u2013] *[a-z][^0-9]{3,})?"
+)
 
 
 def category_of(text: str | None) -> str | None:
-    """Read 4, 4.0, '4a' or 'BI-RADS 4A'."""
+    """Read 4, 4.0, '4a', 'BI-RADS 4A' or '4 - Suspicious'."""
     match = SPELLING.fullmatch(level_key(text or ""))
     return re.sub("[ -]", "", match[1]).upper() if match else None
 

@@ -15,6 +15,7 @@ import polars as pl
 from oddsmill.errors import ResultWarning, SetAsideWarning
 from oddsmill.execution.running import Compute
 from oddsmill.model.model import Model
+from oddsmill.results import manifest
 from oddsmill.results.parts import join_parts, write_draft
 from oddsmill.results.publishing import Publication, publication
 from oddsmill.results.reading import read_result
@@ -92,6 +93,7 @@ class Run:
             "verb": settings.verb,
             "started": self._started.isoformat(timespec="seconds"),
             "options": options | shared,
+            **manifest.inherited(facts.get("inputs", [])),
             **facts,
             "notes": self.notes,
             "warnings": self.warnings,

@@ -24,7 +24,9 @@ from oddsmill.records.text.headers import SAMPLE_LINES, find_header, header_key
 
 BLOCK_BYTES = 4 << 20
 MOST_COLUMNS = 10_000
-TOTAL = re.compile(rb'[ ,;|\t"]*(?:grand )?(?:totals?|sum):?"? *[,;|\t]', re.IGNORECASE)
+TOTAL = re.compile(
+    rb'[ ,;|\t"]*(?:grand )?(?:totals?|sum)(?::[^,;|\t]*)?"? *[,;|\t]', re.IGNORECASE
+)
 YES_OR_NO = dict.fromkeys(YES_WORDS, "1") | dict.fromkeys(NO_WORDS, "0")
 
 
@@ -86,7 +88,9 @@ class TextSource(Source):
 
     def _respelled(self, cells: pl.Series) -> pl.Series:
         needs, name = self._needs, cells.name
-        is_number = name in needs.numbers + needs.measures and name not in needs.levels
+        is_number = (
+            name in needs.numbers + needs.measures + needs.spelled and name not in needs.levels
+        )
         if not (is_number or name in needs.levels):
             return cells
         values = cells.unique().drop_nulls()
@@ -133,10 +137,13 @@ class TextSource(Source):
             raise InputError(
                 f"{self.name} has {len(header.names)} columns, but {len(given)} names were given."
             )
-        if header.widest_above > len(header.names) // 2 and header.found >= bool(needs.required):
+        is_doubtful = header.may_lie_higher and not (header.found or given)
+        is_doubtful |= header.widest_above > len(header.names) // 2
+        if is_doubtful and header.found >= bool(needs.required):
             raise InputError(
                 f"Line {header.line + 1} of {self.name} looks like its header, but lines above it "
-                "look like records. Put the header first, and give every line the same fields."
+                "look like records or a header. Put the header first, and give every line the "
+                "same fields."
             )
         if header.widest_above:
             self.notes.append(f"{self.name} was read from line {header.line + 1}, below a title.")

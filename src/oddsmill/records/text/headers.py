@@ -10,8 +10,13 @@ from dataclasses import dataclass
 
 SEPARATORS = ",;\t|"
 TITLE_LINES, SAMPLE_LINES = 20, 200
-GAPS = re.compile(r"[\s_-]+")
-LIKE_A_VALUE = re.compile(r"[+-]?\d[\d.,:/ -]*|\?")
+GAPS = re.compile(r"[\s_()\[\]-]+")
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# A number, a date, a blank marker, or an id such as MRN77123.
+LIKE_A_VALUE = re.compile(
+    rf"[+-]?\d[\d.,:/ T-]*|\?|[\d ./-]*{MONTH}[\d ,./:-]*\d|[a-z]{{0,4}}[_-]?\d{{5,}}",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Header:
     end: int  # the line after it
     widest_above: int  # the most filled cells in an earlier line
     usual_width: int  # of the lines of the file
+    above: Sequence[str] = ()  # the filled cells of the line just above
 
     @property
     def filled(self) -> int:
@@ -33,7 +39,19 @@ class Header:
     @property
     def fits(self) -> bool:
         """Tell whether it is as wide as the records, and fuller than a title."""
-        return len(self.names) == self.usual_width and 2 * self.filled > len(self.names)
+        is_label = any(name.endswith(":") for name in self.names) and self.filled < len(self.names)
+        return (
+            len(self.names) == self.usual_width
+            and 2 * self.filled > len(self.names)
+            and not is_label
+        )
+
+    @property
+    def may_lie_higher(self) -> bool:
+        """Tell whether the line above could be a header that is short of some names."""
+        return len(self.above) > 1 and not any(
+            cell.endswith(":") or " " in cell for cell in self.above
+        )
 
     @property
     def looks_like_a_record(self) -> bool:
@@ -42,7 +60,7 @@ class Header:
 
 def header_key(name: str) -> str:
     """Return the form in which headers are compared: 'Mass Shape' is mass_shape."""
-    return GAPS.sub("_", name.strip().casefold())
+    return GAPS.sub("", name.casefold())
 
 
 def find_header(lines: list[str], needed: Sequence[str]) -> Header:
@@ -71,8 +89,11 @@ def _headers(lines: list[str], separator: str, needed: Sequence[str]) -> Iterato
         len(cells) for cells, _ in reversed(rows) if "".join(cells).strip()
     )
     usual, line, widest = max(widths, key=widths.__getitem__, default=0), 0, 0
+    above: list[str] = []
     for cells, end in rows[:TITLE_LINES]:
         names = [c if c in exact else spellings.get(header_key(c), c.strip()) for c in cells]
-        header = Header(separator, names, len(set(names) & exact), line, end, widest, usual)
+        header = Header(separator, names, len(set(names) & exact), line, end, widest, usual, above)
         yield header
-        line, widest = end, max(widest, header.filled)
+        above = [cell for cell in cells if cell.strip()]
+        is_label = any(cell.rstrip().endswith(":") for cell in cells)
+        line, widest = end, max(widest, 1 if is_label else header.filled)

@@ -1,0 +1,1 @@
+"""One record under each model: the workstation of Horsch, Giger and Metz (2008)."""

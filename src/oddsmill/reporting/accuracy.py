@@ -1,0 +1,222 @@
+"""The section for `evaluate`: curves, areas and calibration."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from oddsmill.evaluation.binormal import Binormal
+from oddsmill.reporting import drawing, wording
+from oddsmill.reporting.content import Chart, Row, Section, Table
+from oddsmill.reporting.wording import cell, with_interval
+from oddsmill.results.result import Result
+
+FALSE_ALARMS, FOUND = (
+    "Benign findings recalled (1 \N{MINUS SIGN} specificity)",
+    "Cancers found (sensitivity)",
+)
+
+
+class Accuracy:
+    def __init__(self, result: Result) -> None:
+        self._result, self._birads = result, result.summary["options"]["birads"]
+        self._areas = result["auc"].to_pylist()
+        scores = [row["score"] for row in self._areas if row["score"] != self._birads]
+        self._colours = dict(zip(scores, drawing.COLOURS, strict=False))
+        self._colours |= {self._birads: drawing.INK} if self._birads else {}
+
+    def section(self, unit: str) -> Section:
+        summary, level = self._result.summary, self._result.summary["options"]["confidence"]
+        section = Section(
+            "How well cancers are told from benign findings", list(self._headlines(unit))
+        )
+        by_patient = ", and allow for several records of one patient" * bool(summary["patients"])
+        section.paragraphs.append(
+            f"These figures rest on {summary['records']:,} records, of which {summary['cases']:,} "
+            "are cancers. The ROC area is the chance that a cancer scores higher than a benign "
+            "finding: 0.5 is guessing and 1 is perfect. Intervals are "
+            f"{wording.percent(level)}{by_patient}."
+        )
+        section.charts += [
+            self._roc(),
+            self._precision_recall(),
+            *self._binormal(),
+            *self._calibration(),
+        ]
+        section.tables += self._tables()
+        return section
+
+    def _name(self, score: str) -> str:
+        return wording.score_name(score, self._birads)
+
+    def _headlines(self, unit: str) -> Iterator[str]:
+        summary, others = (
+            self._result.summary,
+            [r for r in self._areas if r["score"] != self._birads],
+        )
+        best = max(others or self._areas, key=lambda row: row["auc"])["score"]
+        points = (
+            self._result["operating_points"].to_pylist()
+            if "operating_points" in self._result
+            else []
+        )
+        fixed = {row["score"]: row for row in reversed(points) if row["fixed"] == "specificity"}
+        if best not in fixed:
+            area = next(row["auc"] for row in self._areas if row["score"] == best)
+            yield (
+                f"With {self._name(best)}, a cancer outscores a benign finding {100 * area:.0f} "
+                "times in 100."
+            )
+            return
+        own, per_1000 = fixed[best], 1000 / summary["records"]
+        words = wording.frequencies(
+            unit, *(per_1000 * n for n in (own["tp"] + own["fp"], own["tp"], summary["cases"]))
+        )
+        yield (
+            f"With {self._name(best)} set to {wording.percent(own['specificity'])} specificity, "
+            f"{words}."
+        )
+        if others and self._birads:
+            found = (f"{100 * fixed[score]['sensitivity']:.0f}" for score in (best, self._birads))
+            yield (
+                f"For the same number of false alarms, {self._name(best)} finds {next(found)} of "
+                f"every 100 cancers, and the radiologists {next(found)}."
+            )
+
+    def _curves(self, axes: Axes, table: str, x: str, y: str, only_points: bool = False) -> None:
+        frame = pl.DataFrame(self._result[table])
+        for score, colour in self._colours.items():
+            own = frame.filter(pl.col("score") == score)
+            if score != self._birads:
+                style: dict[str, Any] = (
+                    {"linewidth": 0.8, "alpha": 0.5} if only_points else {"gid": self._name(score)}
+                )
+                axes.plot(*drawing.thinned(own[x], own[y]), color=colour, **style)
+                continue
+            points = own.drop_nulls("category").unique([x, y], keep="first", maintain_order=True)
+            points = points.filter(pl.col(x) < 1)
+            axes.plot(*drawing.thinned(own[x], own[y]), ":", color=colour, linewidth=1)
+            axes.plot(
+                points[x], points[y], "o", color=colour, gid=None if only_points else "Radiologists"
+            )
+            for at, height, category in (
+                [] if only_points else points.select(x, y, "category").rows()
+            ):
+                axes.annotate(
+                    category, (at, height), (5, -11), textcoords="offset points", fontsize=8.5
+                )
+        axes.set(xlim=(-0.02, 1.02), ylim=(0, 1.02))
+        drawing.in_percent(axes.xaxis, axes.yaxis)
+
+    def _roc(self) -> Chart:
+        figure, axes = drawing.canvas(FALSE_ALARMS, FOUND)
+        axes.plot([0, 1], [0, 1], color=drawing.FAINT, linewidth=0.8)
+        self._curves(axes, "roc", "fpf", "tpf")
+        drawing.legend(axes, "lower right", 1)
+        points = (
+            " A dot recalls its BI-RADS category and those ranked above it, in the order 3, 0, "
+            "4, 5."
+        )
+        caption = "A curve nearer the top left corner is better." + points * bool(self._birads)
+        return Chart("roc", "ROC curves", figure, caption)
+
+    def _precision_recall(self) -> Chart:
+        figure, axes = drawing.canvas(FOUND, "Recalls that are cancers (PPV)")
+        self._curves(axes, "precision_recall", "recall", "precision")
+        drawing.legend(axes)
+        caption = (
+            "The more cancers are to be found, the smaller the share of recalls that prove to be "
+            "cancer."
+        )
+        return Chart("precision_recall", "Precision and recall", figure, caption)
+
+    def _binormal(self) -> Iterator[Chart]:
+        fits = self._result["binormal"].to_pylist() if "binormal" in self._result else []
+        if not (
+            fits := [f for f in fits if f["status"] == "converged" and f["score"] in self._colours]
+        ):
+            return
+        figure, axes = drawing.canvas(FALSE_ALARMS, FOUND)
+        self._curves(axes, "roc", "fpf", "tpf", only_points=True)
+        for fit in fits:
+            curve, is_proper = Binormal(fit["kind"], fit["a"], fit["b"]), fit["kind"] == "proper"
+            cuts = np.linspace(6, -5, 120)
+            if curve.is_folded:
+                cuts = (np.maximum if curve.b < 1 else np.minimum)(cuts, curve.turn)
+            name = None if is_proper else f"{self._name(fit['score'])}: area {fit['auc']:.3f}"
+            axes.plot(
+                *curve.fractions(cuts),
+                "--" if is_proper else "-",
+                color=self._colours[fit["score"]],
+                gid=name,
+            )
+        drawing.legend(axes, "lower right", 1)
+        caption = "Smooth curves over the observed ones: conventional (solid) and proper (dashed)."
+        yield Chart("binormal", "Binormal fits", figure, caption)
+
+    def _calibration(self) -> Iterator[Chart]:
+        if "calibration_table" not in self._result:
+            return
+        figure, axes = drawing.canvas("Estimated risk", "Share that were cancers")
+        bands = pl.DataFrame(self._result["calibration_table"]).filter(pl.col("mean_risk") > 0)
+        shown = bands.filter(pl.col("observed") > 0)
+        if shown.is_empty():
+            return
+        for score, colour in self._colours.items():
+            if (own := shown.filter(pl.col("score") == score)).height:
+                axes.plot(
+                    own["mean_risk"], own["observed_rate"], "o", color=colour, gid=self._name(score)
+                )
+        values = shown.select("mean_risk", "observed_rate").to_numpy()
+        ends = (values.min() / 1.5, min(values.max() * 1.5, 1.05))
+        axes.plot(ends, ends, color=drawing.FAINT, linewidth=0.8, zorder=0)
+        scale = "log" if ends[1] > 100 * ends[0] else "linear"
+        axes.set(xscale=scale, yscale=scale)
+        drawing.in_percent(axes.xaxis, axes.yaxis)
+        drawing.legend(axes, "upper left", 1)
+        hidden = f" {bands.height - shown.height} groups with no cancer are not drawn." * (
+            shown.height < bands.height
+        )
+        caption = (
+            f"Each dot is about a tenth of the records. On the line, the risks are right.{hidden}"
+        )
+        yield Chart("calibration", "Calibration", figure, caption)
+
+    def _tables(self) -> Iterator[Table]:
+        result, who = self._result, {"": lambda row: self._name(row["score"])}
+        columns: dict[str, Any] = {"ROC area": with_interval("auc", ".3f")}
+        points = result["operating_points"].to_pylist() if "operating_points" in result else []
+        for fixed, found in (("specificity", "sensitivity"), ("sensitivity", "specificity")):
+            if own := [row for row in points if row["fixed"] == fixed]:
+                rows = {row["score"]: with_interval(found, ".0%")(row) for row in reversed(own)}
+                heading = f"{found.title()} at {wording.percent(own[0][fixed])} {fixed}"
+                columns[heading] = lambda row, rows=rows: rows[row["score"]]
+        yield Table.of("Accuracy", self._areas, who | columns)
+        if pairs := result["comparisons"].to_pylist():
+
+            def both(row: Row) -> str:
+                return f"{self._name(row['score'])} less {self._name(row['against'])}"
+
+            columns = {
+                "": both,
+                "Difference": with_interval("difference", "+.3f"),
+                "p": cell("p", wording.p_value),
+            }
+            yield Table.of("Paired differences in ROC area", pairs, columns, is_folded=True)
+        if "calibration" in result:
+            ratio = "observed_over_expected"
+            columns = {
+                "Cancers": cell("observed"),
+                "Expected": cell("expected", ",.0f"),
+                "Ratio": with_interval(ratio, ".2f", f"{ratio}_"),
+                "Slope": with_interval("slope", ".2f", "slope_"),
+            }
+            yield Table.of(
+                "Calibration", result["calibration"].to_pylist(), who | columns, is_folded=True
+            )
+
+
+def section(result: Result, unit: str) -> Section:
+    return Accuracy(result).section(unit)

@@ -1,0 +1,60 @@
+"""What a page is made of. Every text is plain, and is escaped when the page is written."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from matplotlib.figure import Figure
+
+Row = Mapping[str, Any]
+MOST_ROWS = 150
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    is_folded: bool
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        rows: Iterable[Row],
+        columns: Mapping[str, Callable[[Row], str]],
+        is_folded: bool = False,
+    ) -> "Table":
+        rows = list(rows)
+        title += f" (the first {MOST_ROWS} of {len(rows):,})" * (len(rows) > MOST_ROWS)
+        cells = [[cell(row) for cell in columns.values()] for row in rows[:MOST_ROWS]]
+        return cls(title, list(columns), cells, is_folded)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """What the prevalence control shows at one of its stops."""
+
+    label: str
+    sentence: str
+    numbers: list[tuple[str, str]]
+    chart: Chart | None
+
+
+@dataclass
+class Section:
+    title: str
+    headlines: list[str] = field(default_factory=list)  # these open the page
+    paragraphs: list[str] = field(default_factory=list)
+    panels: list[Panel] = field(default_factory=list)
+    first_panel: int = 0
+    charts: list[Chart] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)

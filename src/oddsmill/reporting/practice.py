@@ -1,0 +1,212 @@
+"""The sections for `match` and `audit`."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from matplotlib.axes import Axes
+
+from oddsmill.reporting import drawing, wording
+from oddsmill.reporting.content import Chart, Row, Section, Table
+from oddsmill.reporting.wording import cell
+from oddsmill.results.result import Result
+
+STATUSES = {
+    "incomplete_follow_up": "Follow-up too short",
+    "duplicate": "Duplicates",
+    "unmatchable": "Could not be matched",
+    "no_descriptors": "No descriptors",
+    "ambiguous": "Awaiting review",
+    "benign": "Benign",
+    "cancer": "Cancer",
+}
+MEASURES = {
+    "cancer_detection_rate": "Cancers detected per 1,000",
+    "cancers_per_1000": "All cancers per 1,000",
+    "abnormal_interpretation_rate": "Abnormal readings",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv1": "PPV1",
+    "ppv2": "PPV2",
+    "ppv3": "PPV3",
+    "early_stage": "Stage 0 or 1",
+    "minimal_cancers": "Minimal cancers",
+}
+EXAMS = {
+    "screening": "Screening exams",
+    "diagnostic": "Diagnostic exams",
+    "unknown": "Exams of unknown type",
+}
+MOST_GROUPS, MOST_CHARTS = 30, 3
+
+
+def matching(result: Result, unit: str) -> Section:
+    summary, counts = result.summary, result.summary["statuses"]
+    section, tumours = Section("How the findings were labelled"), summary["registry"]
+    section.paragraphs.append(
+        "A finding is a cancer if the registry has a tumour of that woman, side and quadrant "
+        f"within {summary['options']['months']} months. Of {summary['rows']:,} findings, "
+        f"{counts['cancer'] + counts['benign']:,} could be labelled, and {counts['cancer']:,} of "
+        f"those are cancers. {tumours['after_an_exam'] - tumours['matched']:,} tumours followed "
+        "an exam but match no finding."
+    )
+    figure, axes = drawing.canvas("Findings", height=2.7)
+    left = summary["rows"]
+    for place, (status, size) in enumerate([("", left), *((own, counts[own]) for own in STATUSES)]):
+        left -= size * bool(status)
+        colour = {"": drawing.INK, "cancer": drawing.CANCER, "benign": drawing.BENIGN}.get(
+            status, drawing.FAINT
+        )
+        axes.barh(place, size, 0.62, left * bool(status), color=colour)
+        end = (left * bool(status) + size, place)
+        axes.annotate(
+            f"{size:,}", end, (4, 0), textcoords="offset points", va="center", fontsize=8.5
+        )
+    axes.set(xlim=(0, 1.3 * summary["rows"]), xticks=[], xlabel="")
+    axes.spines["bottom"].set_visible(False)
+    drawing.name_rows(axes, ["All findings", *STATUSES.values()])
+    section.charts.append(
+        Chart(
+            "flow",
+            "From findings to labels",
+            figure,
+            "Grey steps were left out. The steps add up to the top bar.",
+        )
+    )
+    return section
+
+
+def audit(result: Result, unit: str) -> Section:
+    summary, rows = result.summary, result["audit"].to_pylist()
+    section, overall = (
+        Section("The practice beside its benchmarks"),
+        [r for r in rows if r["by"] is None],
+    )
+    kind = overall[0]["exam_type"]
+    first = {row["measure"]: row for row in overall if row["exam_type"] == kind}
+    words = wording.frequencies(
+        "women screened" if kind == "screening" else "women examined",
+        1000 * first["abnormal_interpretation_rate"]["value"],
+        *(first[name]["value"] for name in ("cancer_detection_rate", "cancers_per_1000")),
+    )
+    section.headlines.append(f"In this practice, {words}.")
+    whose = {"paper": "Chhatwal and others", "bcsc": "the BCSC"}[summary["options"]["definition"]]
+    section.paragraphs += [
+        f"The audit counts {summary['exams']:,} exams with complete follow-up. As defined by "
+        f"{whose}, a screen is positive at category "
+        f"{', '.join(summary['positive_categories']['screening'])}, and a diagnostic exam at 4 or "
+        "5.",
+        f"The benchmarks are for screening. BCSC: {summary['benchmarks']['bcsc']}. NMD: "
+        f"{summary['benchmarks']['nmd']}.",
+    ]
+    section.charts += _beside_benchmarks(
+        [row for row in first.values() if row["bcsc"] and row["value"] is not None]
+    )
+    groups = [row for row in rows if row["by"] and row["exam_type"] == kind]
+    for by, own in itertools.islice(itertools.groupby(groups, lambda row: row["by"]), MOST_CHARTS):
+        section.charts.append(_by_group(by, list(own), EXAMS[kind]))
+    for name, own in itertools.groupby(overall, lambda row: row["exam_type"]):
+        measures = list(own)
+        columns: dict[str, Callable[[Row], str]] = {
+            "": lambda row: MEASURES[row["measure"]],
+            "This practice": _estimate,
+        }
+        if name != "diagnostic":
+            columns |= {
+                "BCSC": lambda row: _value(row, "bcsc"),
+                "NMD": lambda row: _value(row, "nmd"),
+            }
+        title = (
+            f"{EXAMS[name]}: {measures[0]['exams']:,}"
+            + ", a small volume" * measures[0]["small_volume"]
+        )
+        section.tables.append(Table.of(title, measures, columns, is_folded=name != kind))
+    columns = {
+        "": lambda row: row["characteristic"].replace("_", " ").capitalize(),
+        "Level": lambda row: wording.name(row["level"]),
+    }
+    columns |= {name.title(): cell(name) for name in ("women", "exams", "cancers")}
+    section.tables.append(
+        Table.of("The population", result["population"].to_pylist(), columns, is_folded=True)
+    )
+    return section
+
+
+def _is_rate(row: Row) -> bool:
+    return row["measure"] in ("cancer_detection_rate", "cancers_per_1000")
+
+
+def _value(row: Row, column: str) -> str:
+    return cell(column, ".1f" if _is_rate(row) else ".1%")(row)
+
+
+def _estimate(row: Row) -> str:
+    return wording.with_interval("value", ".1f" if _is_rate(row) else ".1%")(row)
+
+
+def _interval(axes: Axes, row: Row, place: int, name: str | None = None) -> None:
+    colour = drawing.COLOURS[0]
+    axes.plot([row["low"], row["high"]], [place, place], color=colour)
+    axes.plot(
+        row["value"],
+        place,
+        "o",
+        color=colour,
+        markerfacecolor="white" if row["small_volume"] else colour,
+        gid=name,
+    )
+    axes.locator_params("x", nbins=4)
+    if not _is_rate(row):
+        drawing.in_percent(axes.xaxis)
+
+
+def _beside_benchmarks(rows: list[Row]) -> Iterator[Chart]:
+    if not rows:
+        return
+    figure, strips = drawing.stack(len(rows), 0.5 + 0.5 * len(rows))
+    for axes, row in zip(strips, rows, strict=True):
+        is_named = axes is strips[0]
+        _interval(axes, row, 0, "This practice" if is_named else None)
+        for source, marker, colour in (
+            ("bcsc", "D", drawing.INK),
+            ("nmd", "s", drawing.COLOURS[3]),
+        ):
+            if row[source]:
+                axes.plot(
+                    row[source], 0, marker, color=colour, gid=source.upper() if is_named else None
+                )
+        drawing.name_rows(axes, [MEASURES[row["measure"]]])
+        axes.margins(x=0.15)
+        axes.tick_params("x", labelsize=8)
+        axes.spines["left"].set_visible(False)
+    drawing.legend(strips[0], columns=3)
+    yield Chart(
+        "audit",
+        "Against the benchmarks",
+        figure,
+        "The line is the practice's interval. Each measure has a scale of its own.",
+    )
+
+
+def _by_group(by: str, rows: list[Row], exams: str) -> Chart:
+    names = list(dict.fromkeys(row["group"] for row in rows))
+    shown = names[:MOST_GROUPS]
+    figure, _ = drawing.stack(1, 0.9 + 0.26 * len(shown))
+    figure.clear()
+    for axes, measure in zip(
+        figure.subplots(1, 2, sharey=True),
+        ("cancer_detection_rate", "abnormal_interpretation_rate"),
+        strict=True,
+    ):
+        own = [row for row in rows if row["measure"] == measure][:MOST_GROUPS]
+        for place, row in enumerate(own):
+            _interval(axes, row, place)
+        if own[0]["bcsc"]:
+            axes.axvline(own[0]["bcsc"], color=drawing.INK, linewidth=1, linestyle="--")
+        axes.set_xlabel(MEASURES[measure].replace("Cancers detected", "Detected"))
+        drawing.name_rows(axes, shown, 16)
+    some = f" These are the first {len(shown)} of {len(names):,}." * (len(shown) < len(names))
+    caption = (
+        f"{exams}. The dashed line is the BCSC's. An open dot has under 1,000 exams or 10 "
+        f"cancers.{some}"
+    )
+    return Chart(f"audit_by_{by}", f"By {wording.name(by)}", figure, caption)

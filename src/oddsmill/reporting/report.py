@@ -1,0 +1,154 @@
+"""`oddsmill.report`."""
+
+import html
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from oddsmill.errors import UsageError
+from oddsmill.model.documents import replace_file
+from oddsmill.reporting import (
+    accuracy,
+    drawing,
+    effects,
+    grids,
+    practice,
+    scores,
+    thresholds,
+    wording,
+)
+from oddsmill.reporting.content import Section
+from oddsmill.reporting.sources import source_table
+from oddsmill.results.reading import read_result
+from oddsmill.results.result import Result
+from oddsmill.version import __version__
+
+# In the order of the page.
+SECTIONS: dict[str, Callable[[Result, str], Section]] = {
+    "evaluate": accuracy.section,
+    "sweep": thresholds.section,
+    "audit": practice.audit,
+    "score": scores.section,
+    "fit": effects.section,
+    "match": practice.matching,
+    "simulate sweep": grids.section,
+}
+MOST_RESULTS, MOST_NOTES = 24, 12
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page, the sentences that open it, and its matplotlib `figures` by name."""
+
+    html: str = field(repr=False)
+    headlines: list[str]
+    figures: dict[str, Figure] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        style = "width:100%;height:80vh;border:0"
+        return f'<iframe srcdoc="{html.escape(self.html)}" style="{style}"></iframe>'
+
+
+def report(
+    results: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    title: str = "Risk report",
+    unit: str = "records",
+) -> Report:
+    """Draw results as one HTML page, which needs no network and holds no record.
+
+    Args:
+        results: Result folders or `Result`s: one, or a list.
+        out: The file to write.
+        title: The page's heading.
+        unit: What a record is, in the plural, such as "women" or "findings".
+    """
+    given = list(results) if isinstance(results, list | tuple) else [results]
+    if not 0 < len(given) <= MOST_RESULTS:
+        raise UsageError(f"Give from 1 to {MOST_RESULTS} result folders.")
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise UsageError("--out names the page to write, such as report.html.")
+    named = list(map(_named, given))
+    verbs = [result.summary["verb"] for _, result in named]
+    sections, figures = [], dict[str, Figure]()
+    with drawing.styled():
+        for verb, describe in SECTIONS.items():
+            for name, result in (pair for pair in named if pair[1].summary["verb"] == verb):
+                section = describe(result, unit)
+                if verbs.count(verb) > 1:
+                    section.title += f": {wording.name(name)}"
+                    section.headlines = [
+                        f"{wording.name(name)}: {line}" for line in section.headlines
+                    ]
+                sections.append((section, _notes(result)))
+                for chart in [
+                    *section.charts,
+                    *filter(None, (panel.chart for panel in section.panels)),
+                ]:
+                    figures[chart.name + f"_{len(sections)}" * (chart.name in figures)] = (
+                        chart.figure
+                    )
+    headlines = [line for section, _ in sections for line in section.headlines]
+    headlines = headlines or [line for section, _ in sections for line in section.paragraphs[:1]]
+    synthetic = dict.fromkeys(
+        filter(None, (result.summary.get("synthetic") for _, result in named))
+    )
+    salts = map(str, range(len(figures)))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("oddsmill.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").render(
+        title=title,
+        headlines=headlines,
+        sections=sections,
+        synthetic=[
+            words for words in synthetic if not any(words in other != words for other in synthetic)
+        ],
+        sources=source_table(named),
+        version=__version__,
+        svg=lambda figure: drawing.to_svg(figure, next(salts)),
+    )
+    if out is not None:
+        replace_file(out, page.encode())
+    return Report(page, headlines, figures)
+
+
+def _named(given: Any) -> tuple[str, Result]:
+    if isinstance(given, Result):
+        return given.summary["verb"], given
+    folder = getattr(given, "out", given)
+    if not isinstance(folder, str | os.PathLike):
+        raise UsageError("A report is drawn from result folders or Results. Give score an out=.")
+    return Path(folder).resolve().name, read_result(Path(folder), lazy=("heldout", "rejected"))
+
+
+def _notes(result: Result) -> list[str]:
+    """Return what a reader must know before trusting a section."""
+    summary = result.summary
+    notes = list(summary.get("warnings", ()))
+    if summary.get("set_aside"):
+        notes.append(
+            f"{summary['set_aside']:,} of {summary['rows']:,} rows could not be used, and were "
+            "set aside."
+        )
+    if left_out := summary.get("left_out", {}).get("ambiguous"):
+        notes.append(
+            f"{left_out:,} ambiguous findings were left out unreviewed. Many are cancers, so "
+            "risks run low."
+        )
+    notes += [
+        note
+        for note in summary["notes"]
+        if note.startswith(("The mean scaled risk", "Drift was not"))
+    ]
+    return [wording.name(note, 400) for note in notes[:MOST_NOTES]]

@@ -1,0 +1,88 @@
+"""Names and numbers as a clinician would say them."""
+
+import math
+import re
+from collections.abc import Callable
+
+from oddsmill.reporting.content import Row
+
+MISSING = "\N{EN DASH}"
+LONGEST_NAME = 80
+ROUNDING = 0.035
+
+
+def name(text: object, longest: int = LONGEST_NAME) -> str:
+    words = "".join(
+        c if c.isprintable() else " " for c in ("(blank)" if text is None else str(text))
+    )
+    return words if len(words) <= longest else words[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def score_name(score: str, birads: str | None = None) -> str:
+    if score == birads:
+        return "Radiologists"
+    return name(re.sub(r"^model(\d+)$", r"Model \1", score.removeprefix("risk_") or score), 40)
+
+
+def percent(share: float | None) -> str:
+    """Give two digits, or more where rounding would make a share look like 0% or 100%."""
+    if share is None or not math.isfinite(share):
+        return MISSING
+    nearest = min(abs(share), abs(1 - share))
+    decimals = min(max(1 - math.floor(math.log10(100 * nearest)), 0), 6) if nearest else 0
+    text = f"{100 * share:.{decimals}f}"
+    return (text.rstrip("0").rstrip(".") if decimals else text) + "%"
+
+
+def count(value: float | None) -> str:
+    """Round a count per 1,000, with decimals only where it is small."""
+    if value is None:
+        return MISSING
+    return (
+        f"{value:,.0f}"
+        if value >= 20 or value == 0
+        else f"{value:.1f}"
+        if value >= 0.1
+        else f"{value:.1g}"
+    )
+
+
+def frequencies(unit: str, recalled: float, found: float | None, cancers: float | None) -> str:
+    """Take counts per 1,000. Where cancers are few, a larger group keeps them whole numbers."""
+    scale = 10 ** max(math.ceil(math.log10(5 / cancers)), 0) if cancers else 1
+    # Rounding must not make the share that is found look better or worse than it is.
+    while (
+        found
+        and cancers
+        and abs(round(scale * found) / round(scale * cancers) - found / cancers) > ROUNDING
+    ):
+        scale *= 10
+    words = f"of {1000 * scale:,} {unit}, {scale * recalled:,.0f} are recalled"
+    if found is None or not cancers:
+        return words
+    return f"{words} and {scale * found:,.0f} of {scale * cancers:,.0f} cancers are found"
+
+
+def cell(column: str, style: str | Callable[[float], str] = ",") -> Callable[[Row], str]:
+    def text(row: Row) -> str:
+        value = row[column]
+        return (
+            MISSING
+            if value is None
+            else format(value, style)
+            if isinstance(style, str)
+            else style(value)
+        )
+
+    return text
+
+
+def with_interval(
+    column: str, style: str | Callable[[float], str], prefix: str = ""
+) -> Callable[[Row], str]:
+    value, low, high = (cell(own, style) for own in (column, f"{prefix}low", f"{prefix}high"))
+    return lambda row: value(row) + f" ({low(row)} to {high(row)})" * (low(row) != MISSING)
+
+
+def p_value(p: float) -> str:
+    return "below 0.001" if p < 0.001 else f"{p:.2g}"
