@@ -1,40 +1,108 @@
-import os
+"""Run the examples of every page, in order. A block with a title is saved as that file."""
+
+import glob
 import re
+import shlex
+import shutil
 import subprocess
-import sys
 from pathlib import Path
 
+import pytest
+
 import oddsmill
+from oddsmill.cli import app
 from oddsmill.fitting.specification import build_specification, read_specification
+from oddsmill.model.documents import read_toml
+from oddsmill.registry.recipe import Recipe
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+)"| (notest))?\n((?s:.*?))^```', re.MULTILINE)
 
 
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+def run_commands(text, capsys):
+    printed = ""
+    for line in text.replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)
+        words = [match for word in words for match in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+        target = words.pop() if words[-2:-1] == [">"] and words.pop(-2) else None
+        capsys.readouterr()
+        if words[0] == "python":
+            exec(words[2])
+        else:
+            assert words[0] == "oddsmill"
+            assert app(words[1:], standalone_mode=False) in (None, 0, 3)
+        printed += (own := capsys.readouterr().out)
+        if target:
+            Path(target).write_text(own)
+    return printed
 
 
-def test_the_worked_example_quotes_what_its_commands_print(public_data, tmp_path):
+def run_page(page, capsys):
+    printed, names = "", {"oddsmill": oddsmill}
+    for language, title, skipped, text in BLOCK.findall(page.read_text()):
+        if title:
+            Path(title).write_text(text)
+        elif language == "python":
+            code = compile(text, page.name, "exec")
+            if not skipped:
+                exec(code, names)
+        elif language == "sh" and not skipped:
+            printed += run_commands(text, capsys)
+        elif language == "r":
+            if not shutil.which("Rscript"):
+                pytest.skip("R is not installed")
+            subprocess.run(["Rscript", "-"], input=text, text=True, check=True)
+    return printed
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    """What the pages take as given: the stores of own-data.md, and a model fitted on one."""
+    folder = tmp_path_factory.mktemp("docs")
+    for seed, name in enumerate(("known", "records")):
+        oddsmill.simulate_registry(20_000, prevalence=0.03, sites=2, seed=seed, out=folder / name)
+    predictors = ["age", "mass_shape", "mass_margins"]
+    fitted = oddsmill.fit(
+        folder / "known", outcome="cancer", predictors=predictors, not_present=predictors[1:]
+    )
+    fitted.model.save(folder / "model.json")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", [own for own in PAGES if own.stem != "cbis-ddsm"], ids=lambda own: own.stem
+)
+def test_the_examples_run(page, stores, tmp_path, monkeypatch, capsys):
+    shutil.copytree(stores, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    run_page(page, capsys)
+    for path in tmp_path.glob("spec*.toml"):
+        assert build_specification(read_specification(path)).predictors
+    for path in tmp_path.glob("ingest.toml"):
+        assert Recipe.model_validate(read_toml(path)).split
+
+
+def test_the_worked_example_quotes_what_its_commands_print(
+    public_data, tmp_path, monkeypatch, capsys
+):
     for path in (public_data / "cbis-ddsm").glob("mass_*.csv"):
         (tmp_path / path.name).symlink_to(path)
-    for number, text in enumerate(blocks("cbis-ddsm.md", "toml"), 1):
-        (tmp_path / f"model{number}.toml").write_text(text)
-    script = 'oddsmill() { "$PYTHON" -m oddsmill "$@"; }\n' + blocks("cbis-ddsm.md", "sh")[0]
-    environment = {**os.environ, "PYTHON": sys.executable}
-    done = subprocess.run(
-        ["sh", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    quoted = re.findall(r"[\d.%]+ \([\d.%]+ to [\d.%]+\)", (DOCS / "cbis-ddsm.md").read_text())
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "cbis-ddsm.md"
+    printed = run_page(page, capsys)
+    quoted = re.findall(r"[\d.%]+ \([\d.%]+ to [\d.%]+\)", page.read_text())
     assert len(quoted) == 9
-    assert [figure for figure in quoted if figure not in done.stdout] == []
+    assert [figure for figure in quoted if figure not in printed] == []
 
 
-def test_the_example_specifications_and_table_are_valid(tmp_path):
-    sizes = []
-    for text in blocks("specifications.md", "toml"):
-        (tmp_path / "a.toml").write_text(text)
-        sizes.append(len(build_specification(read_specification(tmp_path / "a.toml")).predictors))
-    assert sizes == [3, 35]
-    (tmp_path / "a.csv").write_text(blocks("importing.md", "csv")[0])
-    terms = oddsmill.import_model(tmp_path / "a.csv").terms
-    assert [type(term).__name__ for term in terms] == ["Factor", "Slope", "Bands"]
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in titles
+            ]

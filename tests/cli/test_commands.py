@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import resource
-import shlex
 import signal
 import subprocess
 import sys
@@ -125,15 +124,3 @@ def test_help_and_scoring_import_only_what_they_need(job):
     imported = imported_by(*job)
     assert "numba" in imported
     assert not imported & {"pandas", "scipy.linalg", "rich.console", "pyarrow.dataset"}
-
-
-def test_the_demo_prints_a_command_that_gives_its_result(tmp_path):
-    done = command("demo", cwd=tmp_path, check=True)
-    assert "synthetic" in done.stdout
-    result = oddsmill.read(tmp_path / "oddsmill-demo" / "scores")
-    [line] = [line for line in done.stdout.splitlines() if line.startswith("$ oddsmill")]
-    command(*shlex.split(line)[2:-1], "again", cwd=tmp_path, check=True)
-    assert result.num_rows == 1_000_000
-    assert oddsmill.read(tmp_path / "again").equals(result)
-    cancers = sum(oddsmill.read(tmp_path / "oddsmill-demo" / "records")["cancer"].to_pylist())
-    assert sum(result["risk"].to_pylist()) == pytest.approx(cancers, abs=4 * cancers**0.5)

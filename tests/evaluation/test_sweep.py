@@ -122,7 +122,13 @@ def test_table_1_of_the_prevalence_paper():
 def test_histograms_equal_numpys():
     records = pl.concat([RECORDS, RECORDS[:2].with_columns(a=pl.Series([0.0, 1.0]))])
     table = pl.DataFrame(
-        sweep(records, thresholds=0.1, from_prevalence=0.1, prevalences=[0.5, 0.02]).histograms
+        sweep(
+            records,
+            thresholds=0.1,
+            from_prevalence=0.1,
+            prevalences=[0.5, 0.02],
+            bin_edges="0:1:51",
+        ).histograms
     )
     for (prevalence,), own in table.group_by("prevalence"):
         scaled = twins.scaled(records["a"].to_numpy(), twins.odds_ratio(0.1, prevalence)).clip(0, 1)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 from oddsmill.evaluation.binormal import Binormal
 from oddsmill.reporting import drawing, wording
@@ -17,6 +18,7 @@ FALSE_ALARMS, FOUND = (
     "Benign findings recalled (1 \N{MINUS SIGN} specificity)",
     "Cancers found (sensitivity)",
 )
+HALO = [withStroke(linewidth=2.5, foreground="white")]
 
 
 class Accuracy:
@@ -104,8 +106,14 @@ class Accuracy:
             for at, height, category in (
                 [] if only_points else points.select(x, y, "category").rows()
             ):
+                offset = (4, -10) if table == "roc" else (1, 5)
                 axes.annotate(
-                    category, (at, height), (5, -11), textcoords="offset points", fontsize=8.5
+                    category,
+                    (at, height),
+                    offset,
+                    textcoords="offset points",
+                    weight="bold",
+                    path_effects=HALO,
                 )
         axes.set(xlim=(-0.02, 1.02), ylim=(0, 1.02))
         drawing.in_percent(axes.xaxis, axes.yaxis)

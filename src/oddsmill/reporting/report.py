@@ -30,8 +30,8 @@ from oddsmill.version import __version__
 
 # In the order of the page.
 SECTIONS: dict[str, Callable[[Result, str], Section]] = {
-    "evaluate": accuracy.section,
     "sweep": thresholds.section,
+    "evaluate": accuracy.section,
     "audit": practice.audit,
     "score": scores.section,
     "fit": effects.section,
@@ -76,17 +76,21 @@ def report(
         raise UsageError("--out names the page to write, such as report.html.")
     named = list(map(_named, given))
     verbs = [result.summary["verb"] for _, result in named]
-    sections, figures = [], dict[str, Figure]()
+    sections, figures, noted = [], dict[str, Figure](), set[str]()
     with drawing.styled():
         for verb, describe in SECTIONS.items():
             for name, result in (pair for pair in named if pair[1].summary["verb"] == verb):
                 section = describe(result, unit)
+                if verb == "evaluate" and "sweep" in verbs:
+                    # Two thresholds in the opening lines would confuse, and the sweep's is chosen.
+                    section.headlines = section.headlines[-1:] * (len(section.headlines) > 1)
                 if verbs.count(verb) > 1:
                     section.title += f": {wording.name(name)}"
                     section.headlines = [
                         f"{wording.name(name)}: {line}" for line in section.headlines
                     ]
-                sections.append((section, _notes(result)))
+                sections.append((section, [note for note in _notes(result) if note not in noted]))
+                noted.update(sections[-1][1])
                 for chart in [
                     *section.charts,
                     *filter(None, (panel.chart for panel in section.panels)),

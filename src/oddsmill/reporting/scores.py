@@ -71,6 +71,7 @@ def _drift_chart(drift: list[Row]) -> Chart:
     ]
     drawing.name_rows(axes, names, 34)
     axes.locator_params("x", nbins=4)
+    axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
     drawing.in_percent(axes.xaxis)
     drawing.legend(axes)
     some = f" These are the first {len(shown)} of {len(drift):,}." * (len(shown) < len(drift))

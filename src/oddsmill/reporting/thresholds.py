@@ -71,11 +71,11 @@ class Thresholds:
         columns = {
             "Prevalence": cell("clinical_prevalence", percent),
             "Threshold": cell("threshold", percent),
-            "Recalled": cell("recalls_per_1000", count),
-            "Cancers found": cell("cancers_per_1000", count),
-            "Cancers missed": cell("missed_per_1000", count),
-            "Sensitivity": cell("tpf", percent),
-            "Specificity": cell("fpf", lambda fpf: percent(1 - fpf)),
+            "Recalled": cell("recalls_per_1000", ",.1f"),
+            "Cancers found": cell("cancers_per_1000", ",.1f"),
+            "Cancers missed": cell("missed_per_1000", ",.1f"),
+            "Sensitivity": cell("tpf", ".1%"),
+            "Specificity": cell("fpf", lambda fpf: f"{1 - fpf:.1%}"),
         }
         section.tables.append(
             Table.of(f"{score_name(self._score)}, per 1,000 {self._unit}", self._stops, columns)
@@ -92,10 +92,10 @@ class Thresholds:
         words = wording.frequencies(
             self._unit, stop["recalls_per_1000"], found, None if found is None else found + missed
         )
-        where = f"Where {percent(clinical)} have cancer and" if clinical else "If"
         sentence = (
-            f"{where} {name} recalls at a risk of {percent(stop['threshold'])} or more: {words}."
-        )
+            f"{words[0].upper()}{words[1:]}, if {name} recalls at a risk of "
+            f"{percent(stop['threshold'])} or more"
+        ) + (f" and the prevalence is {percent(clinical)}." if clinical else ".")
         numbers = [(count(stop["recalls_per_1000"]), "recalled per 1,000")]
         if found is not None:
             numbers += [

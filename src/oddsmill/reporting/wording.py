@@ -81,7 +81,7 @@ def with_interval(
     column: str, style: str | Callable[[float], str], prefix: str = ""
 ) -> Callable[[Row], str]:
     value, low, high = (cell(own, style) for own in (column, f"{prefix}low", f"{prefix}high"))
-    return lambda row: value(row) + f" ({low(row)} to {high(row)})" * (low(row) != MISSING)
+    return lambda row: value(row) + f" ({low(row)}\xa0to\xa0{high(row)})" * (low(row) != MISSING)
 
 
 def p_value(p: float) -> str:

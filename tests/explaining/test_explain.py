@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+
+import oddsmill
+from oddsmill import InputError, UsageError
+from tests import samples, twins
+
+RECORDS = samples.records(3000).with_columns(
+    name="P" + pl.col("id").cast(pl.String),
+    image=pl.col("size") / 50,
+    cancer=(pl.col("id") * 7919 % 100) < pl.col("size"),
+)
+RECORDS[5, "margins"], RECORDS[5, "size"], RECORDS[5, "density"], RECORDS[5, "age"] = (
+    "spiculated",
+    20.0,
+    1,
+    65,
+)
+LOG_ODDS = -5.2 + 2.4 + 0.6 + 0.7
+
+
+def test_one_record_is_taken_apart():
+    found = oddsmill.explain(RECORDS, model=samples.model(), where="name= p5", prevalence=0.01)
+    [row] = found.risks.to_pylist()
+    assert row["risk"] == pytest.approx(twins.logistic(LOG_ODDS))
+    assert row["scaled_risk"] == pytest.approx(twins.logistic(LOG_ODDS + math.log(97 / 3 / 99)))
+    assert found.descriptors["value"].to_pylist() == ["spiculated", "20", "1", ">=65"]
+    assert found.descriptors["odds_ratio"].to_pylist() == pytest.approx(np.exp([2.4, 0.6, 0, 0.7]))
+    is_lower = np.array(samples.risks(RECORDS)) < row["risk"]
+    assert row["cases_below"] == pytest.approx(is_lower[RECORDS["cancer"]].mean())
+    assert row["controls_below"] == pytest.approx(is_lower[~RECORDS["cancer"]].mean())
+
+
+def test_intervals_and_interactions_equal_statsmodels():
+    frame = RECORDS.with_columns(
+        pl.col("cancer").cast(pl.Int8), pl.col("margins").fill_null("not present")
+    )
+    model = oddsmill.fit(
+        frame,
+        outcome="cancer",
+        predictors=["margins", "size"],
+        interactions="margins:size",
+        reference={"margins": "circumscribed"},
+    ).model
+    theirs = smf.logit("cancer ~ margins * size", frame.to_pandas()).fit(disp=0)
+    found = oddsmill.explain(frame, model=model, where={"id": 5})
+    level, size, joint = found.descriptors.to_pylist()
+    bounds = np.exp(theirs.conf_int())
+    assert [level["low"], level["high"]] == pytest.approx(
+        list(bounds.loc["margins[T.spiculated]"]), rel=1e-5
+    )
+    assert [size["low"], size["high"]] == pytest.approx(list(bounds.loc["size"] ** 20), rel=1e-5)
+    assert joint["odds_ratio"] == pytest.approx(
+        np.exp(20 * theirs.params["margins[T.spiculated]:size"]), rel=1e-5
+    )
+    predicted = theirs.get_prediction(frame[5].to_pandas()).conf_int()[0]
+    assert [found.risks[name][0].as_py() for name in ("risk_low", "risk_high")] == pytest.approx(
+        predicted, rel=1e-5
+    )
+
+
+def test_the_command_shows_a_disagreement_and_draws_a_figure(tmp_path, model_file):
+    RECORDS.with_columns(image=pl.col("image") / 100).write_csv(tmp_path / "a.csv")
+    words = [
+        "--model",
+        model_file,
+        "--risk",
+        "image",
+        "--where",
+        "name=P5",
+        "--figure",
+        tmp_path / "a.png",
+    ]
+    done = samples.command("explain", tmp_path / "a.csv", *words)
+    assert (done.returncode, "'masses' and 'image' DISAGREE" in done.stdout) == (0, True)
+    assert "P5" not in done.stdout + done.stderr
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "fault", "cause"),
+    [
+        ({"where": "name=P99999"}, InputError, "No record has that 'name'"),
+        ({"where": "density=1"}, InputError, "records have that 'density'"),
+        ({"where": "id"}, UsageError, "COL=VALUE"),
+        (
+            {"model": samples.model({"column": "name", "slope": 1})},
+            InputError,
+            "not a number in 'name'",
+        ),
+        ({"figure": "a.png"}, UsageError, "needs known outcomes"),
+    ],
+)
+def test_what_cannot_be_explained_is_refused_without_an_id(options, fault, cause):
+    with pytest.raises(fault, match=cause) as caught:
+        oddsmill.explain(
+            RECORDS.drop("cancer"), **{"model": samples.model(), "where": "id=5"} | options
+        )
+    assert "P9" not in str(caught.value)

@@ -1,0 +1,166 @@
+import html
+import io
+import re
+import shlex
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import sync_playwright
+
+import oddsmill
+from oddsmill import OutputError, UsageError
+from oddsmill.reporting import wording
+from tests import samples
+from tests.reporting.conftest import HOSTILE
+
+pytestmark = pytest.mark.xdist_group("reporting")
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+def visit(browser, path, **options):
+    """Return the page, and everything that it complained of or asked for."""
+    page, events = browser.new_context(**options).new_page(), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, events.append)
+    page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
+    page.goto(path.as_uri())
+    return page, events
+
+
+def test_the_demo_prints_commands_that_give_its_results(demo, tmp_path):
+    root, printed = demo
+    commands = [shlex.split(line)[2:] for line in printed.splitlines() if line.startswith("$ ")]
+    verbs = "simulate match fit evaluate simulate score sweep audit report"
+    assert ([words[0] for words in commands], "synthetic" in printed) == (verbs.split(), True)
+    samples.command(*commands[5][:-1], tmp_path, cwd=root.parent, check=True)
+    assert oddsmill.read(tmp_path).equals(oddsmill.read(root / "scores"))
+    assert oddsmill.read(tmp_path).num_rows == 1_000_000
+
+
+@pytest.mark.parametrize("width", [360, 1200])
+def test_the_control_moves_the_figures_with_no_error_or_request(browser, demo, width):
+    page, events = visit(browser, demo[0] / "report.html", viewport={"width": width, "height": 800})
+    best = pl.DataFrame(oddsmill.read(demo[0] / "sweep").best).filter(
+        score="risk_model2", kind="closed form"
+    )
+    panel, seen = page.locator(".panel:visible"), []
+    for key, row, label in (("Home", 0, "0.2%"), ("End", -1, "5%")):
+        page.get_by_role("slider").press(key)
+        numbers = panel.locator(".numbers b").all_inner_texts()
+        assert page.locator("output").inner_text() == label
+        assert float(numbers[0]) == pytest.approx(best["recalls_per_1000"][row], abs=0.5)
+        seen.append([*numbers, panel.locator("svg").inner_html()])
+    assert all(first != last for first, last in zip(*seen, strict=True))
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert events == []
+
+
+def test_the_page_is_complete_without_scripts(browser, demo):
+    page, _ = visit(browser, demo[0] / "report.html", java_script_enabled=False)
+    assert (page.locator(".panel:visible").count(), page.locator("input:visible").count()) == (1, 0)
+    assert page.locator("svg:visible").count() >= 14
+    assert page.locator("td:visible", has_text=re.compile("^0.2%$")).count() == 1
+    assert "synthetic" in page.locator("header").inner_text()
+
+
+def test_markup_stays_text_on_the_page_and_in_figures(browser, hostile):
+    report, root = hostile
+    page, events = visit(browser, root / "report.html")
+    assert (events, page.locator("script").count(), page.locator("h1").inner_text()) == (
+        [],
+        1,
+        HOSTILE,
+    )
+    labels = page.locator("svg text").all_text_contents()
+    assert "_" + HOSTILE in labels
+    assert any(label.startswith("mass shape: <script>") for label in labels)
+    for figure in report.figures.values():
+        figure.savefig(io.BytesIO(), format="png", dpi=20)
+
+
+def test_the_page_names_its_model_and_inputs_but_no_patient(hostile):
+    report, root = hostile
+    assert "SECRET" not in report.html
+    assert oddsmill.read(root / "fit").model.digest[:8] in report.html
+    assert re.search("40,000 rows in 2 files: [^<]*store<", report.html)
+    assert {"drift", "audit_by_site", "simulated_power", "binormal"} <= report.figures.keys()
+    assert html.escape(report.html) in report._repr_html_()
+
+
+def test_the_opening_sentence_is_a_count_of_the_records():
+    frame = pl.DataFrame({"risk": [0.5] * 62 + [0.001] * 938, "y": [1] * 7 + [0] * 992 + [1]})
+    swept = oddsmill.sweep(frame, outcome="y", scores="risk", thresholds=0.02)
+    [sentence] = oddsmill.report(swept, unit="women").headlines
+    assert "1,000 women, 62 are recalled and 7 of 8 cancers are found" in sentence
+
+
+def test_rounding_hides_no_missed_cancer():
+    assert wording.frequencies("women", 107, 7.7, 8.4).endswith("77 of 84 cancers are found")
+    assert [wording.percent(share) for share in (0.9996, 0.00004, 0.5)] == [
+        "99.96%",
+        "0.004%",
+        "50%",
+    ]
+
+
+def test_the_size_of_the_page_does_not_follow_the_records():
+    generator = np.random.default_rng(0)
+    frame = pl.DataFrame({"risk": generator.random(400_000)})
+    frame = frame.with_columns(y=pl.col("risk") > generator.random(frame.height))
+    results = [
+        oddsmill.evaluate(frame, outcome="y", scores="risk", bootstrap=0),
+        oddsmill.sweep(
+            frame,
+            outcome="y",
+            scores="risk",
+            thresholds="0:1:5001",
+            prevalences="0.01:0.5:50",
+            from_prevalence=0.5,
+        ),
+    ]
+    assert results[0].roc.num_rows > 100_000
+    assert len(oddsmill.report(results).html) < 600_000
+
+
+def test_results_with_little_in_them_give_a_page():
+    frame = pl.DataFrame({"risk": [0.1, 0.2, 0.7, 0.9], "y": [0, 1, 0, 1], "birads": [1, 3, 4, 5]})
+    results = [
+        oddsmill.evaluate(frame, outcome="y", birads="birads", specificity=[], sensitivity=[]),
+        oddsmill.evaluate(frame, outcome="y", scores="risk"),
+        oddsmill.sweep(frame, scores="risk", thresholds=[0, 0.5, 1]),
+        oddsmill.sweep(frame, outcome="y", scores="risk", rud=1),
+        oddsmill.sweep(binormal=(1.1, 0.8), thresholds="0:1:5", prevalences=[0.01, 0.05]),
+        oddsmill.fit(frame, outcome="y", update=samples.model({"column": "risk", "slope": 1})),
+    ]
+    page = oddsmill.report(results)
+    assert page.html.count("<section") == 7
+    assert not re.search(r"\b(nan|None|inf)\b", " ".join(page.headlines))
+
+
+def test_what_is_no_result_or_no_page_is_refused(tmp_path, demo):
+    with pytest.raises(OutputError, match="holds no oddsmill result"):
+        oddsmill.report(tmp_path)
+    with pytest.raises(UsageError, match=r"report\.html"):
+        oddsmill.report(demo[0] / "fit", out=demo[0] / "fit" / "model1.json")
+
+
+def test_a_notebook_shows_tables_as_text_and_no_single_record(hostile):
+    shown = oddsmill.read(hostile[1] / "evaluate")._repr_html_()
+    assert html.escape(HOSTILE) in shown
+    assert "<summary>roc" not in shown
+    assert "500 rows scored" in samples.run(samples.records(500))._repr_html_()
