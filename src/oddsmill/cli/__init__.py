@@ -49,7 +49,7 @@ def _oddsmill(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Fit logistic risk models, score records with them, and evaluate the risks.
+    """Label records, fit logistic risk models, score with them, and report. Start with the demo.
 
     Exit status: 0 done; 1 failed, nothing published; 2 wrong usage; 3 published, but some rows
     were set aside.

@@ -18,7 +18,7 @@ def demo(
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Simulate, match, fit, evaluate, score, sweep, audit and report, on synthetic records."""
+    """Run the whole story on synthetic records, up to a report."""
     page = story.demo(out=out, seed=seed, workers=workers, quiet=quiet or json)
     if json:
         print(dumps({"out": str(out), "report": str(page), "synthetic": story.SYNTHETIC}, indent=1))

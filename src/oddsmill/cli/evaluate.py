@@ -57,7 +57,7 @@ def evaluate(
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Give ROC and precision-recall areas, tests, operating points and calibration."""
+    """Give ROC areas, tests, operating points and calibration."""
     options.limit_threads(workers)
     from oddsmill.evaluation import evaluate as verb
 

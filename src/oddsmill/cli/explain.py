@@ -8,6 +8,7 @@ from oddsmill.cli.options import number_option, text_option
 from oddsmill.cli.results import run_verb
 from oddsmill.cli.tables import Cell, interval, show_table, text, with_interval
 from oddsmill.cli.tables import figure as number
+from oddsmill.model.levels import NOT_PRESENT
 
 if TYPE_CHECKING:
     from oddsmill.results.result import Result
@@ -37,7 +38,7 @@ def explain(
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Show one record's risk under each model, and what lies behind it."""
+    """Show one record's risks, and what lies behind them."""
     options.limit_threads(workers)
     from oddsmill.explaining import explain as verb
 
@@ -89,17 +90,20 @@ def _show(result: "Result") -> None:
     ratios = {
         "": text("column"),
         "value": lambda row: text("value")(row) if row["value"] else "",
-        "odds ratio": number("odds_ratio", "#.3g"),
-        level: interval("low", "high", "#.3g"),
+        "odds ratio": number("odds_ratio", ",.2f"),
+        level: interval("low", "high", ",.2f"),
     }
     for score in (row["score"] for row in risks):
         own = [row for row in result["descriptors"].to_pylist() if row["score"] == score]
-        telling = sorted((r for r in own if r["odds_ratio"] != 1), key=lambda r: -r["odds_ratio"])
+        absent = [row for row in own if row["odds_ratio"] == 1 and row["value"] == NOT_PRESENT]
+        telling = sorted(
+            (row for row in own if row not in absent), key=lambda row: -row["odds_ratio"]
+        )
         show_table(
             f"Odds ratios in {score!r}, against each reference level or 0", telling, ratios, left=2
         )
-        if rest := [row["column"] for row in own if row["odds_ratio"] == 1]:
-            print(f"  At odds ratio 1 in {score!r}: {', '.join(map(repr, rest))}".replace("'", ""))
+        if absent:
+            print(f"  Not present: {', '.join(map(text('column'), absent))}")
 
 
 def _place(kind: str) -> Cell:

@@ -56,7 +56,7 @@ def ingest(
 def _show(result: "Result") -> None:
     summary = result.summary
     print(
-        f"{summary['rows']:,} rows in {len(summary['inputs']):,} files: {summary['records']:,} "
+        f"{summary['rows']:,} rows were read: {summary['records']:,} "
         f"stored, {summary['set_aside']:,} set aside."
     )
     counts = {name: figure(name, ",") for name in ("filled", "blank")}

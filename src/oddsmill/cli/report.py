@@ -13,7 +13,7 @@ from oddsmill.cli.options import text_option
 
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Result folders.")],
-    out: Annotated[Path, text_option("FILE", "The page to write, such as report.html.")],
+    out: Annotated[Path, text_option("FILE", "The page to write.")] = Path("report.html"),
     title: Annotated[str, text_option("TEXT", "The page's heading.")] = "Risk report",
     unit: Annotated[str, text_option("WORD", "What a record is, such as women.")] = "records",
     json: options.Json = False,

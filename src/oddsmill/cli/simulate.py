@@ -38,7 +38,7 @@ def registry(
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Write a synthetic mammography store, its cancer registry and its true model."""
+    """Write synthetic records, their registry and their true model."""
     options.limit_threads(workers)
     from oddsmill.simulation.registry import REGISTRY_FILE, simulate_registry
 

@@ -27,6 +27,7 @@ from oddsmill.fitting.variables import (
     describe_variables,
     unmet_merges,
 )
+from oddsmill.records.faults import BLANK, BLANK_MARKER
 from oddsmill.results.result import Result
 from oddsmill.studies.survey import Survey
 from oddsmill.version import __version__
@@ -61,6 +62,12 @@ class Fitting:
             survey, census, self._vocabulary, self._folds.of_rows if self._folds else None
         )
         survey.run.warnings += unmet_merges(self._vocabulary.variables)
+        factors = {own.column for own in readers if own.labels}
+        for column, reason in survey.account.tally.reasons:
+            if column in factors and reason in (BLANK, BLANK_MARKER):
+                survey.run.notes.append(
+                    f"If a blank in {column!r} means 'not present', say so with --not-present."
+                )
         self._prevalence = survey.account.cases / survey.account.records
         self._rows: dict[str, dict[str, list[tables.Row]]] = {}
 

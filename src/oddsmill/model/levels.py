@@ -8,6 +8,7 @@ DECIMAL = re.compile(r"([+-]?)(0|[1-9][0-9]*)?(?:(?:\.|,(?![0-9]{3}$|$))([0-9]*)
 NOT_PRESENT = "not present"
 YES_WORDS = frozenset({"1", "true", "t", "yes", "y"})
 NO_WORDS = frozenset({"0", "false", "f", "no", "n"})
+YES_OR_NO = dict.fromkeys(YES_WORDS, "1") | dict.fromkeys(NO_WORDS, "0")
 YES, NO = YES_WORDS | {"malignant", "positive"}, NO_WORDS | {"benign", "negative"}
 PRESENT, ABSENT = YES_WORDS | {"present"}, NO_WORDS | {NOT_PRESENT, "absent"}
 BLANK_MARKERS = frozenset(

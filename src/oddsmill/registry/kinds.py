@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from oddsmill.model.levels import DASHES, NO_WORDS, YES_WORDS
+from oddsmill.model.levels import DASHES, YES_OR_NO
 from oddsmill.records.text import dates, numbers
 from oddsmill.registry.recipe import Kind, column_name
 
@@ -16,7 +16,6 @@ NAMES_THINGS = re.compile(
 NAMES_A_DATE = re.compile(r"date|dob|birth")
 # A leading zero, or more digits than a float holds, marks a code.
 NUMBER = r"^[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[+-]?\d{1,3}|E[+-]\d{1,3})?$"
-YES_OR_NO = dict.fromkeys(YES_WORDS, 1) | dict.fromkeys(NO_WORDS, 0)
 FEW_WORDS, SAMPLE = 20, 50
 
 

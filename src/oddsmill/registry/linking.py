@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from oddsmill.studies.statuses import AMBIGUOUS, BENIGN, CANCER, STATUSES, UNMATCHABLE
+from oddsmill.studies.statuses import AMBIGUOUS, BENIGN, CANCER, CODES, UNMATCHABLE
 
-CODES = {status: code for code, status in enumerate(STATUSES)}
 DETAILS = ("stage", "size_mm")
 
 

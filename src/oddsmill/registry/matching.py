@@ -23,11 +23,12 @@ from oddsmill.registry.cells import (
     look_up,
     one_exam_if_unclear,
 )
-from oddsmill.registry.linking import CODES, Window, join_key, link
+from oddsmill.registry.linking import Window, join_key, link
 from oddsmill.registry.tables import Table
 from oddsmill.results.parts import write_records
 from oddsmill.studies import statuses
 from oddsmill.studies.birads import category_of
+from oddsmill.studies.statuses import CODES
 
 OWN_COLUMNS = ("status", "cancer", "cancer_in_window", "cancer_stage", "cancer_size_mm")
 PLAIN, NEEDS_DESCRIPTORS, KNOWN_CANCER = range(3)

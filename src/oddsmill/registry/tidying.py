@@ -10,15 +10,15 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from oddsmill.errors import InputError, UsageError
-from oddsmill.model.levels import BLANK_MARKERS, DASHES, NOT_PRESENT, level_key
+from oddsmill.errors import InputError
+from oddsmill.model.levels import BLANK_MARKERS, DASHES, NOT_PRESENT, YES_OR_NO, level_key
 from oddsmill.records import faults
 from oddsmill.records.shards import Piece, Shard, pack
 from oddsmill.records.source import Needs, Source
 from oddsmill.records.store import open_store
 from oddsmill.records.text import dates, numbers
-from oddsmill.records.text.delimited import TextSource
-from oddsmill.registry.kinds import YES_OR_NO, Evidence
+from oddsmill.registry.kinds import Evidence
+from oddsmill.registry.naming import Naming
 from oddsmill.registry.recipe import Kind, Recipe, column_name
 from oddsmill.scoring.rejection import list_rejected
 from oddsmill.scoring.tally import Tally
@@ -38,15 +38,14 @@ class Tidier:
     ) -> None:
         needs = Needs(optional=tuple(needed), header=recipe.columns, sheet=recipe.sheet)
         self.store = open_store(files, needs, out, may_be_empty=bool(needed))
-        self.notes, self._recipe, self._keeps_headers = self.store.notes, recipe, bool(needed)
-        self._names = {source: self._name_columns(source) for source in self.store.sources}
-        self.columns = list(dict.fromkeys(n for own in self._names.values() for n in own.values()))
-        self._types, self._splits = self._by_column(recipe.types), self._by_column(recipe.split)
+        self.notes, self._recipe = self.store.notes, recipe
+        self._naming = naming = Naming(self.store.sources, recipe, keeps_headers=bool(needed))
+        self._names, self.columns = naming.of, naming.columns
+        self._types, self._splits = naming.by_column(recipe.types), naming.by_column(recipe.split)
         self._recodes = {
             column: {level_key(old): new.strip() or None for old, new in table.items()}
-            for column, table in self._by_column(recipe.recode).items()
+            for column, table in naming.by_column(recipe.recode).items()
         }
-        self._optional = self._by_column(dict.fromkeys(recipe.optional))
         self._blanks = {
             "",
             *map(str.lower, BLANK_MARKERS if recipe.blank is None else recipe.blank),
@@ -57,7 +56,6 @@ class Tidier:
         self.kinds: dict[str, Kind] = {}
         stretches = [[Piece(source, 0, source.rows)] for source in self.store.sources]
         self._shards = pack(stretches, needs, workers=1, taper=False)
-        self._check_headers()
 
     def survey(self, executor: concurrent.futures.Executor) -> None:
         shards = list(itertools.chain(*self._shards))
@@ -68,10 +66,9 @@ class Tidier:
             for column, own in parts.items():
                 self._parts[column] |= own
                 self._check_parts(column, self._parts[column])
-        unnamed = {self._names[s].get(n) for s in self._names for n in getattr(s, "unnamed", ())}
         for column in self.columns:
             evidence = self._evidence[column]
-            if evidence.values or column not in unnamed:
+            if evidence.values or column not in self._naming.unnamed:
                 self.kinds[column] = self._declared(column) or evidence.kind(column)
             if not self._declared(column) and (doubt := evidence.doubt(column)):
                 self.notes.append(f"{column!r} {doubt}. To check it, give its type in --spec.")
@@ -79,7 +76,7 @@ class Tidier:
         for name, count in collections.Counter([*self.kinds, *made]).most_common(1):
             if count > 1:
                 raise InputError(f"Splitting would give a second column {name!r}. Rename one.")
-        self._note_missing_columns()
+        self.notes += self._naming.missing_notes(self.kinds)
 
     def batches(self) -> Iterator[list[Shard]]:
         """Yield the shards that make up each part. A part holds rows of one file."""
@@ -101,7 +98,7 @@ class Tidier:
         source, columns = shard.pieces[0].source, {}
         cells = self._cells(shard, found)
         for column in self.kinds:
-            if column not in cells and column not in self._optional:
+            if column not in cells and column not in self._naming.optional:
                 continue
             own = cells.get(column, pl.repeat(None, shard.rows, dtype=pl.String, eager=True))
             raw = own.unique().alias(column)
@@ -194,52 +191,6 @@ class Tidier:
     def _declared(self, column: str) -> Kind | None:
         return self._types.get(column)
 
-    def _name_columns(self, source: Source) -> dict[str, str]:
-        """Return the new name of each header that is kept."""
-        if not isinstance(source, TextSource):
-            raise UsageError(f"{source.name} is no CSV, TSV or Excel file, and needs no ingest.")
-        if source.lacks_header and not self._keeps_headers:
-            raise InputError(
-                f"{source.name} seems to have no header: its first line holds numbers or dates. "
-                "Name its columns with --columns A,B,C."
-            )
-        renames = {column_name(old): new for old, new in self._recipe.rename.items()}
-        dropped, names = set(map(column_name, self._recipe.drop)), dict[str, str]()
-        for place, header in enumerate([*source.names, *source.partition.keys() - source.types], 1):
-            key = column_name(header) or f"column_{place}"
-            name = header if self._keeps_headers else renames.get(key, key)
-            if header in names or name in names.values():
-                raise InputError(f"{source.name} has two columns named {name!r}. Rename one.")
-            if key not in dropped:
-                names[header] = name
-        return names
-
-    def _by_column(self, table: dict[str, Any]) -> dict[str, Any]:
-        columns = {column_name(column): column for column in self.columns}
-        for name in table:
-            if column_name(name) not in columns and not self._keeps_headers:
-                raise InputError(
-                    f"The specification names {name!r}, and no file gives that column."
-                )
-        return {columns.get(column_name(name), name): value for name, value in table.items()}
-
-    def _check_headers(self) -> None:
-        headers = {column_name(name) for source in self.store.sources for name in source.types}
-        for name in (*self._recipe.rename, *self._recipe.drop):
-            if column_name(name) not in headers:
-                raise InputError(f"The specification names {name!r}, and no file has that header.")
-        if not self.columns:
-            raise InputError("The specification drops every column.")
-
     def _check_parts(self, column: str, parts: set[str]) -> None:
         if len(parts) > MOST_PARTS:
             raise InputError(f"Splitting {column!r} gives over {MOST_PARTS} columns, the limit.")
-
-    def _note_missing_columns(self) -> None:
-        every = set.intersection(*(set(names.values()) for names in self._names.values()))
-        if partial := [c for c in self.kinds if c not in every and c not in self._optional]:
-            self.notes.append(
-                f"Only some files have {', '.join(map(repr, partial[:8]))}, so a model that uses "
-                "them will be refused. If they are blank in the others, list them under 'optional' "
-                "in the specification; if they are named otherwise, under 'rename'."
-            )

@@ -83,8 +83,9 @@ class Accuracy:
         if others and self._birads:
             found = (f"{100 * fixed[score]['sensitivity']:.0f}" for score in (best, self._birads))
             yield (
-                f"For the same number of false alarms, {self._name(best)} finds {next(found)} of "
-                f"every 100 cancers, and the radiologists {next(found)}."
+                f"At {wording.percent(own['specificity'])} specificity for both, "
+                f"{self._name(best)} finds {next(found)} of every 100 cancers, and the "
+                f"radiologists {next(found)}."
             )
 
     def _curves(self, axes: Axes, table: str, x: str, y: str, only_points: bool = False) -> None:
@@ -169,7 +170,8 @@ class Accuracy:
             return
         figure, axes = drawing.canvas("Estimated risk", "Share that were cancers")
         bands = pl.DataFrame(self._result["calibration_table"]).filter(pl.col("mean_risk") > 0)
-        shown = bands.filter(pl.col("observed") > 0)
+        is_wide = bands.height > 0 and bands["mean_risk"].max() > 100 * bands["mean_risk"].min()  # type: ignore[operator]
+        shown = bands.filter(pl.col("observed") > 0) if is_wide else bands
         if shown.is_empty():
             return
         for score, colour in self._colours.items():
@@ -180,11 +182,11 @@ class Accuracy:
         values = shown.select("mean_risk", "observed_rate").to_numpy()
         ends = (values.min() / 1.5, min(values.max() * 1.5, 1.05))
         axes.plot(ends, ends, color=drawing.FAINT, linewidth=0.8, zorder=0)
-        scale = "log" if ends[1] > 100 * ends[0] else "linear"
+        scale = "log" if is_wide else "linear"
         axes.set(xscale=scale, yscale=scale)
         drawing.in_percent(axes.xaxis, axes.yaxis)
         drawing.legend(axes, "upper left", 1)
-        hidden = f" {bands.height - shown.height} groups with no cancer are not drawn." * (
+        hidden = " Groups with no cancer have no place on this scale." * (
             shown.height < bands.height
         )
         caption = (

@@ -58,7 +58,7 @@ def styled() -> Iterator[None]:
 
 def label(text: object, longest: int = 40) -> str:
     """Keep a name from being read as a formula."""
-    return wording.name(text, longest).replace("$", r"\$")
+    return wording.opening(wording.name(text, longest)).replace("$", r"\$")
 
 
 def canvas(x: str = "", y: str = "", height: float = HEIGHT) -> tuple[Figure, Axes]:

@@ -34,7 +34,7 @@ def draw_histograms(strips: Sequence[Strip], height: float = 1.35) -> Figure:
             )
         if mark and mark[0] <= 1:
             at = float(np.interp(mark[0], edges, np.arange(len(edges))))
-            axes.axvline(at, color=drawing.INK, linewidth=1.2)
+            axes.axvline(at, 0.16, 1, color=drawing.INK, linewidth=1.2)
             is_left = at < 0.6 * len(firsts)
             axes.text(
                 at + (0.3 if is_left else -0.3),

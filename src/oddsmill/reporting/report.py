@@ -98,7 +98,7 @@ def report(
                     figures[chart.name + f"_{len(sections)}" * (chart.name in figures)] = (
                         chart.figure
                     )
-    headlines = [line for section, _ in sections for line in section.headlines]
+    headlines = [wording.opening(line) for section, _ in sections for line in section.headlines]
     headlines = headlines or [line for section, _ in sections for line in section.paragraphs[:1]]
     synthetic = dict.fromkeys(
         filter(None, (result.summary.get("synthetic") for _, result in named))
@@ -111,6 +111,7 @@ def report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["opening"] = wording.opening
     page = environment.get_template("page.html").render(
         title=title,
         headlines=headlines,

@@ -49,14 +49,14 @@ def _models(result: Result) -> str:
 
 
 def _inputs(summary: dict[str, Any]) -> str:
-    """Name the folder that holds them all. The name of a file or a partition can be a patient's."""
+    """Name the one file, or the folder that holds them all. A partition's name can be an id."""
     if not (inputs := summary.get("inputs")):
         return wording.MISSING
     rows, files = sum(own["rows"] for own in inputs), [own["file"] for own in inputs if own["file"]]
     if not files:
         return f"{rows:,} rows in memory"
     parts = PurePath(os.path.commonpath(files)).parts
-    place = PurePath(*list(itertools.takewhile(lambda part: "=" not in part, parts))[-3:])
+    place = PurePath(*list(itertools.takewhile(lambda part: "=" not in part, parts))[-2:])
     return (
         f"{rows:,} rows in {len(files):,} file{'s' * (len(files) > 1)}: {wording.name(place, 160)}"
     )

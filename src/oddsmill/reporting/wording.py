@@ -7,6 +7,7 @@ from collections.abc import Callable
 from oddsmill.reporting.content import Row
 
 MISSING = "\N{EN DASH}"
+UNNAMED = "the model"
 LONGEST_NAME = 80
 ROUNDING = 0.035
 
@@ -21,7 +22,14 @@ def name(text: object, longest: int = LONGEST_NAME) -> str:
 def score_name(score: str, birads: str | None = None) -> str:
     if score == birads:
         return "Radiologists"
+    if score in ("model", "risk"):
+        return UNNAMED
     return name(re.sub(r"^model(\d+)$", r"Model \1", score.removeprefix("risk_") or score), 40)
+
+
+def opening(text: str) -> str:
+    """Begin with a capital, unless that would change a user's name for something."""
+    return "T" + text[1:] if text.startswith(UNNAMED) else text
 
 
 def percent(share: float | None) -> str:

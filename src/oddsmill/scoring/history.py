@@ -13,8 +13,8 @@ from oddsmill.kernels.arrays import Floats
 from oddsmill.records.counting import Column
 from oddsmill.records.source import Source
 from oddsmill.scoring.drift import Drift, Judge
+from oddsmill.scoring.job import Job
 from oddsmill.scoring.ledger import Ledger
-from oddsmill.scoring.options import Job
 from oddsmill.scoring.profile import Profile, spans
 
 OLD, REWRITTEN, NEW, GONE = range(4)

@@ -13,7 +13,7 @@ from oddsmill.kernels import moments
 from oddsmill.kernels.arrays import ConstCodes, ConstFloats, ConstIntegers, allocate
 from oddsmill.records.shards import Shard
 from oddsmill.records.values import number_words
-from oddsmill.scoring.options import Job
+from oddsmill.scoring.job import Job
 from oddsmill.scoring.prevalences import Prevalences
 from oddsmill.scoring.risks import shard_risks
 

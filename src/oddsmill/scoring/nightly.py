@@ -13,8 +13,9 @@ from oddsmill.records.shards import Shard
 from oddsmill.results.parts import write_draft
 from oddsmill.results.publishing import Publication
 from oddsmill.scoring.history import History
+from oddsmill.scoring.job import Job
 from oddsmill.scoring.ledger import Entry, Ledger
-from oddsmill.scoring.options import Job, Options
+from oddsmill.scoring.options import Options
 from oddsmill.scoring.passes import Passes
 from oddsmill.scoring.rejection import NO_REJECTED
 from oddsmill.scoring.run import Work

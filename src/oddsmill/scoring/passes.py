@@ -12,7 +12,7 @@ from oddsmill.records.kept import kept_types
 from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store
 from oddsmill.scoring import matching
-from oddsmill.scoring.options import Job
+from oddsmill.scoring.job import Job
 from oddsmill.scoring.rejection import too_many_rejected
 from oddsmill.scoring.shard import ShardResult, score_shard
 from oddsmill.scoring.tally import Tally

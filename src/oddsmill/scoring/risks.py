@@ -11,7 +11,7 @@ from oddsmill.records import faults
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.shards import Shard
 from oddsmill.scoring.effects import Predictor
-from oddsmill.scoring.options import Job, Score
+from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.profile import Profiler
 
 OUT_OF_RANGE = "outside [0, 1]"

@@ -10,7 +10,7 @@ from oddsmill.results import manifest
 from oddsmill.results.notebook import SHOWN_ROWS, html_table
 from oddsmill.results.reading import read
 from oddsmill.scoring.drift import Drift
-from oddsmill.scoring.options import Job, Score
+from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.rejection import Reason, list_reasons
 from oddsmill.scoring.tally import ScoreTally, Tally, mean
 

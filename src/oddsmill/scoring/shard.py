@@ -23,7 +23,7 @@ from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.values import in_few_chunks
 from oddsmill.results.parts import Part, write_draft
-from oddsmill.scoring.options import Job, Score
+from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.rejection import list_rejected
 from oddsmill.scoring.risks import shard_risks
 from oddsmill.scoring.tally import ScoreTally, Tally

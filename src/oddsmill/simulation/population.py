@@ -111,7 +111,10 @@ def _describe(generator: np.random.Generator, shows: Array, suspicion: Array) ->
         codes[rows] = _draw(generator, variable, suspicion[rows])
         return codes
 
-    masses, calcifications, others = (np.flatnonzero(shows == kind) for kind in (1, 2, 3))
+    masses, calcifications, others = (
+        np.flatnonzero(shows == kind)
+        for kind in (lexicon.MASS, lexicon.CALCIFICATIONS, lexicon.OTHER)
+    )
     columns: dict[str, Levels] = {}
     for variables, rows in (
         (lexicon.OF_MASSES, masses),

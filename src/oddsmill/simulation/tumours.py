@@ -5,8 +5,10 @@ import datetime
 import numpy as np
 import polars as pl
 
+from oddsmill.simulation.lexicon import NOTHING
 from oddsmill.simulation.population import LAST_DAY, Array, Population
 from oddsmill.studies import statuses
+from oddsmill.studies.statuses import CODES
 
 # With faults, the exams of the last three months lack a full year of follow-up.
 COMPLETE_THROUGH = {
@@ -16,7 +18,6 @@ COMPLETE_THROUGH = {
 SIDES = ("left", "right")
 QUADRANTS = ("upper outer", "upper inner", "lower outer", "lower inner", "central")
 STAGES, STAGE_SHARES = ("0", "I", "II", "III", "IV"), (0.24, 0.48, 0.2, 0.06, 0.02)
-CODES = {status: code for code, status in enumerate(statuses.STATUSES)}
 
 
 def register(generator: np.random.Generator, own: Population) -> pl.DataFrame:
@@ -40,13 +41,13 @@ def plant_faults(
         return np.flatnonzero((sizes == 1) & among & (lot >= low) & (lot < high))
 
     for column, low in (("side", 0.0), ("quadrant", 0.02)):
-        lost = alone(low, low + 0.02, own.shows > 0)
+        lost = alone(low, low + 0.02, own.shows != NOTHING)
         columns[column].codes[lost] = -1
         status[lost[cancer[lost]]] = CODES[statuses.UNMATCHABLE]
     vague = alone(0.04, 0.06, cancer)
     status[vague] = CODES[statuses.UNMATCHABLE]
     entries = entries.with_columns(pl.when(~pl.col("row").is_in(vague.tolist())).then("quadrant"))
-    bare = alone(0.06, 0.17, own.shows == 0)
+    bare = alone(0.06, 0.17, own.shows == NOTHING)
     columns["birads"].codes[bare] = 2 + (generator.random(len(bare)) < 0.2)
     status[bare] = CODES[statuses.NO_DESCRIPTORS]
     # These cancers are in the other breast, so the finding is benign and the exam missed them.

@@ -16,6 +16,7 @@ NO_DESCRIPTORS, INCOMPLETE = "no_descriptors", "incomplete_follow_up"
 # In the order of the flow table.
 UNLABELLED = (INCOMPLETE, DUPLICATE, UNMATCHABLE, NO_DESCRIPTORS, AMBIGUOUS)
 STATUSES = (*UNLABELLED, CANCER, BENIGN)
+CODES = {status: code for code, status in enumerate(STATUSES)}
 
 
 def leave_out_unlabelled(

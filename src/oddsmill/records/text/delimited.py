@@ -16,7 +16,7 @@ import pyarrow.csv
 from oddsmill.errors import InputError
 from oddsmill.kernels import delimited
 from oddsmill.model.documents import to_text
-from oddsmill.model.levels import LOOSE_MARKERS, NO_WORDS, YES_WORDS
+from oddsmill.model.levels import LOOSE_MARKERS, YES_OR_NO
 from oddsmill.records.finding import RecordFile
 from oddsmill.records.source import Needs, Source
 from oddsmill.records.text import numbers
@@ -27,7 +27,6 @@ MOST_COLUMNS = 10_000
 TOTAL = re.compile(
     rb'[ ,;|\t"]*(?:grand )?(?:totals?|sum)(?::[^,;|\t]*)?"? *[,;|\t]', re.IGNORECASE
 )
-YES_OR_NO = dict.fromkeys(YES_WORDS, "1") | dict.fromkeys(NO_WORDS, "0")
 
 
 class TextSource(Source):

@@ -1,0 +1,81 @@
+"""What a worker needs to score a shard."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oddsmill.model.model import Model
+from oddsmill.model.terms import Factor, Slope, Term
+from oddsmill.records.counting import Column
+from oddsmill.records.source import Needs
+from oddsmill.scoring.effects import Predictor
+from oddsmill.scoring.prevalences import Prevalences
+
+
+@dataclass(frozen=True)
+class Score:
+    """One risk column of the result: a model's, or an outside classifier's."""
+
+    name: str
+    suffix: str
+    predictor: Predictor | None
+    training_prevalence: float | None
+    threshold: float | None = None
+    odds_ratios: tuple[float, ...] = ()  # one, or one for each site; none without scaling
+
+    @property
+    def model(self) -> Model | None:
+        return self.predictor.model if self.predictor else None
+
+    @functools.cached_property
+    def terms(self) -> list[Term]:
+        # One times a column, added to zero, is the column, with every check of a number.
+        return self.predictor.terms if self.predictor else [Slope(column=self.name, slope=1.0)]
+
+    def column(self, kind: str) -> str:
+        return kind + self.suffix
+
+
+@dataclass(frozen=True)
+class Job:
+    scores: tuple[Score, ...]
+    prevalences: Prevalences | None
+    keep: tuple[str, ...]
+    use_pages: bool
+    z: float  # how many standard errors an interval reaches to each side
+    disagreement: tuple[float, float] | None  # the least odds ratio, and the least higher risk
+    matches_means: bool
+    by: str | None  # the site column, if levels are counted
+    requires_site: bool
+
+    def with_ratios(self, ratios: Sequence[Sequence[float]]) -> "Job":
+        scores = tuple(
+            dataclasses.replace(score, odds_ratios=tuple(own))
+            for score, own in zip(self.scores, ratios, strict=True)
+        )
+        return dataclasses.replace(self, scores=scores)
+
+    @functools.cached_property
+    def counted(self) -> list[Column]:
+        """The columns whose levels are counted, each by the first term that uses it."""
+        terms: dict[str, Term] = {}
+        for term in (term for score in self.scores for term in score.terms):
+            terms.setdefault(term.column, term)
+        return list(map(Column, terms.values()))
+
+    @property
+    def site_term(self) -> Factor | None:
+        return self.prevalences.term if self.prevalences else None
+
+    @property
+    def terms(self) -> list[Term]:
+        terms = [term for score in self.scores for term in score.terms]
+        return [*terms, self.site_term] if self.site_term else terms
+
+    @property
+    def needs(self) -> Needs:
+        site = (self.by,) if self.by else ()
+        return Needs.of_terms(
+            self.terms, kept=self.keep, labels=site * self.requires_site, optional=site
+        )
