@@ -21,15 +21,20 @@ def evaluation(data: Path, rows: int | None, repeats: int) -> None:
 
 def evaluation_large(data: Path, rows: int | None, repeats: int) -> None:
     rows = rows or 100_000_000
-    store, out = data / f"risks-{rows}-rows", data / "out"
+    store, out, swept = data / f"risks-{rows}-rows", data / "out", data / "swept"
     _in_child("evaluation", "build_store", store, rows)
     job = [store, "--outcome", "cancer", "--score", "risk"]
     grid = ["--thresholds", "0:1:1001", "--prevalences", "0.001:0.1:100", "--from-prevalence", 0.01]
-    _time_command(f"sweep of {rows:,} stored records", ["sweep", *job, *grid], out, repeats)
+    _time_command(f"sweep of {rows:,} stored records", ["sweep", *job, *grid], swept, repeats)
     name = f"evaluate on {rows:,} stored records"
     _time_command(f"{name}, no bootstrap", ["evaluate", *job, "--bootstrap", 0], out, repeats)
     _time_command(name, ["evaluate", *job], out, repeats)
     _in_child("evaluation", "check_store", store, out)
+    page = data / "report.html"
+    time_process(
+        [sys.executable, "-m", "oddsmill", "report", str(out), str(swept), "--out", str(page)]
+    )
+    print_target("MB in the report of both", page.stat().st_size / 1e6, most=3)
 
 
 def fitting(data: Path, rows: int | None, repeats: int) -> None:

@@ -60,8 +60,10 @@ def run_page(page, capsys):
 def stores(tmp_path_factory):
     """What the pages take as given: the stores of own-data.md, and a model fitted on one."""
     folder = tmp_path_factory.mktemp("docs")
-    for seed, name in enumerate(("known", "records")):
-        oddsmill.simulate_registry(20_000, prevalence=0.03, sites=2, seed=seed, out=folder / name)
+    for seed, (name, prevalence) in enumerate({"known": 0.03, "records": 0.012}.items()):
+        oddsmill.simulate_registry(
+            20_000, prevalence=prevalence, sites=2, seed=seed, out=folder / name
+        )
     predictors = ["age", "mass_shape", "mass_margins"]
     fitted = oddsmill.fit(
         folder / "known", outcome="cancer", predictors=predictors, not_present=predictors[1:]

@@ -1,3 +1,4 @@
+import datetime
 import math
 
 import numpy as np
@@ -92,7 +93,7 @@ def test_the_command_shows_a_disagreement_and_draws_a_figure(tmp_path, model_fil
             InputError,
             "not a number in 'name'",
         ),
-        ({"figure": "a.png"}, UsageError, "needs known outcomes"),
+        ({"figure": "a.png"}, InputError, "no column 'cancer'"),
     ],
 )
 def test_what_cannot_be_explained_is_refused_without_an_id(options, fault, cause):
@@ -101,3 +102,17 @@ def test_what_cannot_be_explained_is_refused_without_an_id(options, fault, cause
             RECORDS.drop("cancer"), **{"model": samples.model(), "where": "id=5"} | options
         )
     assert "P9" not in str(caught.value)
+
+
+def test_new_records_with_any_kind_of_id_need_no_outcome():
+    start = datetime.datetime(2020, 1, 2, 8)
+    frame = RECORDS[:9].with_columns(
+        cancer=None,
+        key=pl.Series([bytes([255, n]) for n in range(9)]),
+        seen=pl.Series([start + datetime.timedelta(minutes=n) for n in range(9)]),
+    )
+    for where in ("key=ff05", "seen=2020-01-02 08:05:00"):
+        found = oddsmill.explain(frame, model=samples.model(), where=where)
+        assert found.risks["risk"][0].as_py() == pytest.approx(twins.logistic(LOG_ODDS))
+    assert found.descriptors["reference"].to_pylist() == ["not present", "0", "1", "<45"]
+    assert "histograms" not in found

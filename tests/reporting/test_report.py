@@ -107,6 +107,33 @@ def test_the_opening_sentence_is_a_count_of_the_records():
     swept = oddsmill.sweep(frame, outcome="y", scores="risk", thresholds=0.02)
     [sentence] = oddsmill.report(swept, unit="women").headlines
     assert "1,000 women, 62 are recalled and 7 of 8 cancers are found" in sentence
+    assert "rests on only 8 cancers" in sentence
+
+
+def test_the_control_says_what_it_moves_and_the_best_score_is_drawn():
+    frame = pl.DataFrame(
+        {f"s{n}": [0.1, 0.2, 0.3, 0.4] for n in range(9)} | {"best": [0.1, 0.9, 0.2, 0.8]}
+    )
+    frame = frame.with_columns(y=pl.col("best") > 0.5)
+    options = {"outcome": "y", "scores": frame.columns[:-1]}
+    swept = oddsmill.sweep(
+        frame,
+        rud=0.02,
+        prevalences=[0.01, 0.05],
+        clinical_prevalence=0.02,
+        from_prevalence=0.5,
+        **options,
+    )
+    page = oddsmill.report([swept, oddsmill.evaluate(frame, bootstrap=0, **options)])
+    assert "risks are scaled to: <output>" in page.html
+    assert "operating_point" not in page.figures
+    assert "best" in [text.get_text() for text in page.figures["roc"].axes[0].get_legend().texts]
+
+
+def test_print_leaves_out_no_table(browser, demo):
+    page, _ = visit(browser, demo[0] / "report.html", java_script_enabled=False)
+    page.emulate_media(media="print")
+    assert page.locator("table:visible").count() == page.locator("table").count()
 
 
 def test_rounding_hides_no_missed_cancer():

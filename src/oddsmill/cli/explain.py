@@ -90,6 +90,7 @@ def _show(result: "Result") -> None:
     ratios = {
         "": text("column"),
         "value": lambda row: text("value")(row) if row["value"] else "",
+        "against": lambda row: text("reference")(row) if row["reference"] else "",
         "odds ratio": number("odds_ratio", ",.2f"),
         level: interval("low", "high", ",.2f"),
     }
@@ -99,9 +100,7 @@ def _show(result: "Result") -> None:
         telling = sorted(
             (row for row in own if row not in absent), key=lambda row: -row["odds_ratio"]
         )
-        show_table(
-            f"Odds ratios in {score!r}, against each reference level or 0", telling, ratios, left=2
-        )
+        show_table(f"Odds ratios in {score!r}", telling, ratios, left=3)
         if absent:
             print(f"  Not present: {', '.join(map(text('column'), absent))}")
 

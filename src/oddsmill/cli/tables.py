@@ -15,11 +15,13 @@ def text(name: str) -> Cell:
 
 
 def figure(name: str, style: str = ".4f") -> Cell:
-    return lambda row: MISSING if row[name] is None else format(row[name], style)
+    return lambda row: MISSING if row[name] is None else format(row[name], style).rstrip(".")
 
 
 def interval(low: str, high: str, style: str = ".4f") -> Cell:
-    return lambda row: MISSING if row[low] is None else f"{row[low]:{style}} to {row[high]:{style}}"
+    return lambda row: (
+        MISSING if row[low] is None else f"{figure(low, style)(row)} to {figure(high, style)(row)}"
+    )
 
 
 def with_interval(name: str, style: str, prefix: str | None = None) -> Cell:

@@ -23,7 +23,7 @@ from oddsmill.model.terms import Slope
 from oddsmill.records.source import Needs
 from oddsmill.records.store import as_places, open_store
 from oddsmill.results.result import Result
-from oddsmill.scoring.checks import ModelLike, check_prevalence, listed, load_model
+from oddsmill.scoring.checks import ModelLike, check_distinct, check_prevalence, listed, load_model
 from oddsmill.scoring.options import DISAGREEMENT_FLOOR
 from oddsmill.scoring.verb import score
 
@@ -34,7 +34,7 @@ USUAL_OUTCOME = "cancer"
 FIGURES = (".png", ".svg", ".pdf")
 RISKS = [kind + end for kind in ("risk", "scaled_risk") for end in ("", "_low", "_high")]
 PLACES = ("cases", "controls", "cases_below", "controls_below")
-DESCRIPTORS = dict.fromkeys(("score", "column", "value"), pl.String) | dict.fromkeys(
+DESCRIPTORS = dict.fromkeys(("score", "column", "value", "reference"), pl.String) | dict.fromkeys(
     ("odds_ratio", "low", "high"), pl.Float64
 )
 PAIRS = {"score": pl.String, "against": pl.String, "odds_ratio": pl.Float64, "disagree": pl.Boolean}
@@ -121,8 +121,6 @@ def explain(
     )
     record = find_record(store, picked)
     frame = pl.DataFrame(record.read(store.needs.required))
-    if known is not None or all(USUAL_OUTCOME in source.types for source in store.sources):
-        outcome = outcome or USUAL_OUTCOME
     rows, effects, histograms, notes = [], [], [], list[str]()
     for name, own in scores.items():
         rows.append(
@@ -137,28 +135,20 @@ def explain(
                 (name, *row)
                 for row in descriptors(own["model"], record, critical_value(confidence))
             ]
-        if outcome:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", SetAsideWarning)
-                swept = sweep(
-                    records if known is None else known,
-                    **{"scores" if key == "risk" else key: value for key, value in own.items()},
-                    outcome=outcome,
-                    positive=positive,
-                    negative=negative,
-                    drop_ambiguous=True,
-                    thresholds=_final(rows[-1]),
-                    prevalences=prevalence,
-                    max_rejected=1,
-                    workers=workers,
-                    quiet=quiet,
+    is_asked = known is not None or outcome is not None or figure is not None
+    if is_asked or all(USUAL_OUTCOME in source.types for source in store.sources):
+        labels = {"outcome": outcome or USUAL_OUTCOME, "positive": positive, "negative": negative}
+        options = labels | {"prevalences": prevalence, "workers": workers, "quiet": quiet}
+        try:
+            for row, own in zip(rows, scores.values(), strict=True):
+                histograms.append(
+                    _place(row, records if known is None else known, own | options, notes)
                 )
-            [at] = swept["sweep"].to_pylist()
-            places = (at["tp"] + at["fn"], at["fp"] + at["tn"], 1 - at["tpf"], 1 - at["fpf"])
-            rows[-1] |= zip(PLACES, places, strict=True)
-            histograms.append(pl.DataFrame(swept["histograms"]))
-            if unused := swept.summary["set_aside"]:
-                notes.append(f"{unused:,} known records have no outcome or no risk under {name!r}.")
+        except InputError:
+            if is_asked:
+                raise
+            histograms = []
+            notes.append("These records have no usable outcomes to place it among. See --known.")
     schema = (
         {"score": pl.String}
         | dict.fromkeys([*RISKS, *PLACES], pl.Float64)
@@ -189,6 +179,25 @@ def explain(
     return found
 
 
+def _place(
+    row: dict[str, Any], known: Any, options: dict[str, Any], notes: list[str]
+) -> pl.DataFrame:
+    """Add to a score's row where it stands among the known records. Return their histograms."""
+    options = {"scores" if key == "risk" else key: value for key, value in options.items()}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SetAsideWarning)
+        swept = sweep(known, thresholds=_final(row), drop_ambiguous=True, max_rejected=1, **options)
+    [at] = swept["sweep"].to_pylist()
+    row |= zip(
+        PLACES,
+        (at["tp"] + at["fn"], at["fp"] + at["tn"], 1 - at["tpf"], 1 - at["fpf"]),
+        strict=True,
+    )
+    if unused := swept.summary["set_aside"]:
+        notes.append(f"{unused:,} known records have no outcome or no risk under {row['score']!r}.")
+    return pl.DataFrame(swept["histograms"])
+
+
 def _conditions(where: Any) -> dict[str, Any]:
     if not isinstance(where, Mapping):
         pairs = [str(text).partition("=") for text in listed(where)]
@@ -213,8 +222,9 @@ def _scores(
     scores: dict[str, dict[str, Any]] = {own.name: {"model": own} for own in models}
     for column, own in zip(columns, itertools.cycle(built_in or [None]), strict=False):
         scores[column] = {"risk": column, "from_prevalence": own}
-    if not 0 < len(scores) == len(models) + len(columns):
-        raise UsageError("Give --model FILE or --risk COL, each with a name of its own.")
+    if not scores:
+        raise UsageError("Give --model FILE, or --risk COL for a column of probabilities.")
+    check_distinct([own.name for own in models] + columns)
     return scores
 
 

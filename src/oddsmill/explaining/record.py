@@ -1,5 +1,7 @@
 """Find one record, and take a model's log-odds for it apart."""
 
+import contextlib
+import datetime
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +17,7 @@ from oddsmill.model.terms import Bands, Factor, Term, band_names, indexed
 from oddsmill.records.columns import ShardColumns
 from oddsmill.records.shards import Shard, plan_shards
 from oddsmill.records.store import Store
+from oddsmill.records.text.dates import read_dates
 from oddsmill.scoring.effects import Predictor
 
 
@@ -39,7 +42,7 @@ def find_record(store: Store, where: Mapping[str, Any]) -> Shard:
 
 
 def descriptors(model: Model, record: Shard, z: float) -> Iterator[tuple[Any, ...]]:
-    """Yield each term's column, value, odds ratio and interval, and then any interactions."""
+    """Yield each term's column, value, reference, odds ratio and interval; then interactions."""
     covariance, total = model.covariance, model.intercept
     parts = [tuple(map(model.locate, of)) for of in covariance.of] if covariance else []
     for term in model.terms:
@@ -56,12 +59,28 @@ def descriptors(model: Model, record: Shard, z: float) -> Iterator[tuple[Any, ..
         error = (
             size * math.sqrt(covariance.matrix[own[0]][own[0]]) if covariance and own else math.nan
         )
-        yield term.column, value, *_ratios(effect, effect - z * error, effect + z * error)
+        yield (
+            term.column,
+            value,
+            _reference(term),
+            *_ratios(effect, effect - z * error, effect + z * error),
+        )
         total += effect
     if model.interactions:
         predictor = Predictor(model)
         [whole], _ = predictor.log_odds(ShardColumns(record, predictor.terms, use_pages=False))
-        yield "(interactions)", None, *_ratios(whole - total, math.nan, math.nan)
+        yield "(interactions)", None, None, *_ratios(whole - total, math.nan, math.nan)
+
+
+def _reference(term: Term) -> str | None:
+    """Return the first value that has no effect."""
+    if isinstance(term, Factor):
+        effects = term.levels
+    elif isinstance(term, Bands):
+        effects = dict(zip(band_names(term.cuts), term.effects, strict=True))
+    else:
+        return "0"
+    return next((name for name, effect in effects.items() if effect == 0), None)
 
 
 def _ratios(*effects: float) -> list[float]:
@@ -79,5 +98,20 @@ def _equals(cells: pl.Series, value: Any) -> pl.Series:
     if cells.dtype.is_numeric():
         number = pl.Series([key]).cast(cells.dtype, strict=False)
         return (cells == number).fill_null(False)
+    if cells.dtype == pl.Binary:
+        forms = [value if isinstance(value, bytes) else str(value).encode()]
+        with contextlib.suppress(ValueError):
+            forms.append(bytes.fromhex(str(value).replace("-", "")))
+        return cells.is_in(forms).fill_null(False)
+    if cells.dtype == pl.Datetime:
+        [[day, other, time, _]] = read_dates(pl.Series([str(value)])).rows()
+        moment = (
+            datetime.datetime.combine(day, datetime.time()) + time if day and day == other else None
+        )
+        return cells.dt.replace_time_zone(None).is_in([moment]).fill_null(False)
+    if cells.dtype.is_nested() or cells.dtype == pl.Duration:
+        raise InputError(
+            f"The column {cells.name!r} holds {cells.dtype.base_type()} values. Pick by another."
+        )
     texts = cells.cast(pl.String).str.strip_chars().str.to_lowercase()
     return texts.is_in([key, str(value).strip().lower(), f"{key}.0"]).fill_null(False)

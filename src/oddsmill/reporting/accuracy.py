@@ -26,6 +26,9 @@ class Accuracy:
         self._result, self._birads = result, result.summary["options"]["birads"]
         self._areas = result["auc"].to_pylist()
         scores = [row["score"] for row in self._areas if row["score"] != self._birads]
+        areas = {row["score"]: row["auc"] for row in self._areas}
+        best = sorted(scores, key=areas.__getitem__)[-len(drawing.COLOURS) :]
+        self._hidden, scores = len(scores) - len(best), [score for score in scores if score in best]
         self._colours = dict(zip(scores, drawing.COLOURS, strict=False))
         self._colours |= {self._birads: drawing.INK} if self._birads else {}
 
@@ -41,6 +44,11 @@ class Accuracy:
             "finding: 0.5 is guessing and 1 is perfect. Intervals are "
             f"{wording.percent(level)}{by_patient}."
         )
+        if self._hidden:
+            section.paragraphs.append(
+                f"The {self._hidden} scores with the lowest areas are in the tables only."
+            )
+        section.headlines[-1] += wording.caution(summary["cases"])
         section.charts += [
             self._roc(),
             self._precision_recall(),
@@ -77,8 +85,7 @@ class Accuracy:
             unit, *(per_1000 * n for n in (own["tp"] + own["fp"], own["tp"], summary["cases"]))
         )
         yield (
-            f"With {self._name(best)} set to {wording.percent(own['specificity'])} specificity, "
-            f"{words}."
+            f"For {self._name(best)} at {wording.percent(own['specificity'])} specificity, {words}."
         )
         if others and self._birads:
             found = (f"{100 * fixed[score]['sensitivity']:.0f}" for score in (best, self._birads))
@@ -102,7 +109,11 @@ class Accuracy:
             points = points.filter(pl.col(x) < 1)
             axes.plot(*drawing.thinned(own[x], own[y]), ":", color=colour, linewidth=1)
             axes.plot(
-                points[x], points[y], "o", color=colour, gid=None if only_points else "Radiologists"
+                points[x],
+                points[y],
+                "o",
+                color=colour,
+                gid=None if only_points else wording.RADIOLOGISTS,
             )
             for at, height, category in (
                 [] if only_points else points.select(x, y, "category").rows()
@@ -200,9 +211,9 @@ class Accuracy:
         points = result["operating_points"].to_pylist() if "operating_points" in result else []
         for fixed, found in (("specificity", "sensitivity"), ("sensitivity", "specificity")):
             if own := [row for row in points if row["fixed"] == fixed]:
-                rows = {row["score"]: with_interval(found, ".0%")(row) for row in reversed(own)}
+                cells = {row["score"]: with_interval(found, ".0%")(row) for row in reversed(own)}
                 heading = f"{found.title()} at {wording.percent(own[0][fixed])} {fixed}"
-                columns[heading] = lambda row, rows=rows: rows[row["score"]]
+                columns[heading] = lambda row, cells=cells: cells[row["score"]]
         yield Table.of("Accuracy", self._areas, who | columns)
         if pairs := result["comparisons"].to_pylist():
 
@@ -226,6 +237,14 @@ class Accuracy:
             yield Table.of(
                 "Calibration", result["calibration"].to_pylist(), who | columns, is_folded=True
             )
+            if "calibration_by_group" in result:
+                by = {
+                    wording.name(result.summary["options"]["by"]): lambda row: wording.name(
+                        row["group"]
+                    )
+                }
+                rows = result["calibration_by_group"].to_pylist()
+                yield Table.of("Calibration by group", rows, who | by | columns, is_folded=True)
 
 
 def section(result: Result, unit: str) -> Section:

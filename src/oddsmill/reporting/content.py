@@ -56,5 +56,6 @@ class Section:
     paragraphs: list[str] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
     first_panel: int = 0
+    control: str = "Prevalence of cancer in your clinic"
     charts: list[Chart] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)

@@ -2,30 +2,53 @@
 
 import math
 
+from oddsmill.model.levels import NOT_PRESENT
 from oddsmill.reporting import drawing, wording
 from oddsmill.reporting.content import Chart, Row, Section, Table
 from oddsmill.reporting.wording import cell, score_name, with_interval
 from oddsmill.results.result import Result
 
 MOST_MODELS, MOST_LEVELS = 4, 24
-WIDEST = 1e4
+WIDEST = 1e6
 
 
 def section(result: Result, unit: str) -> Section:
     summary, own = result.summary, Section("What raises the risk")
-    own.paragraphs.append(
-        f"Fitted on {summary['records']:,} records with {summary['cases']:,} cancers. An odds "
-        "ratio of 2 means twice the odds of cancer of the reference level, with the other "
-        "variables alike. For a number, it is for one unit more."
-    )
-    rows = result["coefficients"].to_pylist() if "coefficients" in result else []
+    basis = f"{summary['records']:,} records with {summary['cases']:,} cancers"
+    if "coefficients" not in result:
+        own.paragraphs.append(
+            f"The model was adjusted to {basis}: its new log-odds are the intercept plus the "
+            "slope times the old."
+        )
+        columns = {
+            "": lambda row: row["measure"].capitalize(),
+            "Value": with_interval("value", ".3f"),
+        }
+        own.tables.append(Table.of("The adjustment", result["update"].to_pylist(), columns))
+        return own
+    own.paragraphs += [
+        wording.opening(
+            f"{', '.join(map(score_name, result.models))} "
+            f"{'were' if len(result.models) > 1 else 'was'} fitted on {basis}."
+        ),
+        "An odds ratio of 2 means twice the odds of cancer of the reference level, with the other "
+        "variables alike. For a number, it is for one unit more.",
+    ]
+    for name, fitted in list(result.models.items())[:MOST_MODELS]:
+        variables = ", ".join(
+            dict.fromkeys(wording.name(t.column).replace("_", " ") for t in fitted.terms)
+        )
+        own.paragraphs.append(
+            wording.opening(f"{score_name(name)} uses {variables or 'no variable'}.")
+        )
+    rows = result["coefficients"].to_pylist()
     for model in list(result.models)[:MOST_MODELS]:
         effects = [
             r for r in rows if r["model"] == model and r["column"] != "(intercept)" and r["se"]
         ]
         if not effects:
             continue
-        own.charts.append(_chart(model, effects))
+        own.charts.append(_chart(model, effects, _against(result, model, rows)))
         columns = {
             "": _name,
             "Odds ratio": with_interval("odds_ratio", _ratio),
@@ -36,6 +59,19 @@ def section(result: Result, unit: str) -> Section:
             Table.of(f"Odds ratios of {score_name(model)}", effects, columns, is_folded=True)
         )
     return own
+
+
+def _against(result: Result, model: str, rows: list[Row]) -> str:
+    """Name the reference levels, and warn where an effect depends on another variable."""
+    references = [row for row in rows if row["model"] == model and row["status"] == "reference"]
+    named = [_name(row) for row in references if row["level"] != NOT_PRESENT][:MOST_LEVELS]
+    named += ["otherwise, not present"] * (len(named) < len(references))
+    words = f" The references are {'; '.join(named)}." * bool(named)
+    joint = (
+        " In an interaction, a variable's own ratio holds where the other is at its reference, "
+        "or 0."
+    )
+    return words + joint * bool(result.models[model].interactions)
 
 
 def _name(row: Row) -> str:
@@ -49,7 +85,7 @@ def _ratio(value: float) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:#.3g}"
 
 
-def _chart(model: str, effects: list[Row]) -> Chart:
+def _chart(model: str, effects: list[Row], against: str) -> Chart:
     clearest = sorted(effects, key=lambda row: -abs(row["coefficient"] / row["se"]))[:MOST_LEVELS]
     shown = [row for row in effects if row in clearest]
     figure, axes = drawing.canvas("Odds ratio", height=0.8 + 0.2 * len(shown))
@@ -77,5 +113,8 @@ def _chart(model: str, effects: list[Row]) -> Chart:
     some = f" These are the {len(shown)} clearest of {len(effects)} effects." * (
         len(shown) < len(effects)
     )
-    caption = f"Each line is an interval. A grey one includes 1, which is no effect.{some}"
+    some += " The scale ends at a million." * any(
+        abs(r["coefficient"]) > math.log(WIDEST) for r in shown
+    )
+    caption = f"Each line is an interval. A grey one includes 1, which is no effect.{some}{against}"
     return Chart(f"odds_ratios_{model}", score_name(model), figure, caption)

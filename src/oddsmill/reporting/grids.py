@@ -97,6 +97,8 @@ def _chart(rows: pl.DataFrame, measure: str, title: str, axis: str, first: str) 
     x, *others = varied or [first]
     if x == "threshold" and rows.n_unique(["threshold", "rud"]) == rows["rud"].n_unique():
         x, others = "rud", [name for name in others if name != "rud"]
+    if measure == "utility_lost_per_1000" and "assumed_prevalence" not in varied:
+        others.append("assumed_prevalence")
     series = rows.sort(x, maintain_order=True).partition_by("classifier", "second", *others)
     shown = drawing.evenly(series, drawing.MOST_SERIES)
     figure, axes = drawing.canvas(AXES[x][0], axis, drawing.HEIGHT - 0.4 + 0.19 * len(shown))

@@ -81,14 +81,18 @@ def audit(result: Result, unit: str) -> Section:
         Section("The practice beside its benchmarks"),
         [r for r in rows if r["by"] is None],
     )
-    kind = overall[0]["exam_type"]
+    # Screening leads, unless it is a small volume and another type is larger.
+    lead = max(overall, key=lambda row: row["exams"]) if overall[0]["small_volume"] else overall[0]
+    kind = lead["exam_type"]
     first = {row["measure"]: row for row in overall if row["exam_type"] == kind}
     words = wording.frequencies(
-        "women screened" if kind == "screening" else "women examined",
+        "women screened" if kind == "screening" else EXAMS[kind].lower(),
         1000 * first["abnormal_interpretation_rate"]["value"],
-        *(first[name]["value"] for name in ("cancer_detection_rate", "cancers_per_1000")),
+        first["cancer_detection_rate"]["value"],
+        first["cancers_per_1000"]["value"],
+        fate="read as category 4 or 5" if kind == "diagnostic" else "recalled",
     )
-    section.headlines.append(f"In this practice, {words}.")
+    section.headlines.append(f"In this practice, {words}.{wording.caution(lead['cancers'])}")
     whose = {"paper": "Chhatwal and others", "bcsc": "the BCSC"}[summary["options"]["definition"]]
     section.paragraphs += [
         f"The audit counts {summary['exams']:,} exams with complete follow-up. As defined by "
@@ -204,9 +208,7 @@ def _by_group(by: str, rows: list[Row], exams: str) -> Chart:
             axes.axvline(own[0]["bcsc"], color=drawing.INK, linewidth=1, linestyle="--")
         axes.set_xlabel(MEASURES[measure].replace("Cancers detected", "Detected"))
         drawing.name_rows(axes, shown, 16)
+    benchmark = " The dashed line is the BCSC's." * bool(own[0]["bcsc"])
     some = f" These are the first {len(shown)} of {len(names):,}." * (len(shown) < len(names))
-    caption = (
-        f"{exams}. The dashed line is the BCSC's. An open dot has under 1,000 exams or 10 "
-        f"cancers.{some}"
-    )
+    caption = f"{exams}.{benchmark} An open dot has under 1,000 exams or 10 cancers.{some}"
     return Chart(f"audit_by_{by}", f"By {wording.name(by)}", figure, caption)

@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from oddsmill.reporting import (
     wording,
 )
 from oddsmill.reporting.content import Section
-from oddsmill.reporting.sources import source_table
+from oddsmill.reporting.sources import source_table, without_ids
 from oddsmill.results.reading import read_result
 from oddsmill.results.result import Result
 from oddsmill.version import __version__
@@ -37,6 +37,8 @@ SECTIONS: dict[str, Callable[[Result, str], Section]] = {
     "fit": effects.section,
     "match": practice.matching,
     "simulate sweep": grids.section,
+    "simulate registry": scores.store,
+    "ingest": scores.store,
 }
 MOST_RESULTS, MOST_NOTES = 24, 12
 
@@ -115,6 +117,7 @@ def report(
     page = environment.get_template("page.html").render(
         title=title,
         headlines=headlines,
+        caveats=list(_caveats([result for _, result in named])),
         sections=sections,
         synthetic=[
             words for words in synthetic if not any(words in other != words for other in synthetic)
@@ -129,12 +132,38 @@ def report(
 
 
 def _named(given: Any) -> tuple[str, Result]:
-    if isinstance(given, Result):
+    if isinstance(given, Result) and given.summary["verb"] in SECTIONS:
         return given.summary["verb"], given
     folder = getattr(given, "out", given)
     if not isinstance(folder, str | os.PathLike):
         raise UsageError("A report is drawn from result folders or Results. Give score an out=.")
-    return Path(folder).resolve().name, read_result(Path(folder), lazy=("heldout", "rejected"))
+    return without_ids(Path(folder).resolve().name), read_result(
+        Path(folder), lazy=("heldout", "rejected")
+    )
+
+
+def _caveats(results: list[Result]) -> Iterator[str]:
+    """Say where the opening sentences would invite a comparison that does not hold."""
+    verbs = {result.summary["verb"] for result in results}
+    if "audit" in verbs and verbs & {"sweep", "evaluate"}:
+        yield (
+            "The practice's figures count exams of one type, and the others count records, so "
+            "the two do not compare directly."
+        )
+    assessments = {
+        result.summary["options"].get("birads")
+        for result in results
+        if result.summary["verb"] == "evaluate"
+    }
+    fits = (result.models.items() for result in results if result.summary["verb"] == "fit")
+    names = [
+        wording.score_name(name)
+        for own in fits
+        for name, model in own
+        if any(t.column in assessments for t in model.terms)
+    ]
+    if names:
+        yield f"The radiologists' own category is an input to {' and '.join(names)}."
 
 
 def _notes(result: Result) -> list[str]:
@@ -151,9 +180,14 @@ def _notes(result: Result) -> list[str]:
             f"{left_out:,} ambiguous findings were left out unreviewed. Many are cancers, so "
             "risks run low."
         )
-    notes += [
-        note
-        for note in summary["notes"]
-        if note.startswith(("The mean scaled risk", "Drift was not"))
-    ]
+    for note in summary["notes"]:
+        if note.startswith("The mean scaled risk"):
+            notes.append(
+                "The scaled risks average far from the prevalence that they were scaled to. "
+                "Unless these records are a selected set, do not rely on them."
+            )
+        elif note.startswith("Drift was not") or (
+            summary["verb"] == "evaluate" and "interval" in note
+        ):
+            notes.append(note)
     return [wording.name(note, 400) for note in notes[:MOST_NOTES]]

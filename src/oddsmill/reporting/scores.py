@@ -1,4 +1,4 @@
-"""The section for `score`: the workload, and drift."""
+"""The sections for scores, with their drift, and for stores of records."""
 
 from oddsmill.reporting import drawing, wording
 from oddsmill.reporting.content import Chart, Row, Section, Table
@@ -15,22 +15,20 @@ def section(result: Result, unit: str) -> Section:
         first["mean_risk"] if first["mean_scaled_risk"] is None else first["mean_scaled_risk"]
     )
     if scored:
-        flags = (
-            ""
-            if first["flagged"] is None
-            else f" flags {wording.count(1000 * first['flagged'] / scored)} and"
+        words = (
+            f"{score_name(first['name'])} scored {scored:,} {unit}, and expects "
+            f"{wording.count(1000 * expected)} cancers in every 1,000."
         )
-        own.headlines.append(
-            f"{score_name(first['name'])} scored {scored:,} {unit}. Of every 1,000, it{flags} "
-            f"expects {wording.count(1000 * expected)} to be cancers."
-        )
+        if first["flagged"] is not None:
+            words += f" It flags {wording.count(1000 * first['flagged'] / scored)} in every 1,000."
+        own.headlines.append(words)
     own.paragraphs.append(
         f"{scored:,} records were scored, and {summary['set_aside']:,} were set aside."
     )
     columns = {
         "": lambda row: score_name(row["name"]),
         "Mean risk": cell("mean_risk", percent),
-        "Scaled to": cell("prevalence", percent),
+        "Scaled to": lambda row: "each site's own" if row["sites"] else percent(row["prevalence"]),
         "Mean scaled risk": cell("mean_scaled_risk", percent),
         "Threshold": cell("threshold", percent),
         "Flagged": cell("flagged"),
@@ -52,6 +50,25 @@ def section(result: Result, unit: str) -> Section:
     elif summary["options"]["drift"] and summary["work"]["new_files"] < summary["work"]["files"]:
         own.paragraphs.append("No drift was reported against the run before.")
     return own
+
+
+def store(result: Result, unit: str) -> Section:
+    """The section for `ingest` and `simulate registry`."""
+    summary = result.summary
+    words = f"The store holds {summary['records']:,} records"
+    if "patients" in summary:
+        words += f" of {summary['patients']:,} women, with {summary['cases']:,} cancers"
+    section = Section("The records", paragraphs=[f"{words}."])
+    if "columns" in result:
+        columns = {
+            "": lambda row: wording.name(row["column"]),
+            "Type": cell("type", ""),
+            "Blank": cell("blank"),
+        }
+        section.tables.append(
+            Table.of("Columns", result["columns"].to_pylist(), columns, is_folded=True)
+        )
+    return section
 
 
 def _drift_chart(drift: list[Row]) -> Chart:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
@@ -25,6 +26,11 @@ def source_table(results: Sequence[tuple[str, Result]]) -> Table:
         "Models": lambda row: row["models"] or wording.MISSING,
     }
     return Table.of("", rows, columns)
+
+
+def without_ids(name: object) -> str:
+    """Mask long numbers, since a file or folder can be named after a patient."""
+    return re.sub(r"\d{5,}", "#", wording.name(name, 160))
 
 
 def _maker(row: Row) -> str:
@@ -55,8 +61,10 @@ def _inputs(summary: dict[str, Any]) -> str:
     rows, files = sum(own["rows"] for own in inputs), [own["file"] for own in inputs if own["file"]]
     if not files:
         return f"{rows:,} rows in memory"
+    if earlier := summary.get("read_from"):
+        return (
+            f"{rows:,} rows from {without_ids(earlier['folder'])} ({_maker({'summary': earlier})})"
+        )
     parts = PurePath(os.path.commonpath(files)).parts
     place = PurePath(*list(itertools.takewhile(lambda part: "=" not in part, parts))[-2:])
-    return (
-        f"{rows:,} rows in {len(files):,} file{'s' * (len(files) > 1)}: {wording.name(place, 160)}"
-    )
+    return f"{rows:,} rows in {len(files):,} file{'s' * (len(files) > 1)}: {without_ids(place)}"

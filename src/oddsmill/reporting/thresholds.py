@@ -24,7 +24,7 @@ class Thresholds:
         self._unit, self._options = unit, result.summary["options"]
         self._tables = {
             name: pl.DataFrame(result[name])
-            for name in ("sweep", "best", "histograms")
+            for name in ("sweep", "best", "best_by_group", "histograms")
             if name in result
         }
         if "best" in self._tables:
@@ -35,7 +35,14 @@ class Thresholds:
             points = grid.filter(pl.col("threshold") == pl.col("threshold").get(distance.arg_min()))
         self._points = points.sort("prevalence", maintain_order=True)
         worth = points.group_by("score", maintain_order=True).agg(pl.col("net_benefit").mean())
-        self._scores = worth["score"].to_list()[: drawing.MOST_SERIES]
+        best = worth.top_k(drawing.MOST_SERIES, by="net_benefit")["score"]
+        self._scores, self._hidden = (
+            [own for own in worth["score"] if own in best],
+            worth.height - len(best),
+        )
+        self._summary = result.summary
+        # With a clinical prevalence of its own, only the scale of the risks changes between stops.
+        self._varies_clinic = self._options["clinical_prevalence"] is None
         self._score = worth["score"][worth["net_benefit"].arg_max() or 0]
         self._stops = drawing.evenly(
             self._points.filter(pl.col("score") == self._score).to_dicts(), MOST_STOPS
@@ -49,11 +56,14 @@ class Thresholds:
         panels = list(map(self._panel, self._stops))
         section = Section(
             "Choosing a threshold for a clinic",
-            [panels[self._first].sentence],
+            [panels[self._first].sentence + wording.caution(self._summary.get("cases"))],
             [],
             panels,
             self._first,
         )
+        section.paragraphs.append(self._basis())
+        if not self._varies_clinic:
+            section.control = "Prevalence that the risks are scaled to"
         section.paragraphs.append(
             (
                 "The same finding is more likely to be cancer where cancer is more common, so "
@@ -65,22 +75,47 @@ class Thresholds:
         if rud := self._options["rud"]:
             section.paragraphs.append(
                 "The threshold is the best one if a missed cancer weighs as much as "
-                f"{1 / rud:,.3g} false alarms."
+                f"{wording.count(1 / rud)} false alarms."
             )
         section.charts += [*self._decision_curve(), *self._against_prevalence(), *self._several()]
         columns = {
-            "Prevalence": cell("clinical_prevalence", percent),
+            "Prevalence" if self._varies_clinic else "Scaled to": _stop_label,
             "Threshold": cell("threshold", percent),
             "Recalled": cell("recalls_per_1000", ",.1f"),
             "Cancers found": cell("cancers_per_1000", ",.1f"),
             "Cancers missed": cell("missed_per_1000", ",.1f"),
-            "Sensitivity": cell("tpf", ".1%"),
-            "Specificity": cell("fpf", lambda fpf: f"{1 - fpf:.1%}"),
         }
         section.tables.append(
             Table.of(f"{score_name(self._score)}, per 1,000 {self._unit}", self._stops, columns)
         )
+        if "best_by_group" in self._tables:
+            groups = self._at(self._tables["best_by_group"], self._score, self._stops[self._first])
+            rows = groups.filter(kind="closed form").to_dicts()
+            columns = {
+                "": lambda row: wording.name(row["group"]),
+                "Records": cell("records"),
+                **dict(list(columns.items())[2:]),
+            }
+            section.tables.append(
+                Table.of(
+                    f"By {wording.name(self._options['by'])}, per 1,000",
+                    rows,
+                    columns,
+                    is_folded=True,
+                )
+            )
         return section
+
+    def _basis(self) -> str:
+        records, cases = self._summary.get("records"), self._summary.get("cases")
+        words = "These figures come from binormal curves, and from no records."
+        if records:
+            words = f"These figures rest on {records:,} records" + (
+                ", with no outcomes." if cases is None else f", of which {cases:,} are cancers."
+            )
+        return words + f" The {self._hidden} scores that are worth least are not drawn." * bool(
+            self._hidden
+        )
 
     def _panel(self, stop: Row) -> Panel:
         name, found, missed = (
@@ -92,10 +127,14 @@ class Thresholds:
         words = wording.frequencies(
             self._unit, stop["recalls_per_1000"], found, None if found is None else found + missed
         )
+        where = f" and the prevalence is {percent(clinical)}" if clinical else ""
+        if scaled and scaled != clinical:
+            where = f", scaled to {percent(scaled)}" + f",{where}" * bool(where)
+        name = name if "records" in self._summary else f"the curve {name}"
         sentence = (
-            f"{words[0].upper()}{words[1:]}, if {name} recalls at a risk of "
-            f"{percent(stop['threshold'])} or more"
-        ) + (f" and the prevalence is {percent(clinical)}." if clinical else ".")
+            f"O{words[1:]}, if {name} recalls at a risk of {percent(stop['threshold'])} or "
+            f"more{where}."
+        )
         numbers = [(count(stop["recalls_per_1000"]), "recalled per 1,000")]
         if found is not None:
             numbers += [
@@ -116,7 +155,7 @@ class Thresholds:
             chart = Chart(
                 f"histograms_at_{scaled or 'training'}", f"Risks by {name}", figure, caption
             )
-        return Panel(percent(scaled or clinical), sentence, numbers, chart)
+        return Panel(_stop_label(stop), sentence, numbers, chart)
 
     def _strip(self, stop: Row, title: str) -> Strip:
         return (
@@ -134,12 +173,9 @@ class Thresholds:
         if "histograms" in self._tables and len(self._stops) > 1:
             stops = drawing.evenly(self._stops, SEVERAL)
             figure = draw_histograms(
-                [self._strip(s, f"Prevalence {percent(s['prevalence'])}") for s in stops], 1.05
+                [self._strip(s, f"Scaled to {_stop_label(s)}") for s in stops], 1.05
             )
-            caption = (
-                "As prevalence rises every risk moves to the right, and more records pass the "
-                "threshold."
-            )
+            caption = "Scaled to a higher prevalence, every risk moves to the right."
             yield Chart("histograms", "Risks at several prevalences", figure, caption)
 
     def _decision_curve(self) -> Iterator[Chart]:
@@ -174,7 +210,7 @@ class Thresholds:
         yield Chart("decision_curve", "Decision curve", figure, caption)
 
     def _against_prevalence(self) -> Iterator[Chart]:
-        if len(self._stops) < 2 or self._stops[0]["tpf"] is None:
+        if len(self._stops) < 2 or self._stops[0]["tpf"] is None or not self._varies_clinic:
             return
         figure, axes = drawing.canvas("Prevalence", "Share recalled")
         for score, colour in zip(self._scores, drawing.COLOURS, strict=False):
@@ -193,6 +229,10 @@ class Thresholds:
             figure,
             "Solid lines are cancers, and dashed lines benign findings.",
         )
+
+
+def _stop_label(stop: Row) -> str:
+    return percent(stop["prevalence"] or stop["clinical_prevalence"])
 
 
 def section(result: Result, unit: str) -> Section:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from oddsmill.reporting.content import Row
 
 MISSING = "\N{EN DASH}"
-UNNAMED = "the model"
+UNNAMED = {"model": "the model", "risk": "the risk score"}
+RADIOLOGISTS = "the radiologists"
+FEW_CANCERS = 30
 LONGEST_NAME = 80
 ROUNDING = 0.035
 
@@ -21,15 +23,15 @@ def name(text: object, longest: int = LONGEST_NAME) -> str:
 
 def score_name(score: str, birads: str | None = None) -> str:
     if score == birads:
-        return "Radiologists"
-    if score in ("model", "risk"):
-        return UNNAMED
+        return RADIOLOGISTS
+    if score in UNNAMED:
+        return UNNAMED[score]
     return name(re.sub(r"^model(\d+)$", r"Model \1", score.removeprefix("risk_") or score), 40)
 
 
 def opening(text: str) -> str:
     """Begin with a capital, unless that would change a user's name for something."""
-    return "T" + text[1:] if text.startswith(UNNAMED) else text
+    return "T" + text[1:] if text.startswith((RADIOLOGISTS, *UNNAMED.values())) else text
 
 
 def percent(share: float | None) -> str:
@@ -55,7 +57,17 @@ def count(value: float | None) -> str:
     )
 
 
-def frequencies(unit: str, recalled: float, found: float | None, cancers: float | None) -> str:
+def caution(cancers: int | None) -> str:
+    is_few = cancers is not None and cancers < FEW_CANCERS
+    return (
+        f" That rests on only {cancers} cancer{'s' * (cancers != 1)}, and is very uncertain."
+        * is_few
+    )
+
+
+def frequencies(
+    unit: str, recalled: float, found: float | None, cancers: float | None, fate: str = "recalled"
+) -> str:
     """Take counts per 1,000. Where cancers are few, a larger group keeps them whole numbers."""
     scale = 10 ** max(math.ceil(math.log10(5 / cancers)), 0) if cancers else 1
     # Rounding must not make the share that is found look better or worse than it is.
@@ -65,7 +77,7 @@ def frequencies(unit: str, recalled: float, found: float | None, cancers: float 
         and abs(round(scale * found) / round(scale * cancers) - found / cancers) > ROUNDING
     ):
         scale *= 10
-    words = f"of {1000 * scale:,} {unit}, {scale * recalled:,.0f} are recalled"
+    words = f"of {1000 * scale:,} {unit}, {scale * recalled:,.0f} are {fate}"
     if found is None or not cancers:
         return words
     return f"{words} and {scale * found:,.0f} of {scale * cancers:,.0f} cancers are found"

@@ -66,12 +66,17 @@ def digests(manifest: Manifest) -> dict[str, str]:
     return {part["file"]: part["digest"] for part in parts} | dict(manifest["digests"])
 
 
-def inherited(inputs: list[dict[str, Any]]) -> dict[str, str]:
-    """Return what a result takes over from the one that it read: that its data is synthetic."""
-    for folder in Path(inputs[0]["file"]).parents[:2] if inputs and inputs[0]["file"] else ():
+def inherited(inputs: list[dict[str, Any]]) -> dict[str, Any]:
+    """If the inputs are one result's files, name that result, and whether its data is synthetic."""
+    files = {own["file"] for own in inputs}
+    for folder in Path(inputs[0]["file"]).parents[:2] if inputs and all(files) else ():
         with contextlib.suppress(OutputError):
-            if words := (load(folder / NAME) or {}).get("synthetic"):
-                return {"synthetic": words}
+            if earlier := load(folder / NAME):
+                facts = {"synthetic": earlier["synthetic"]} if "synthetic" in earlier else {}
+                if files <= {str(folder / name) for name in digests(earlier)}:
+                    made = {key: earlier[key] for key in ("verb", "run", "started")}
+                    facts["read_from"] = made | {"folder": folder.name}
+                return facts
     return {}
 
 

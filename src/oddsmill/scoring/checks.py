@@ -1,5 +1,6 @@
 """Checks of the options that several verbs share."""
 
+import collections
 import numbers
 import os
 from collections.abc import Iterable
@@ -39,6 +40,14 @@ def check_whole(value: Any, name: str, least: int, most: int) -> int:
     if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         raise UsageError(f"{name} must be from {least:,} to {most:,}, not {value}.")
     return int(value)
+
+
+def check_distinct(names: list[str]) -> None:
+    for name, count in collections.Counter(names).most_common(1):
+        if count > 1:
+            raise UsageError(
+                f"{count} models or columns are named {name!r}. Rename one, or give it once."
+            )
 
 
 def check_seed(value: Any) -> int:

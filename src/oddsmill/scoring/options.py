@@ -1,6 +1,5 @@
 """Check the options of `score`, and turn them into a job that a worker can run."""
 
-import collections
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from oddsmill.model import odds
 from oddsmill.model.estimates import check_confidence, critical_value
 from oddsmill.scoring.checks import (
     ModelLike,
+    check_distinct,
     check_prevalence,
     check_rud,
     check_share,
@@ -204,9 +204,7 @@ class Options:
         return tuple(dict.fromkeys(listed(self.keep)))
 
     def _check_names(self, job: Job) -> None:
-        name, count = collections.Counter(score.name for score in job.scores).most_common(1)[0]
-        if count > 1:
-            raise UsageError(f"{count} models or risk columns are named {name!r}. Rename one.")
+        check_distinct([score.name for score in job.scores])
         kinds = ["risk"] + ["scaled_risk"] * bool(job.prevalences)
         kinds += [f"{kind}_{end}" for kind in kinds for end in ("low", "high")] * self.intervals
         kinds += ["flagged"] * (job.scores[0].threshold is not None)

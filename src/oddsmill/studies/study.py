@@ -20,7 +20,7 @@ from oddsmill.records.kept import cast_kept
 from oddsmill.records.shards import Shard
 from oddsmill.records.source import Needs
 from oddsmill.records.values import Coded
-from oddsmill.scoring.checks import listed, load_model
+from oddsmill.scoring.checks import check_distinct, listed, load_model
 from oddsmill.scoring.effects import Predictor
 from oddsmill.scoring.risks import check_risks, model_risks
 from oddsmill.studies.birads import KNOWN_CANCER, read_ranks
@@ -103,9 +103,7 @@ class Study:
             raise UsageError(
                 f"Give from 1 to {MOST_SCORES} scores, by --score COL or --model FILE."
             )
-        name, count = collections.Counter(study.names).most_common(1)[0]
-        if count > 1:
-            raise UsageError(f"{count} scores are named {name!r}. Rename one, or give it once.")
+        check_distinct(study.names)
         if self.patient is not None and self.patient in (self.by, *study.names):
             raise UsageError(
                 "--patient names ids, which a result must not hold as groups or scores."
