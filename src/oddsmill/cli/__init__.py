@@ -1,5 +1,7 @@
 """The command line: options and display only. Heavy imports wait until a command runs."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -63,6 +65,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Dask logs a traceback for every failure, and the error below explains it.
     logging.disable(logging.CRITICAL)
+    # Python's last collection would spend a third of a second on the libraries' objects.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="oddsmill")
     except OddsmillError as error:
