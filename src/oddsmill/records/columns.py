@@ -192,11 +192,13 @@ class ShardColumns:
     def _read(self, names: Sequence[str], start: int, stop: int) -> dict[str, pl.Series]:
         if self.shard.is_parquet:
             return self.shard.slice(start, stop).read(names)
-        return {name: self._all_columns[name] for name in names}
+        held = self._held_columns
+        return {name: (held if name in held else self.shard.read([name]))[name] for name in names}
 
     @functools.cached_property
-    def _all_columns(self) -> dict[str, pl.Series]:
-        return self.shard.read(self.shard.needs.columns)
+    def _held_columns(self) -> dict[str, pl.Series]:
+        shard = self.shard
+        return shard.read([name for name in shard.needs.columns if name in shard.types])
 
 
 def _kind(step: Step) -> object:
