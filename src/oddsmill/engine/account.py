@@ -48,12 +48,15 @@ class Account:
         account = cls(partition.rows, faults.excused)
         if len(faults) > faults.excused:
             found = faults.frame()
+            places = found["row"].to_arrow()
             pieces, rows = partition.trace(found["row"].to_numpy())
             files = pl.Series(partition.locations, dtype=pl.String)
             found = found.with_columns(file=files.gather(pieces), row=rows)
             by_cause = found.group_by("column", "reason", maintain_order=True)
             account._count(by_cause.agg(pl.len(), pl.first("file")).rows())
             table = found.select(NO_REJECTED.column_names).to_arrow()
+            for name, keys in faults.keys.items():
+                table = table.append_column(name, keys.take(places))
             account.rejected.append(write_draft(table, drafts, "arrow"))
         return account
 

@@ -35,6 +35,7 @@ class Run:
         self.models: dict[str, Model] = {}
         # Tables that partitions made: in memory, or drafts.
         self.parts: dict[str, list[Any]] = {}
+        self.no_rejected = NO_REJECTED  # that table, if no row is set aside
         self.notes: list[str] = []
         # Findings that make a figure unfit to quote. Python raises them as warnings.
         self.warnings: list[str] = []
@@ -86,7 +87,7 @@ class Run:
         tables = {name: frame.fill_nan(None).rechunk().to_arrow() for name, frame in frames.items()}
         summary = self._describe(options, facts)
         if self.parts.get("rejected") == []:
-            self.parts["rejected"] = [write_draft(NO_REJECTED, self.drafts, "arrow")]
+            self.parts["rejected"] = [write_draft(self.no_rejected, self.drafts, "arrow")]
         if staged is None:
             tables |= {name: join_parts(parts) for name, parts in self.parts.items()}
             result = Result(tables, summary, self.models)

@@ -56,6 +56,11 @@ class ScoreOptions(
 
     verb = "score"
     keep: Columns = option("A column to copy into the result.", shown="`file` and `row`")
+    key: Column | None = option("The column that names a record. It is kept, and must not repeat.")
+    latest_wins: bool = option("Where a key repeats, set its earlier rows aside.", False)
+    challenger: kinds.OneModel = option(
+        "A model to score in the shadow, which changes nothing else.", python="Or a `Model`."
+    )
     prevalence: NumberOrTable = option(
         "Add `scaled_risk`, at this prevalence or at those of a table of site and prevalence.",
         python="The table may be a mapping or a frame.",
@@ -94,6 +99,7 @@ class ScoreOptions(
         scaled, rud, clinical = self.gives("prevalence"), self.rud, self.clinical_prevalence
         training, scores = self.from_prevalence, len(self.model) + len(self.risk)
         return {
+            "`latest_wins=True` needs `key=`.": self.latest_wins and not self.key,
             "Give `threshold=` or `rud=`, not both.": rud and self.gives("threshold"),
             "`rud=` needs the prevalence among the patients: give `clinical_prevalence=`, or scale "
             "to it with `prevalence=`.": rud and not (clinical or scaled),

@@ -65,6 +65,7 @@ def score_batch(
 ) -> tuple[Tally, pa.Table]:
     scored, partition, faults = batch_risks(job, batch), batch.partition, batch.faults
     columns = batch.kept_arrays(kept_types) or _origins(partition)
+    faults.keys = {job.key: columns[job.key]} if job.key else {}
     validity = _bitmap(~faults.mask) if faults else None
 
     def add_column(name: str, kind: pa.DataType, data: Any) -> None:

@@ -60,6 +60,7 @@ class Job:
     requires_site: bool
     # The patients' prevalence, if the formula takes risks there and it is not the scaled one.
     clinical: float | None = None
+    key: str | None = None  # one of `keep`
 
     @property
     def patients_prevalences(self) -> tuple[float, ...]:

@@ -52,7 +52,7 @@ class Night:
         self._kept_types = kept_types(engine.store)
         kinds = kinds_of(self._kept_types).items()
         kept = {name: kind if kind in IN_ARROW else self._kept_types[name] for name, kind in kinds}
-        self._recipe = _digest(code, self._scoring, kept, options.format)
+        self._recipe = _digest(code, self._scoring, kept, options.format, job.key)
 
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""

@@ -18,7 +18,7 @@ from oddsmill.scoring.planning import describe_options, make_job
 from oddsmill.scoring.reducers import matching_ratios
 from oddsmill.scoring.summary import summarise, table_holds_ids
 from oddsmill.scoring.tally import Tally
-from oddsmill.sources.kept import kept_types
+from oddsmill.sources.kept import kept_types, with_key
 from oddsmill.sources.pandas_frames import with_index
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.text.options import TextOptions
@@ -53,6 +53,8 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
             run.parts = {"scores": [scores], "rejected": engine.account.rejected}
             tally = functools.reduce(Tally.add, (part.tally for part in parts))
             facts, newly_scored = {"work": None, "drift": []}, engine.account.used
+        if job.key:
+            run.no_rejected = with_key(run.no_rejected, job.key, kept_types(engine.store))
         run.notes += [] if options.scaling else check_formula(job, tally)
         if not (run.staged or options.details or engine.account.set_aside):
             return scores

@@ -10,6 +10,7 @@ from oddsmill.options.scoring import DISAGREEMENT_FLOOR, SITE, ScoreOptions
 from oddsmill.risks.log_odds import LogOdds
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.prevalences import Prevalences, read_prevalences
+from oddsmill.sources.faults import NO_REJECTED
 from oddsmill.stats import odds
 from oddsmill.stats.estimates import critical_value
 
@@ -18,6 +19,7 @@ DESCRIBED = (
     *("model", "risk", "from_prevalence", "prevalence", "by", "scaling", "threshold", "rud"),
     *("clinical_prevalence", "intervals", "confidence", "disagreement", "disagreement_floor"),
     *("keep", "max_rejected", "format", "decoder", "drift"),
+    *("key", "latest_wins"),
 )
 
 
@@ -29,10 +31,11 @@ def make_job(options: ScoreOptions, profiled: bool) -> Job:
     clinical = _other_clinical(options, prevalences)
     scores = [_finish(options, score, prevalences, clinical) for score in _scores(options)]
     floor = DISAGREEMENT_FLOOR if options.disagreement_floor is None else options.disagreement_floor
+    key = [] if options.key in (None, *options.keep) else [str(options.key)]
     job = Job(
         tuple(scores),
         prevalences,
-        tuple(dict.fromkeys(options.keep)),
+        tuple(dict.fromkeys([*key, *options.keep])),
         options.decoder == "pages",
         critical_value(options.confidence or 0.95),
         (options.disagreement, floor) if options.disagreement else None,
@@ -40,6 +43,7 @@ def make_job(options: ScoreOptions, profiled: bool) -> Job:
         (options.by or SITE) if profiled else None,
         options.by is not None,
         clinical,
+        options.key,
     )
     _check_names(options, job)
     return job
@@ -59,7 +63,9 @@ def describe_options(options: ScoreOptions, job: Job) -> dict[str, Any]:
 def shaping_options(options: ScoreOptions, job: Job) -> dict[str, Any]:
     """Return the options on which the files of a result depend."""
     unshaping = dict.fromkeys(("max_rejected", "decoder"))
-    return describe_options(options, job) | unshaping | {"scaling": options.scaling or "formula"}
+    shaping = describe_options(options, job) | unshaping | {"scaling": options.scaling or "formula"}
+    # These leave the champion's risks as they are, so drift goes on comparing them.
+    return {name: value for name, value in shaping.items() if name not in ("key", "latest_wins")}
 
 
 def _scores(options: ScoreOptions) -> list[Score]:
@@ -124,5 +130,11 @@ def _check_names(options: ScoreOptions, job: Job) -> None:
     columns = [s.column(kind) for s in job.scores for kind in kinds]
     if len(set(columns)) < len(columns):
         raise UsageError("Two of the result's columns would have one name. Rename a model.")
-    for column in set(columns + ["disagree"] * bool(job.disagreement)) & set(job.keep):
+    columns += ["disagree"] * bool(job.disagreement)
+    if job.key in (*columns, *NO_REJECTED.column_names):
+        raise UsageError(
+            f"`key={job.key!r}` clashes with the result's own column of that name. Give it "
+            "another with `rename=`."
+        )
+    for column in set(columns) & set(job.keep):
         raise UsageError(f"`keep={column!r}` clashes with the result's own column of that name.")

@@ -46,6 +46,7 @@ class Faults:
 
     def __init__(self, rows: int) -> None:
         self._rows, self._count, self.excused = rows, 0, 0
+        self.keys: dict[str, pa.ChunkedArray] = {}  # a column that names each row, to be listed too
         self._found: list[tuple[Integers, str | None, pl.Series, pl.Series]] = []
 
     def __len__(self) -> int:

@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from oddsmill.errors import InputError
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Source
 from oddsmill.sources.store import Store
-from oddsmill.sources.types import CATEGORIES, IN_ARROW, TEXT, Types, kind_of
+from oddsmill.sources.types import (
+    CATEGORIES,
+    IN_ARROW,
+    TEXT,
+    Types,
+    kept_in_arrow,
+    kind_of,
+    kinds_of,
+)
 from oddsmill.system.imports import pl
 
 # Categories differ between files, and Arrow has no 128-bit integer.
@@ -31,6 +41,11 @@ def kept_types(store: Store) -> Mapping[str, pl.DataType]:
             return find()
         kinds[column] = found.pop()
     return Types(kinds, find)
+
+
+def with_key(empty: pa.Table, key: str, types: Mapping[str, pl.DataType]) -> pa.Table:
+    """Give a table with no rows a kept column."""
+    return empty.append_column(key, pa.nulls(0, kept_in_arrow(types, key, kinds_of(types)[key])))
 
 
 def cast_kept(series: pl.Series, dtype: pl.DataType, partition: Partition) -> pl.Series:
