@@ -12,6 +12,7 @@ from oddsmill.options.scoring import ScoreOptions
 from oddsmill.prepare.opening import select_rows
 from oddsmill.results.parts import write_draft
 from oddsmill.results.publishing import Publication
+from oddsmill.scoring.alerts import Alert, describe_alerts
 from oddsmill.scoring.baseline import Baseline
 from oddsmill.scoring.batches import ScoreBatches
 from oddsmill.scoring.job import Job
@@ -38,6 +39,7 @@ class Night:
         self, job: Job, options: ScoreOptions, engine: Engine, result: Publication
     ) -> None:
         self.job, self._options, self._engine, self._result = job, options, engine, result
+        self.alerts: list[Alert] = []  # any added before `stage` returns are listed first
         self._ledger, preparation = Ledger(result), engine.store.facts.get("preparation")
         self._scoring = _digest(
             shaping_options(options, job) | dict.fromkeys(("keep", "format")),
@@ -83,7 +85,9 @@ class Night:
         if by:
             levels = self._baseline.whole.level_table(self.job.counted)
             run.parts["levels"] = [write_draft(levels, run.drafts, "arrow")]
-        return {"work": self._describe_work(steps), "drift": list(map(vars, drift))}
+        self.alerts += [Alert(d.kind, d.message, d.site, d.column) for d in drift]
+        findings = {"alerts": describe_alerts(self.alerts), "drift": list(map(vars, drift))}
+        return {"work": self._describe_work(steps), **findings}
 
     def _score(self, hides_sites: bool) -> list[Entry | Partition]:
         job, store, drafts = self.job, self._store, self._result.drafts

@@ -52,7 +52,7 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
             scores = with_index(join_parts([part.scores for part in parts]), options.records, store)
             run.parts = {"scores": [scores], "rejected": engine.account.rejected}
             tally = functools.reduce(Tally.add, (part.tally for part in parts))
-            facts, newly_scored = {"work": None, "drift": []}, engine.account.used
+            facts, newly_scored = {"work": None, "alerts": [], "drift": []}, engine.account.used
         if job.key:
             run.no_rejected = with_key(run.no_rejected, job.key, kept_types(engine.store))
         run.notes += [] if options.scaling else check_formula(job, tally)
