@@ -25,6 +25,13 @@ def random_bits(stream: Integers) -> int:
 
 
 @step
+def key_stream(stream: Integers, key: int, replicate: int) -> None:
+    """Start the stream of one replicate of the experiment with this key."""
+    stream[0] = key + replicate
+    stream[0] = (random_bits(stream) << 11) ^ key
+
+
+@step
 def uniform(stream: Integers) -> float:
     """Return a number in [0, 1)."""
     return random_bits(stream) * 2.0**-53

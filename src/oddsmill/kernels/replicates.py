@@ -14,7 +14,7 @@ from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Record
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.curves import delong
 from oddsmill.kernels.normal import normal, rank_of, sort_deviates
-from oddsmill.kernels.random import binomial, random_bits
+from oddsmill.kernels.random import binomial, key_stream
 
 DESIGN = np.dtype(
     [(name, np.int64) for name in ("key", "records", "fixed_cases")]  # fixed_cases is -1 if drawn
@@ -50,8 +50,7 @@ CELLS_PER_CASE, PAIRED_CELLS_PER_CASE = 4, 16
 @step
 def begin(design: Record, replicate: int, stream: Integers, most: int, out: Floats) -> int:
     """Key the stream, and return the number of cases. `most` is beyond any that chance gives."""
-    stream[0] = design["key"] + replicate
-    stream[0] = (random_bits(stream) << 11) ^ design["key"]
+    key_stream(stream, design["key"], replicate)
     out[:] = np.nan
     cases = design["fixed_cases"]
     if cases < 0:

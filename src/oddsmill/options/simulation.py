@@ -39,7 +39,7 @@ class SimulateRegistryOptions(shared.Seeded, shared.Settings):
         }
 
 
-class SimulateSweepOptions(shared.ChoosesFormat):
+class SimulateSweepOptions(shared.SetsAside, shared.ChoosesFormat):
     """Simulate many studies at each point of a grid of scenarios."""
 
     verb = "simulate sweep"

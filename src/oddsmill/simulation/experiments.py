@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from scipy.special import logit
 
 from oddsmill.kernels import replicates
 from oddsmill.kernels.arrays import Floats
@@ -64,6 +63,10 @@ class Experiment:
     exact: dict[str, float]  # the true values of the measures that have one
     tabled: Tabled | None
     cost: float  # of a replicate, in nanoseconds
+
+    @property
+    def key(self) -> Any:
+        return self.design
 
     @property
     def is_paired(self) -> bool:
@@ -150,7 +153,7 @@ def prepare(scenario: Scenario, grid: Grid, tabled: Tabled | None) -> Experiment
     a, b = design["a"], design["b"]
     polynomial = (0, 1, 0) if tabled else (math.log(b) - a * a / 2, a * b, (1 - b * b) / 2)
     design |= dict(zip(("constant", "linear", "square"), polynomial, strict=True))
-    design["constant"] += logit(prevalence)
+    design["constant"] += math.log(odds(prevalence))
     design |= {"cut": cuts[0], "best_cut": cuts[1]}
     design |= {"gain": point.gain, "cost": point.gain * point.rud}
     lost = share * (best_tpf - tpf) - (1 - share) * (best_fpf - fpf) * point.rud

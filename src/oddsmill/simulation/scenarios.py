@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 from oddsmill.cells.notation import read_list
 from oddsmill.errors import InputError, UsageError
 from oddsmill.model.documents import check_document, read_toml
+from oddsmill.model.model import Model
 from oddsmill.model.schema import (
     BeforeValidator,
     Field,
@@ -19,8 +20,10 @@ from oddsmill.model.schema import (
     Number,
     StrictBool,
     StrictInt,
+    fields_of,
     model_validator,
 )
+from oddsmill.options.checks import listed
 from oddsmill.risks.utilities import Utilities
 
 SHIPPED = Path(str(importlib.resources.files("oddsmill") / "data" / "scenarios"))
@@ -59,16 +62,62 @@ Whole = Annotated[StrictInt, BeforeValidator(_whole)]
 Share = Annotated[Number, Field(ge=1e-9, le=1 - 1e-9)]
 
 
-class Classifier(Frozen):
+Name = Annotated[str, Field(min_length=1)]
+Classes = Annotated[tuple[Any, ...], BeforeValidator(listed)]
+
+
+class Origin(Frozen):
+    """Where records come from, and their outcomes. Paths are relative to the scenario file."""
+
+    records: Any = None
+    truth: Any = None
+    outcome: Name | None = None
+    positive: Classes = ()
+    negative: Classes = ()
+    patient: Name | None = None
+    weight: Name | None = None
+    most_records: Annotated[Whole, Field(ge=100, le=10**8)] = 1_000_000
+    query: Any = None
+    as_of: Any = None
+    prepare: Any = None
+    rename: Any = None
+    derive: Any = None
+    filter: Any = None
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        for key in fields_of(Origin) if self.records is None else ():
+            if getattr(self, key) is not getattr(Origin, key):
+                raise ValueError(f"{key!r} needs 'records'")
+        if self.outcome and self.truth is not None:
+            raise ValueError("give 'truth' or 'outcome', not both")
+        if (self.positive or self.negative) and not self.outcome:
+            raise ValueError("'positive' and 'negative' need 'outcome'")
+        return self
+
+    def shown(self) -> Self:
+        """Return what `_run.json` may hold: no frame, and no address, which can have a password."""
+
+        def plain(value: Any) -> Any:
+            is_plain = isinstance(value, str | int | float | tuple | Frozen | None)
+            return value.name if isinstance(value, Model) else value if is_plain else str(value)
+
+        hidden = dict.fromkeys(("records", "query", "prepare", "rename", "derive", "filter"))
+        return self.model_copy({k: plain(v) for k, v in self if k not in hidden} | hidden)
+
+
+class Classifier(Origin):
     a: Annotated[tuple[Annotated[Number, Field(ge=0, le=20)], ...], Several] = ()
     b: Annotated[tuple[Annotated[Number, Field(ge=0.05, le=20)], ...], Several] = (1.0,)
-    model: str | None = None
+    model: Any = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         gives_b = self.b is not Classifier.b
         if bool(self.model) == bool(self.a) or (self.model and gives_b):
             raise ValueError("a classifier has either a and b, or a model")
+        if self.a and self.records is not None:
+            raise ValueError("'records' needs a model")
         return self
 
     @property
@@ -82,10 +131,66 @@ class Pair(Frozen):
     correlation: Annotated[tuple[Annotated[Number, Field(ge=-1, le=1)], ...], Several]
 
 
+class Reweighting(Frozen):
+    """Records with these levels are drawn `factors` times as often. Without, numbers weigh them."""
+
+    column: Name
+    levels: Classes = ()
+    factors: Annotated[tuple[Annotated[Number, Field(ge=0, le=1e9)], ...], Several] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.levels) != bool(self.factors):
+            raise ValueError("give 'levels' with 'factors', or for a column of weights neither")
+        return self
+
+
+class Target(Frozen):
+    at_least: Number | None = None
+    at_most: Number | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        ends = [end for end in (self.at_least, self.at_most) if end is not None]
+        if not ends or ends[0] > ends[-1]:
+            raise ValueError("it needs 'at_least', or 'at_most', or both in that order")
+        return self
+
+
+def _targets(given: Any) -> Any:
+    """A bare number is plain only for a width."""
+    targets = dict(given) if isinstance(given, Mapping) else {}
+    for name, target in targets.items():
+        if not isinstance(target, Mapping):
+            if not str(name).endswith("_width"):
+                raise ValueError(f"write {name} = {{ at_least = ... }}, or {{ at_most = ... }}")
+            targets[name] = {"at_most": target}
+    return targets or given
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How a scenario's patients differ from the records. What is None stays as it is there."""
+
+    set_prevalence: float | None = None
+    true_intercept: float | None = None
+    true_slope: float | None = None
+    reweighting: str | None = None
+    factor: float | None = None
+
+    def describe(self) -> str:
+        given = ", ".join(f"{k} {v!r}" for k, v in vars(self).items() if v is not None)
+        return f"The scenario with {given}" if given else "The truth"
+
+
 class Grid(Frozen):
     classifiers: dict[str, Classifier] = Field(min_length=1)
     pairs: tuple[Pair, ...] = ()
-    true_prevalences: Annotated[tuple[Share, ...], Several]
+    true_prevalences: Annotated[tuple[Share, ...], Several] = ()
+    true_intercepts: Annotated[tuple[Annotated[Number, Field(ge=-20, le=20)], ...], Several] = ()
+    true_slopes: Annotated[tuple[Annotated[Number, Field(ge=-10, le=10)], ...], Several] = ()
+    reweightings: dict[str, Reweighting] = Field(default_factory=dict)
+    targets: Annotated[dict[str, Target], BeforeValidator(_targets)] = Field(default_factory=dict)
     training_prevalences: Annotated[tuple[Share, ...], Several] = ()
     assumed_prevalences: Annotated[
         tuple[Annotated[Any, BeforeValidator(_assumed)], ...], Several
@@ -108,7 +213,7 @@ class Grid(Frozen):
             raise ValueError("give 'rud' or 'utilities', not both")
         if not all(worth.favours_right_decisions for worth in self.utilities):
             raise ValueError("each of 'utilities' needs tp above fn, and tn above fp")
-        if max(self.records) * max(self.true_prevalences) > MOST_CASES:
+        if max(self.records) * max(self.true_prevalences, default=0) > MOST_CASES:
             raise ValueError(f"'records' gives over {MOST_CASES:,} cases in a study, the limit")
         expected = (round(n * p) for n in self.records for p in self.true_prevalences)
         if self.fixed_cases and self.size <= MOST_SCENARIOS and not all(expected):
@@ -118,6 +223,24 @@ class Grid(Frozen):
                 f"the grid has {self.size:,} scenarios, over the limit of {MOST_SCENARIOS:,}"
             )
         return self
+
+    def shifts(self, origin: Origin) -> list[Shift]:
+        """Return the ways in which these records vary. An outcome column cannot be bent."""
+        bends: list[Any] = [self.true_intercepts or [0.0], self.true_slopes or [1.0]]
+        weighings = [(n, f) for n, r in self.reweightings.items() for f in r.factors or [None]]
+        axes = self.true_prevalences or [None], *([[None]] * 2 if origin.outcome else bends)
+        points = itertools.product(itertools.product(*axes), [(None, None), *weighings])
+        return [Shift(*first, *second) for first, second in points]
+
+    def shown(self) -> dict[str, Any]:
+        """Return the options for `_run.json`."""
+        tables = {key: value for key, value in self if isinstance(value, dict)}
+        origins = {
+            key: {name: origin.shown() for name, origin in table.items()}
+            for key, table in tables.items()
+            if all(isinstance(origin, Origin) for origin in table.values())
+        }
+        return self.model_copy(origins).model_dump()
 
     @property
     def worths(self) -> Sequence[Utilities]:
@@ -129,7 +252,7 @@ class Grid(Frozen):
         axes = (self.training_prevalences, self.assumed_prevalences, self.worths, self.thresholds)
         singles = sum(sizes.values()) * math.prod(len(axis) or 1 for axis in axes)
         pairs = sum(sizes[p.first] * sizes[p.second] * len(p.correlation) for p in self.pairs)
-        return (singles + pairs) * len(self.true_prevalences) * len(self.records)
+        return (singles + pairs) * len(self.true_prevalences or [0]) * len(self.records)
 
 
 @dataclass(frozen=True)

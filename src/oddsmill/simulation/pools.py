@@ -1,0 +1,260 @@
+"""The records that studies are drawn from: all of a store, or a random sample that fits memory.
+
+Each row has a key, the hash of its number or of its patient's id. A pool holds the rows with the
+least keys, so it does not depend on how the store is split. Cases of an outcome column are
+sampled apart from controls, which keeps rare ones.
+"""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from oddsmill.cells.levels import level_key
+from oddsmill.engine.engine import Engine
+from oddsmill.engine.executors import Workers
+from oddsmill.engine.runs import Run
+from oddsmill.errors import InputError
+from oddsmill.kernels.arrays import Codes, Floats
+from oddsmill.model.model import Model
+from oddsmill.options.checks import listed, load_model
+from oddsmill.options.shared import ReadsRecords
+from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
+from oddsmill.simulation.scenarios import Grid, Origin, Reweighting
+from oddsmill.sources.batch import Batch
+from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.text.options import TextOptions
+from oddsmill.studies.outcomes import Outcome
+from oddsmill.studies.patients import number_patients
+from oddsmill.studies.study import Observations, Study
+from oddsmill.studies.survey import Survey
+from oddsmill.studies.weights import to_sampling_weights
+
+Picker = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Each array has a number for each record. A patient's records are next to each other."""
+
+    risks: list[Floats]  # by each model that was asked for, unscaled
+    truth: Floats  # the true risk, which from an outcome column is 0 or 1
+    weights: Floats  # how many of the store's records it stands for
+    patients: Codes | None  # numbered from 0
+    loads: dict[str, Floats]  # by reweighting: 1 on its levels and 0 off them, or its weight
+    columns: pl.DataFrame  # those asked for with `keep`, as they are stored
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Stands for the content in a stream's key. Another reweighting does not change it."""
+        patients = [] if self.patients is None else [self.patients]
+        kept = [self.columns.hash_rows().to_numpy()] if self.columns.width else []
+        return digest_of(*self.risks, self.truth, self.weights, *patients, *kept)
+
+
+def digest_of(*arrays: Any) -> str:
+    digest = xxhash.xxh3_128()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+class Pools:
+    """A sweep's pools. Each is requested before the run starts, and read during it."""
+
+    def __init__(self, grid: Grid, folder: Path, out: Path | None) -> None:
+        self._reweightings, self.folder, self._out = grid.reweightings, folder, out
+        self.requests: list[Request] = []
+
+    def model(self, given: Any) -> Model:
+        return load_model(self._beside(given))
+
+    def request(
+        self, name: str, origin: Origin, models: Sequence[Model] = (), keep: Sequence[str] = ()
+    ) -> "Request":
+        """Open the store. With no truth and no outcome, the first model is the truth."""
+        truth = [] if origin.truth is None else [self.model(origin.truth)]
+        outcome = origin.outcome and Outcome.named(origin.outcome, origin.positive, origin.negative)
+        study = Study(outcome or None, (*models, *truth), patient=origin.patient, kept=tuple(keep))
+        loads = tuple(_Load(reweighting) for reweighting in self._reweightings.values())
+        study = dataclasses.replace(study, sampling_weight=origin.weight, predictors=loads)
+        study.check_columns()
+        records = origin.records
+        given = {key: value for key, value in origin if key in ReadsRecords.declared} | {
+            "records": [*map(self._beside, records)]
+            if isinstance(records, list | tuple)
+            else self._beside(records),
+            "prepare": self._beside(origin.prepare),
+        }
+        numbers = tuple(load.of.column for load in loads if not load.labels)
+        needs = dataclasses.replace(study.needs, measures=study.needs.measures + numbers)
+        text = TextOptions.of_terms(study.terms)
+        store = open_records(_Reads(**given), needs, self._out, text)
+        self.requests.append(Request(name, origin, study, store, list(self._reweightings)))
+        return self.requests[-1]
+
+    @property
+    def files(self) -> list[str]:
+        return [file for request in self.requests for file in request.store.files]
+
+    def describe(self) -> dict[str, Any]:
+        """Return the facts for `_run.json`. A row counts once for each pool that reads it."""
+        pools = [request.facts for request in self.requests]
+        if not pools:
+            return {}
+        totals = {name: sum(pool[name] for pool in pools) for name in ("rows", "set_aside")}
+        reasons = [reason for pool in pools for reason in pool["reasons"]]
+        inputs = {repr(entry): entry for pool in pools for entry in pool.pop("inputs")}
+        return {**totals, "reasons": reasons, "inputs": [*inputs.values()], "pools": pools}
+
+    def _beside(self, given: Any) -> Any:
+        is_path = isinstance(given, str | os.PathLike) and "://" not in str(given)
+        return self.folder / Path(given).expanduser() if is_path else given
+
+
+class _Reads(ReadsRecords):
+    verb = "simulate sweep"
+
+
+class Request:
+    def __init__(
+        self, name: str, origin: Origin, study: Study, store: Any, reweightings: list[str]
+    ) -> None:
+        self.name, self.origin, self.study, self.store = name, origin, study, store
+        self._reweightings, self.facts = reweightings, dict[str, Any]()
+
+    def read(self, run: Run) -> Pool:
+        """Make the one pass over the store."""
+        origin, study, store = self.origin, self.study, self.store
+        if store.sources[0].location is None:  # A frame is read here, even beside a cluster.
+            workers = Workers(run.executor, run.settings.workers)
+            engine = Engine(store, workers, run.drafts, run.settings.max_rejected)
+        else:
+            engine = run.engine(store)
+        select_rows(engine)
+        types = {name: kept_types(engine.store)[name] for name in study.kept}
+        study = dataclasses.replace(study, predictors=(_Rows(types), *study.predictors))
+        survey, most = Survey(study, run, engine), origin.most_records
+        sample = survey.collect("Reading", functools.partial(_Sample, most, origin), 4 * most)
+        pool = self._pool(sample)
+        self.facts = {"name": self.name, "held": len(pool.truth), **engine.account.describe()}
+        self.facts |= engine.store.describe()
+        run.parts.setdefault("rejected", []).extend(engine.account.rejected)
+        notes = [note for model in study.models for note in unrepeated_steps(model, engine.store)]
+        if len(pool.truth) < survey.counts.rows:
+            notes.append(
+                f"The studies of {self.name!r} are drawn from a random {len(pool.truth):,} of its "
+                f"{survey.counts.rows:,} records. The key 'most_records' sets how many."
+            )
+        run.notes += [note for note in (*engine.store.notes, *notes) if note not in run.notes]
+        return pool
+
+    def _pool(self, sample: "_Sample") -> Pool:
+        origin, held, patients = self.origin, sample.held(), None
+        if held.is_empty():
+            raise InputError(f"One patient of {self.name!r} has more records than 'most_records'.")
+        if origin.patient:
+            numbers = number_patients([held["key"].alias(origin.patient)])
+            order = np.argsort(numbers, kind="stable")
+            held, patients = held[order], numbers[order]
+        strata = held["stratum"].to_numpy()
+        weights = (sample.seen / np.bincount(strata, minlength=2).clip(1))[strata]
+        weights *= held["weight"].to_numpy() if origin.weight else 1
+
+        def numbered(prefix: str, count: int) -> list[Floats]:
+            return [held[f"{prefix}{n}"].to_numpy(writable=True) for n in range(count)]
+
+        risks = numbered("risk", len(self.study.models))
+        if origin.outcome:
+            truth = held["is_case"].to_numpy().astype(np.float64)
+        else:
+            truth = risks[0] if origin.truth is None else risks.pop()
+        loads = zip(self._reweightings, numbered("load", len(self._reweightings)), strict=True)
+        columns = held["kept"].struct.unnest() if self.study.kept else pl.DataFrame()
+        return Pool(risks, truth, weights, patients, dict(loads), columns)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Reads each row's number in the store, and its kept columns."""
+
+    types: Mapping[str, pl.DataType]
+    terms = labels = ()
+
+    def read(self, batch: Batch) -> Picker:
+        partition, kept = batch.partition, batch.kept(*self.types) if self.types else {}
+        rows = np.arange(partition.first_row, partition.first_row + partition.rows)
+        frame = pl.DataFrame([cast_kept(kept[n], to, partition) for n, to in self.types.items()])
+        return lambda used: (rows[used], frame, rows[used] - partition.first_row)
+
+
+@dataclass(frozen=True)
+class _Load:
+    of: Reweighting
+    terms = ()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.of.column,) if self.of.levels else ()
+
+    def read(self, batch: Batch) -> Picker:
+        column = self.of.column
+        if not self.labels:
+            numbers = batch.numbers([column])[column]
+            return lambda used: to_sampling_weights(f"The column {column!r}", numbers[used])
+        coded, keys = batch.coded(column), {level_key(str(v)) for v in listed(self.of.levels)}
+        table = np.array([level_key(text or "") in keys for text in coded.texts], np.float64)
+        return lambda used: table[coded.codes[used]]
+
+
+class _Sample:
+    """In each stratum, the rows whose keys lie below a bound, which falls as rows arrive."""
+
+    def __init__(self, most: int, origin: Origin) -> None:
+        self._most, self._by_class = most, bool(origin.outcome and not origin.patient)
+        self._parts: list[pl.DataFrame] = []
+        self._bounds = np.full(2, 2**64 - 1, np.uint64)
+        self.seen = np.zeros(2, np.int64)
+
+    def add(self, seen: Observations) -> None:
+        (rows, kept, places), *loads = seen.predictors
+        keys = (pl.Series(rows) if seen.patients is None else seen.patients).hash().to_numpy()
+        strata = (seen.is_case & self._by_class).view(np.uint8)
+        self.seen += np.bincount(strata, minlength=2)
+        columns = {"key": keys, "stratum": strata, "is_case": seen.is_case}
+        columns |= {"weight": seen.sampling} if len(seen.sampling) else {}
+        columns |= {f"risk{n}": risks for n, risks in enumerate(seen.scores)}
+        columns |= {f"load{n}": load for n, load in enumerate(loads)}
+        chosen = np.flatnonzero(keys < self._bounds[strata])
+        part = pl.DataFrame({name: values[chosen] for name, values in columns.items()})
+        if kept.width:
+            part = part.with_columns(kept[places[chosen]].to_struct("kept"))
+        self._hold([part])
+
+    def merge(self, later: Self) -> None:
+        self.seen += later.seen
+        self._bounds = np.minimum(self._bounds, later._bounds)
+        self._hold(later._parts)
+
+    def _hold(self, parts: list[pl.DataFrame]) -> None:
+        self._parts += parts
+        if sum(map(len, self._parts)) > 1.5 * self._most:
+            self._parts = [self.held()]
+
+    def held(self) -> pl.DataFrame:
+        """Each class may have half of the room, and what the other cannot fill."""
+        frame = pl.concat(self._parts)
+        keys, strata = frame["key"].to_numpy(), frame["stratum"].to_numpy()
+        for stratum in (0, 1):
+            own = keys[strata == stratum]
+            room = self._most - min(self.seen[1 - stratum], self._most // 2)
+            if len(own) > room:
+                self._bounds[stratum] = min(np.partition(own, room)[room], self._bounds[stratum])
+        return frame.filter(keys < self._bounds[strata]).rechunk()
