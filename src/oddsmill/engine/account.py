@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from oddsmill.errors import InputError
 from oddsmill.results.parts import write_draft
-from oddsmill.sources.faults import NO_REJECTED, Faults
+from oddsmill.sources.faults import NO_REJECTED, SUPERSEDED, Faults
 from oddsmill.sources.partitions import Partition
 from oddsmill.system.imports import pl
 
@@ -74,6 +74,15 @@ class Account:
         return self.causes.total()
 
     @property
+    def superseded(self) -> int:
+        return sum(rows for (_, reason), rows in self.causes.items() if reason == SUPERSEDED)
+
+    @property
+    def at_fault(self) -> int:
+        """The rows that `max_rejected` limits. It takes no account of superseded ones."""
+        return self.set_aside - self.superseded
+
+    @property
     def used(self) -> int:
         return self.rows - self.set_aside - self.excused
 
@@ -98,14 +107,16 @@ class Account:
 
     def too_many(self, rows: int, max_rejected: float, use: str) -> InputError:
         """Return the error for too many of all `rows` that cannot be `use`: scored, or used."""
-        among = f"{rows:,}" if self.rows == rows else f"the first {self.rows:,} of {rows:,}"
+        seen = self.rows - self.superseded
+        among = f"{rows:,}" if seen == rows else f"the first {seen:,} of {rows:,}"
         causes = [
             f"{reason}, first in {reason.first_file}" if reason.first_file else str(reason)
             for reason in self.reasons
+            if reason.reason != SUPERSEDED
         ]
         causes[3:] = ["and other causes"] if causes[3:] else []
         return InputError(
-            f"{self.set_aside:,} of {among} rows cannot be {use}, more than "
+            f"{self.at_fault:,} of {among} rows cannot be {use}, more than "
             f"`max_rejected={max_rejected:g}` allows, so nothing was published: "
             f"{'; '.join(causes)}. Correct the records or the model. With `max_rejected=1`, the "
             f"other rows are {use} and each of these is listed with its value."

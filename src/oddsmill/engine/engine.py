@@ -88,6 +88,7 @@ class Engine:
         work = functools.partial(_reduce, reducer, self._drafts, self._read_ahead(tasks))
         # Results come in order, so the first fault in the input is the one that is raised.
         done, account, used = self.workers.map(work, tasks), Account(), 0
+        current = rows - sum(source.superseded.total for source in self.store.sources)
         with progress(reducer.label or "", rows, self._quiet or not reducer.label) as advance:
             for step in steps:
                 part = next(done) if isinstance(step, list) else step
@@ -96,8 +97,8 @@ class Engine:
                 account.add(part.account)
                 if isinstance(reducer, Accounting):
                     used += reducer.rows_used(part.state)
-                    if reducer.rows_at_fault(account) / rows > self._max_rejected:
-                        raise account.too_many(rows, self._max_rejected, reducer.use)
+                    if reducer.rows_at_fault(account) / current > self._max_rejected:
+                        raise account.too_many(current, self._max_rejected, reducer.use)
                 advance(part.account.rows)
                 yield part
         for source in self.store.sources:

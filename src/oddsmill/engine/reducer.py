@@ -46,7 +46,7 @@ class Accounting(Reducer[State]):
 
     def rows_at_fault(self, account: Account) -> int:
         """Count the rows that `max_rejected` limits."""
-        return account.set_aside
+        return account.at_fault
 
 
 class Gather(Reducer[list[Item]]):

@@ -4,11 +4,8 @@ A ledger is a journal. Its first line describes the run, and each other line one
 that it covers, its parts and its tally.
 """
 
-import bisect
-import collections
-import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +14,9 @@ import xxhash
 
 from oddsmill.engine.account import Account
 from oddsmill.engine.engine import Reduced
-from oddsmill.results import journal, manifest
-from oddsmill.results.parts import Part, is_intact
+from oddsmill.engine.reuse import Reuse, Spans, spans_of
+from oddsmill.results import journal
+from oddsmill.results.parts import Part
 from oddsmill.results.publishing import Publication
 from oddsmill.scoring.batches import Scored
 from oddsmill.scoring.tally import Tally
@@ -71,17 +69,16 @@ class Entry:
 
     folder: Path
     job: str
-    pieces: Sequence[tuple[str | None, int, int]]  # a source's identity, a start and a stop
+    pieces: Spans
     scores: Part
     rejected: Part | None
     tally: dict[str, Any]
 
     @classmethod
     def of(cls, folder: Path, job: str, partition: Partition, part: Reduced[Scored]) -> "Entry":
-        pieces = [(piece.source.identity, piece.start, piece.stop) for piece in partition.pieces]
         counts = part.account.to_json() | part.state.tally.to_json()
         rejected = next(iter(part.account.rejected), None)
-        return cls(folder, job, pieces, part.state.scores, rejected, counts)
+        return cls(folder, job, spans_of(partition), part.state.scores, rejected, counts)
 
     @property
     def identities(self) -> list[str | None]:
@@ -110,7 +107,6 @@ def _files_in_a_part(pieces: Sequence[Piece]) -> int:
 class Ledger:
     def __init__(self, result: Publication) -> None:
         self._result = result
-        self._damaged = manifest.marked_damaged(result.folder)
         names = result.earlier.other_files
         lines = [line for name in names for line in journal.entries(result.folder / name)]
         self.earlier = next((Heading(**line) for line in lines if "files" in line), Heading())
@@ -134,7 +130,7 @@ class Ledger:
         Files of different `kinds` never share a partition, since drift compares them.
         """
         usable = [entry for entry in self._entries if entry.job == job and not full]
-        steps = list(self._cover([source for source in store.sources if source.rows], usable))
+        steps = list(Reuse(self._result, usable).cover(store.sources))
         self._keep_drafts([step for step in steps if isinstance(step, Entry)])
         alike = itertools.groupby(
             steps, lambda step: kinds[step.source.identity] if isinstance(step, Piece) else None
@@ -159,46 +155,6 @@ class Ledger:
             for entry, part in zip(entries, scores, strict=True):
                 parts = {"scores": part, "rejected": entry.rejected and next(rejected)}
                 file.write(journal.to_line(entry.to_json() | parts))
-
-    def _cover(self, sources: list[Source], entries: list[Entry]) -> Iterator[Entry | Piece]:
-        starting = collections.defaultdict[str | None, dict[int, list[Entry]]](dict)
-        for entry in entries:
-            identity, start, _ = entry.pieces[0]
-            if identity is not None:
-                starting[identity].setdefault(start, []).append(entry)
-        identities, at, row = [source.identity for source in sources], 0, 0
-        while at < len(sources):
-            by_row = starting.get(identities[at], {})
-            fitting = (
-                e
-                for e in by_row.get(row, ())
-                if e.identities == identities[at : at + len(e.pieces)]
-            )
-            if found := next(filter(self._is_intact, fitting), None):
-                yield found
-                at, row = at + len(found.pieces) - 1, found.pieces[-1][-1]
-            else:
-                starts = [*sorted(by_row), sources[at].rows]
-                stop = starts[bisect.bisect(starts, row)]
-                yield Piece(sources[at], row, stop)
-                row = stop
-            if row == sources[at].rows:
-                at, row = at + 1, 0
-
-    def _is_intact(self, entry: Entry) -> bool:
-        """A draft may not have reached the disk. A published part is read only if touched."""
-        with contextlib.suppress(OSError):
-            is_draft = entry.folder == self._result.drafts
-            published = 0 if is_draft else (entry.folder / manifest.NAME).stat().st_mtime_ns
-            for part in entry.parts:
-                path = entry.folder / part["file"]
-                status = path.stat()
-                if part["file"] in self._damaged or status.st_size != part["bytes"]:
-                    return False
-                if status.st_mtime_ns > published and not is_intact(entry.folder, part):
-                    return False
-            return True
-        return False
 
     def _keep_drafts(self, entries: list[Entry]) -> None:
         """Delete the drafts that are of no use, so that stopped runs cannot fill the disk."""

@@ -19,6 +19,7 @@ NOT_A_NUMBER = "not a number"
 DECIMAL_COMMA = "comma in a number"
 NOT_FINITE = "not finite"
 OUT_OF_RANGE = "out of range"
+SUPERSEDED = "superseded"  # by a later row with the same key, which is no fault of its own
 
 # Given rows, returns their values as text and a reason for each.
 Explain = Callable[[Integers], "tuple[pl.Series, pl.Series]"]

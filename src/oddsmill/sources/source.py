@@ -12,10 +12,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Integers
+from oddsmill.kernels.arrays import Bytes, Integers
 from oddsmill.model.basis import Term
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.types import NESTED, TEXTS, kinds_of
@@ -98,6 +99,18 @@ def expanded_bytes(frame: pl.DataFrame) -> int:
     return int(sum((c.cast(pl.String) if c.dtype in texts else c).estimated_size() for c in frame))
 
 
+class Marks(NamedTuple):
+    """Some of a source's rows, as a bit for each."""
+
+    total: int = 0
+    bits: Bytes = np.zeros(0, np.uint8)
+
+    def within(self, start: int, stop: int) -> Integers:
+        """Return the marked rows of a range, counted from its start."""
+        marks = np.unpackbits(self.bits[start // 8 : stop // 8 + 1])
+        return np.flatnonzero(marks[start % 8 :][: stop - start].view(np.bool_))
+
+
 class Source(abc.ABC):
     """A file, a frame or a table. Its rows lie in blocks that can be read separately.
 
@@ -119,6 +132,7 @@ class Source(abc.ABC):
     # If so, what it has read can change later, as a mapped file can. A result needs a copy.
     lends_memory = False
     filtered = 0  # rows that a filter has left out, beside `rows`
+    superseded = Marks()  # rows whose key a later row has, once `score` has found them
     batch_type: ClassVar[Any] = None  # in place of `Batch`, if its columns come from another's
     has_deleted_rows = False  # in its file; see `stored_rows`
     folder_values: Mapping[str, str | None] = {}  # columns that hold one text in all rows
