@@ -11,9 +11,9 @@ import pytest
 
 import oddsmill
 from oddsmill.cli import app
-from oddsmill.fitting.specification import build_specification, read_specification
 from oddsmill.model.documents import read_toml
 from oddsmill.prepare.recipe import Recipe
+from oddsmill.regression.specification import build_specification, read_specification
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -22,7 +22,7 @@ ALLOWED = {
     "score": DECODING,
     "import": READING,
     "explain": READING,
-    "fit": {*READING, "scipy.linalg", "scipy.special"},
+    "fit": READING,
     "evaluate": READING,
     "sweep": READING,
     "audit": READING,

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import oddsmill
-from oddsmill.fitting import column_summaries, probes
+from oddsmill.regression import column_summaries, probes
 from tests.evaluation.studies import expanded, write_unevenly
 from tests.fitting.registry import FROM_R, RECORDED, by_level, findings, fit, scored, twin
 

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import oddsmill
-from oddsmill.fitting import column_summaries
-from oddsmill.fitting.knots import place_knots
-from oddsmill.fitting.ranks import Bins, Ranks
+from oddsmill.regression import column_summaries
+from oddsmill.regression.knots import place_knots
+from oddsmill.regression.ranks import Bins, Ranks
 from oddsmill.sources import partitions
 from tests.fitting.registry import REFERENCES, fit
 

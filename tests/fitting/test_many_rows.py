@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import oddsmill
-from oddsmill.fitting import fusing, pilot, probes, summing
+from oddsmill.regression import fusing, pilot, probes, summing
 from oddsmill.risks import design
 from tests.fitting.registry import findings, fit, scored, twin
 from tests.fitting.test_sandwich import FORMULA, MODEL, assert_equal, clustered, visits

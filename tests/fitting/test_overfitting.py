@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import oddsmill
-from oddsmill.fitting.sample import SampleDesign
+from oddsmill.regression.sample import SampleDesign
 from oddsmill.results.reading import read_result
 from tests.evaluation.studies import write_unevenly
 from tests.fitting import twins

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import oddsmill
-from oddsmill.fitting.specification import build_specification, read_specification
+from oddsmill.regression.specification import build_specification, read_specification
 from tests.fitting.registry import by_level, findings, fit, scored
 from tests.samples import command
 

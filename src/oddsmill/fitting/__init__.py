@@ -1,1 +1,1 @@
-"""Fit logistic models, select and cross-validate them, and import those fitted elsewhere."""
+"""Fit logistic models to a store, cross-validate them, and update those fitted elsewhere."""

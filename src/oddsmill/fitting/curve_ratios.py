@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.fitting.training import Solution
-from oddsmill.fitting.variables import Variable
 from oddsmill.model.basis import of_numbers
+from oddsmill.regression.training import Solution
+from oddsmill.regression.variables import Variable
 from oddsmill.risks.design import Feature
 from oddsmill.risks.log_odds import CONSTRAINT_TOLERANCE
 from oddsmill.stats.estimates import critical_value

@@ -8,10 +8,15 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from oddsmill.errors import UsageError
-from oddsmill.fitting.factors import make_readers
-from oddsmill.fitting.procedure import Fitting, Plan, risk_columns
-from oddsmill.fitting.readers import FactorReader
-from oddsmill.fitting.specification import (
+from oddsmill.fitting.procedure import Fitting, risk_columns
+from oddsmill.fitting.updating import update_model
+from oddsmill.options.checks import listed
+from oddsmill.options.declaring import takes
+from oddsmill.options.fitting import READINGS, FitOptions
+from oddsmill.regression.factors import make_readers
+from oddsmill.regression.plans import Plan
+from oddsmill.regression.readers import FactorReader
+from oddsmill.regression.specification import (
     Predictor,
     Specification,
     build_specification,
@@ -19,10 +24,6 @@ from oddsmill.fitting.specification import (
     read_specification,
     with_readings,
 )
-from oddsmill.fitting.updating import update_model
-from oddsmill.options.checks import listed
-from oddsmill.options.declaring import takes
-from oddsmill.options.fitting import READINGS, FitOptions
 from oddsmill.results.result import Result
 from oddsmill.studies.opening import open_survey
 from oddsmill.studies.statuses import STATUS
@@ -71,7 +72,10 @@ def fit(options: FitOptions) -> Result:
         readers = make_readers(survey.engine, predictors)
         distinct = [reader for at, reader in enumerate(readers) if reader not in readers[:at]]
         numbers = map(distinct.index, readers)
-        plans = [Plan(spec, {c: next(numbers) for c in spec.predictors}) for spec in specifications]
+        plans = [
+            Plan(spec, {c: next(numbers) for c in spec.predictors}, options.ridge)
+            for spec in specifications
+        ]
         if options.radiologist:
             distinct.append(FactorReader(options.radiologist, Predictor(kind="factor")))
         study = dataclasses.replace(study, predictors=tuple(distinct))

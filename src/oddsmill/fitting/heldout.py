@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from oddsmill.fitting.probes import Encoder
-from oddsmill.fitting.rows import Rows
-from oddsmill.fitting.training import Solution
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.kernels.probabilities import to_risks
+from oddsmill.regression.probes import Encoder
+from oddsmill.regression.rows import Rows
+from oddsmill.regression.training import Solution
 from oddsmill.results.parts import write_draft
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import cast_kept

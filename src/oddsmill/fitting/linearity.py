@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from oddsmill.errors import InputError
-from oddsmill.fitting.column_summaries import ColumnSummary
-from oddsmill.fitting.probes import Algorithm, Records
-from oddsmill.fitting.selection import best_entry
-from oddsmill.fitting.training import Training
-from oddsmill.fitting.variables import Group, Level, Variable
 from oddsmill.model.terms import Bands
+from oddsmill.regression.column_summaries import ColumnSummary
+from oddsmill.regression.probes import Algorithm, Records
+from oddsmill.regression.selection import best_entry
+from oddsmill.regression.training import Training
+from oddsmill.regression.variables import Group, Level, Variable
 
 FAR_BETTER = 0.001
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from oddsmill.engine.progress import progress
 from oddsmill.errors import InputError
-from oddsmill.fitting.newton import solve
-from oddsmill.fitting.probes import Algorithm, Records, together
-from oddsmill.fitting.sample import Subset
-from oddsmill.fitting.training import Solution
 from oddsmill.kernels.arrays import Bytes, Floats
 from oddsmill.kernels.likelihood import weigh_records
 from oddsmill.kernels.probabilities import to_risks
 from oddsmill.kernels.vectors import WIDTH
+from oddsmill.regression.newton import solve
+from oddsmill.regression.probes import Algorithm, Records, together
+from oddsmill.regression.sample import Subset
+from oddsmill.regression.training import Solution
 
 MEASURES = ("auc", "calibration_slope", "brier")
 SLOPE = MEASURES.index("calibration_slope")

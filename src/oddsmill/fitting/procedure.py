@@ -2,29 +2,32 @@
 
 import collections
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from oddsmill.fitting import ridge, tables
-from oddsmill.fitting.coefficients import build_model
-from oddsmill.fitting.column_summaries import ColumnSummaries
+from oddsmill.fitting import tables
 from oddsmill.fitting.curve_ratios import curve_rows
-from oddsmill.fitting.diagnosis import check_estimate
 from oddsmill.fitting.heldout import HeldOut
 from oddsmill.fitting.linearity import as_factors, check_slopes
 from oddsmill.fitting.optimism import Bootstrap
-from oddsmill.fitting.probes import Algorithm, Records, together
 from oddsmill.fitting.radiologists import fit_mixed
-from oddsmill.fitting.readers import too_many_levels
-from oddsmill.fitting.sample import Folds, Subset
-from oddsmill.fitting.sandwich import with_errors
-from oddsmill.fitting.selection import Step, enter_last, select_forward
-from oddsmill.fitting.specification import Specification
-from oddsmill.fitting.training import Solution, Training
-from oddsmill.fitting.variables import (
+from oddsmill.options.fitting import FitOptions
+from oddsmill.regression import ridge
+from oddsmill.regression.coefficients import build_model
+from oddsmill.regression.column_summaries import ColumnSummaries
+from oddsmill.regression.diagnosis import check_estimate
+from oddsmill.regression.plans import Fitted, Plan
+from oddsmill.regression.probes import Algorithm, Records, together
+from oddsmill.regression.readers import too_many_levels
+from oddsmill.regression.sample import Folds, Subset
+from oddsmill.regression.sandwich import with_errors
+from oddsmill.regression.selection import Step, enter_last
+from oddsmill.regression.specification import Specification
+from oddsmill.regression.training import Solution, Training
+from oddsmill.regression.variables import (
     FEW_LEVELS,
     MOST_COEFFICIENTS,
     Group,
@@ -33,7 +36,6 @@ from oddsmill.fitting.variables import (
     unmet_knots,
     unmet_merges,
 )
-from oddsmill.options.fitting import FitOptions
 from oddsmill.results.result import Result
 from oddsmill.sources.faults import BLANK, BLANK_MARKER
 from oddsmill.studies.survey import Survey
@@ -49,25 +51,6 @@ RECORDED = (
     "ridge",
     "optimism",
 )
-
-
-@dataclass(frozen=True)
-class Fitted:
-    estimate: Solution
-    steps: list[Step]  # of its selection
-    penalty: float | None  # of ridge regression
-    tried: dict[float, float]  # each penalty's held-out deviance, if one was chosen
-
-
-class Plan:
-    """A specification, with its terms as groups of the variables that `numbers` gives."""
-
-    def __init__(self, spec: Specification, numbers: dict[str, int]) -> None:
-        groups = {name: tuple(map(numbers.__getitem__, pair)) for name, pair in spec.groups.items()}
-        # Forcing an interaction forces its predictors in before it.
-        forced = (groups[part] for name in spec.force for part in (*spec.groups[name], name))
-        self.spec, self.name = spec, spec.name
-        self.groups, self.forced = list(groups.values()), list(dict.fromkeys(forced))
 
 
 def risk_columns(models: Sequence[Plan | Specification]) -> list[str]:
@@ -141,36 +124,11 @@ class Fitting:
     def _add(self, table: str, rows: Iterable[tables.Row], **keys: Any) -> None:
         self._rows[table] += (keys | row for row in rows)
 
-    def _fit(
-        self, training: Training, plan: Plan, chosen: list[Group] | None, falls_back: bool
-    ) -> Algorithm[Fitted]:
-        """Choose the terms, unless they are `chosen`, then any penalty, and then estimate."""
-
-        def choose(training: Training) -> Algorithm[tuple[list[Group], list[Step]]]:
-            if chosen is not None or not plan.spec.selects:
-                return plan.groups if chosen is None else chosen, []
-            steps = yield from select_forward(training, plan.groups, plan.forced, plan.spec.entry)
-            return [step.group for step in steps], steps
-
-        groups, steps = yield from choose(training)
-        penalty: Any = self._options.ridge
-        tried = {}
-        if penalty == "auto":
-            tried = yield from ridge.cross_validate(
-                self._records, training.subset, plan.groups, choose
-            )
-            penalty = ridge.best_penalty(tried)
-        if penalty:
-            estimate = yield from ridge.Ridge(training, groups).estimate(penalty)
-        else:
-            estimate = yield from training.estimate(groups, plan.spec.firth, falls_back)
-        return Fitted(estimate, steps, penalty, tried)
-
     def _fit_whole(self, plan: Plan) -> Algorithm[tuple[Fitted, list[Step], float]]:
         """Also return each term's test as the last to enter, and the null deviance."""
         may_sample = not self._options.ridge
         training = yield from Training.start(self._records, plan.groups, may_sample=may_sample)
-        fitted = yield from self._fit(training, plan, None, bool(self._options.folds))
+        fitted = yield from plan.fit(training, None, bool(self._options.folds))
         estimate = fitted.estimate
         self._run.warnings += check_estimate(plan.name, estimate)
         estimate = replace(estimate, fit=(yield from with_errors(estimate.fit, training.sample)))
@@ -189,7 +147,7 @@ class Fitting:
         self, plan: Plan, subset: Subset, chosen: list[Group] | None = None
     ) -> Algorithm[Fitted]:
         training = yield from Training.start(self._records, plan.groups, subset)
-        return (yield from self._fit(training, plan, chosen, falls_back=True))
+        return (yield from plan.fit(training, chosen, falls_back=True))
 
     def _report(self, plan: Plan, fitted: Fitted, last: list[Step], null: float) -> dict[str, Any]:
         """Add a model and its tables to the result, and return its facts for the summary."""

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.fitting import sandwich
-from oddsmill.fitting.newton import MOST_STEPS, Fit, Problem, invert, solve
-from oddsmill.fitting.probes import Algorithm, Records
-from oddsmill.fitting.summing import Probe
 from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.regression import sandwich
+from oddsmill.regression.newton import MOST_STEPS, Fit, Problem, invert, solve
+from oddsmill.regression.probes import Algorithm, Records
+from oddsmill.regression.summing import Probe
 from oddsmill.stats.aliasing import independent_columns
 from oddsmill.stats.chi_square import log_p
 

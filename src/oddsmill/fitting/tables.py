@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from oddsmill.fitting.coefficients import Coefficients
 from oddsmill.fitting.curve_ratios import at_references
-from oddsmill.fitting.newton import Fit, solve
-from oddsmill.fitting.selection import Step
-from oddsmill.fitting.training import Solution
-from oddsmill.fitting.variables import Vocabulary
+from oddsmill.regression.coefficients import Coefficients
+from oddsmill.regression.newton import Fit, solve
+from oddsmill.regression.selection import Step
+from oddsmill.regression.training import Solution
+from oddsmill.regression.variables import Vocabulary
 from oddsmill.risks.design import Feature
 from oddsmill.stats.chi_square import log_p
 from oddsmill.stats.estimates import critical_value

@@ -10,22 +10,22 @@ import numpy as np
 import polars as pl
 
 from oddsmill.errors import InputError, UsageError
-from oddsmill.fitting import newton
-from oddsmill.fitting.column_summaries import ColumnSummaries
-from oddsmill.fitting.probes import Algorithm, Records
-from oddsmill.fitting.readers import LogOddsReader, NumberReader
-from oddsmill.fitting.sandwich import with_errors
-from oddsmill.fitting.specification import (
+from oddsmill.model.basis import Term, of_numbers
+from oddsmill.model.model import Model
+from oddsmill.options.checks import listed, load_model
+from oddsmill.options.fitting import FitOptions
+from oddsmill.regression import newton
+from oddsmill.regression.column_summaries import ColumnSummaries
+from oddsmill.regression.probes import Algorithm, Records
+from oddsmill.regression.readers import LogOddsReader, NumberReader
+from oddsmill.regression.sandwich import with_errors
+from oddsmill.regression.specification import (
     Predictor,
     build_specification,
     check_readings,
     with_readings,
 )
-from oddsmill.fitting.variables import Variable, Vocabulary, describe_variables
-from oddsmill.model.basis import Term, of_numbers
-from oddsmill.model.model import Model
-from oddsmill.options.checks import listed, load_model
-from oddsmill.options.fitting import FitOptions
+from oddsmill.regression.variables import Variable, Vocabulary, describe_variables
 from oddsmill.results.result import Result
 from oddsmill.risks.log_odds import LogOdds
 from oddsmill.stats.estimates import wald

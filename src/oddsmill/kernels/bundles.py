@@ -78,7 +78,7 @@ def sum_rows(
     information: Floats,
     squares: Floats,
 ) -> None:
-    """Add to the sums. The gradient and the matrices I and D of `fitting.sandwich` may be empty.
+    """Add to the sums. The gradient and the matrices I and D of `regression.sandwich` may be empty.
 
     A row has one or more `counts`, each for the lanes of a mask, from that of its fold on. Any
     `errors` receive the residual of one record of each row. `room` holds four tiles.

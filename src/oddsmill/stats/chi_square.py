@@ -2,17 +2,23 @@
 
 import math
 
-from scipy.special import chdtrc
-
 
 def log_p(statistic: float, freedom: float) -> float:
-    if freedom == 0 or statistic <= 0:
+    """The incomplete gamma function: by its series, or in the tail by Legendre's fraction."""
+    a, x = float(freedom) / 2, float(statistic) / 2
+    if a == 0 or x <= 0:
         return 0.0
-    tail = float(chdtrc(freedom, statistic))
-    if tail > 1e-280:
-        return math.log(tail)
-    # Legendre's continued fraction for the incomplete gamma function, which is quick this far out.
-    a, x, rest = freedom / 2, statistic / 2, 0.0
-    for depth in range(40, 0, -1):
+    if not x < math.inf:
+        return -x
+    front = a * math.log(x) - x - math.lgamma(a)
+    if x < a + 1:
+        term = total = 1 / a
+        while term > 1e-17 * total:
+            a += 1
+            term *= x / a
+            total += term
+        return math.log1p(-math.exp(front) * total)
+    rest = 0.0
+    for depth in range(int(12 + 120 / x + 6 * math.sqrt(a)), 0, -1):
         rest = depth * (depth - a) / (x + 2 * depth + 1 - a - rest)
-    return a * math.log(x) - x - math.lgamma(a) - math.log(x + 1 - a - rest)
+    return front - math.log(x + 1 - a - rest)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.fitting.knots import place_knots
-from oddsmill.fitting.ranks import EVERYTHING, Bins, Ranks, Window
-from oddsmill.fitting.readers import MOST_LEVELS, Cells, too_many_levels
-from oddsmill.fitting.spans import Spans
 from oddsmill.kernels.arrays import allocate
+from oddsmill.regression.knots import place_knots
+from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
+from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
+from oddsmill.regression.spans import Spans
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.fitting.newton import Fit
-from oddsmill.fitting.training import Solution
-from oddsmill.fitting.variables import Group, Vocabulary
+from oddsmill.regression.newton import Fit
+from oddsmill.regression.training import Solution
+from oddsmill.regression.variables import Group, Vocabulary
 
 MOST_NAMED = 5
 

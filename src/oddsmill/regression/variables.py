@@ -14,13 +14,13 @@ import numpy as np
 from oddsmill.cells.ids import is_named_like_ids
 from oddsmill.cells.levels import NOT_PRESENT, check_not_pooled, level_key
 from oddsmill.errors import InputError, UsageError
-from oddsmill.fitting.column_summaries import PERCENTILES, ColumnSummary
-from oddsmill.fitting.knots import FEWEST_KNOTS
-from oddsmill.fitting.readers import MOST_LEVELS, Cells, NumberReader, too_many_levels
-from oddsmill.fitting.specification import Predictor
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.model.basis import Basis
 from oddsmill.model.terms import Factor
+from oddsmill.regression.column_summaries import PERCENTILES, ColumnSummary
+from oddsmill.regression.knots import FEWEST_KNOTS
+from oddsmill.regression.readers import MOST_LEVELS, Cells, NumberReader, too_many_levels
+from oddsmill.regression.specification import Predictor
 from oddsmill.risks.design import Categories, Encoding, Feature, Values, as_categories
 from oddsmill.sources.finding import natural_order
 
@@ -183,6 +183,12 @@ def _describe(summary: ColumnSummary) -> Variable:
     _check_size(column, max(-least, most), most - least)
     if isinstance(reader, NumberReader):
         spans.check_for_codes(column, predictor.range)
+    return describe_number(summary)
+
+
+def describe_number(summary: ColumnSummary) -> Variable:
+    column, predictor, spans = summary.reader.column, summary.reader.predictor, summary.spans
+    least, most = spans.ends
     if predictor.knot_count and len(summary.knots) < FEWEST_KNOTS:
         raise InputError(
             f"{column!r} has too few distinct values, or too many ties, to place {FEWEST_KNOTS} "

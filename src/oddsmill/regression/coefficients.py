@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmill.fitting.training import Solution
-from oddsmill.fitting.variables import Group, Variable, Vocabulary
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.model.basis import Term
 from oddsmill.model.effects import Product
 from oddsmill.model.model import Model
+from oddsmill.regression.training import Solution
+from oddsmill.regression.variables import Group, Variable, Vocabulary
 from oddsmill.risks.design import Feature
 
 

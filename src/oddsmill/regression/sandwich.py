@@ -15,13 +15,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg.lapack import dsyevd
 
-from oddsmill.fitting.newton import Fit, solve
-from oddsmill.fitting.probes import Algorithm
-from oddsmill.fitting.sample import SampleDesign
-from oddsmill.fitting.summing import Probe, Sums
 from oddsmill.kernels.arrays import Codes, Floats, Integers
+from oddsmill.regression.newton import Fit, solve
+from oddsmill.regression.probes import Algorithm
+from oddsmill.regression.sample import SampleDesign
+from oddsmill.regression.summing import Probe, Sums
 from oddsmill.stats.chi_square import log_p
 
 NEGLIGIBLE = 1e-10
@@ -48,7 +47,7 @@ class Reference:
         effects = np.ones(freedom)
         if basis.size:
             # Under separation, rounding can leave a design effect below 0.
-            found, *_ = dsyevd(basis.T @ sums.matrices["M"] @ basis, compute_v=False)
+            found, _ = _eigen(basis.T @ sums.matrices["M"] @ basis)
             effects[: len(found)] = np.maximum(found, NEGLIGIBLE)
         scale = float(effects @ effects / effects.sum())
         # A few cases whose level happens to have no sampled control change the weighted deviance
@@ -101,6 +100,13 @@ def with_errors(fit: Fit, sample: SampleDesign, free: slice = slice(None)) -> Al
 def _whitening(matrix: Floats, least: float = NEGLIGIBLE) -> Floats:
     """Return B with B' A B = 1, over the directions in which the matrix A is not negligible."""
     scales = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
-    values, vectors, _ = dsyevd(matrix * scales * scales[:, None])  # eigh's overhead would dominate
+    values, vectors = _eigen(matrix * scales * scales[:, None])
     kept = values > least
     return np.asarray(scales[:, None] * vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    """Most terms have one feature. A matrix that is not finite has no direction to keep."""
+    if len(matrix) == 1 or not math.isfinite(matrix.sum()):
+        return matrix.sum(axis=0), np.eye(len(matrix))
+    return np.linalg.eigh(matrix)

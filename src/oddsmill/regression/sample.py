@@ -24,7 +24,7 @@ class Subset:
     rate: float
     left_out: int | None = None
     times: NDArray[Any] | None = None
-    is_pilot: bool = False  # the small sample of `fitting.pilot`
+    is_pilot: bool = False  # the small sample of `regression.pilot`
 
 
 @dataclass(frozen=True)

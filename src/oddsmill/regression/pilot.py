@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from oddsmill.fitting import newton
-from oddsmill.fitting.newton import Problem
-from oddsmill.fitting.probes import Algorithm
-from oddsmill.fitting.sample import Subset
-from oddsmill.fitting.summing import Probe, Sums
 from oddsmill.kernels.arrays import Floats
+from oddsmill.regression import newton
+from oddsmill.regression.newton import Problem
+from oddsmill.regression.probes import Algorithm
+from oddsmill.regression.sample import Subset
+from oddsmill.regression.summing import Probe, Sums
 
 # Keeps an effect finite where the sample alone is separated.
 PRECISION = 0.05

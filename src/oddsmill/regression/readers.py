@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.fitting.specification import Predictor
 from oddsmill.kernels import sparse
 from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
 from oddsmill.model.basis import NumberBasis, Term
+from oddsmill.regression.specification import Predictor
 from oddsmill.risks.features import read_numbers
 from oddsmill.risks.log_odds import OVERFLOW, LogOdds
 from oddsmill.sources import faults

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from oddsmill.fitting import newton
-from oddsmill.fitting.coefficients import unscaling
-from oddsmill.fitting.newton import Fit
-from oddsmill.fitting.probes import Algorithm, Records, together
-from oddsmill.fitting.sample import Subset
-from oddsmill.fitting.summing import Probe
-from oddsmill.fitting.training import Solution, Training
-from oddsmill.fitting.variables import Group
+from oddsmill.regression import newton
+from oddsmill.regression.coefficients import unscaling
+from oddsmill.regression.newton import Fit
+from oddsmill.regression.probes import Algorithm, together
+from oddsmill.regression.sample import Subset
+from oddsmill.regression.summing import Probe
+from oddsmill.regression.training import Solution, Training
+from oddsmill.regression.variables import Group
 from oddsmill.stats.aliasing import TOLERANCE
 
 FOLDS = 5
@@ -65,8 +65,7 @@ class Ridge:
 
 
 def cross_validate(
-    records: Records,
-    subset: Subset,
+    whole: Training,
     groups: Sequence[Group],
     choose: Callable[[Training], Algorithm[tuple[list[Group], object]]],
 ) -> Algorithm[dict[float, float]]:
@@ -75,6 +74,7 @@ def cross_validate(
     Each fold has to `choose` its own terms. Those chosen with its records would seem to need less
     shrinking than they do.
     """
+    records, subset = whole.records, whole.subset
     rounded = (float(f"{digit}e{-power}") for power in itertools.count() for digit in (10, 5, 2))
     penalties = list(itertools.takewhile(lambda p: p * records.sample.records >= WEAKEST, rounded))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddsmill.fitting.ranks import Ranks
+from oddsmill.regression.ranks import Ranks
 
 FEWEST_KNOTS, USUAL_KNOTS, MOST_KNOTS = 3, 5, 20
 # A number that holds this share of the records is a pile.

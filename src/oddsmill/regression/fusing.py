@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.fitting.summing import Probe, Sums
-from oddsmill.fitting.variables import Vocabulary
 from oddsmill.kernels.arrays import Floats, filled
 from oddsmill.kernels.sparse import add_codes
+from oddsmill.regression.summing import Probe, Sums
+from oddsmill.regression.variables import Vocabulary
 from oddsmill.risks.design import Categories, Encoding, Feature
 
 # The combinations of one set of factors, and of all sets. The information should stay in the cache.

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oddsmill.fitting import newton
-from oddsmill.fitting.newton import Fit, Problem
-from oddsmill.fitting.probes import Algorithm, together
-from oddsmill.fitting.sandwich import Reference, adjusted
-from oddsmill.fitting.summing import Sums
-from oddsmill.fitting.training import Training
-from oddsmill.fitting.variables import Group
+from oddsmill.regression import newton
+from oddsmill.regression.newton import Fit, Problem
+from oddsmill.regression.probes import Algorithm, together
+from oddsmill.regression.sandwich import Reference, adjusted
+from oddsmill.regression.summing import Sums
+from oddsmill.regression.training import Training
+from oddsmill.regression.variables import Group
 
 
 @dataclass(frozen=True)

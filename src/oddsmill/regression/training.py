@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.fitting import newton, pilot
-from oddsmill.fitting.newton import Fit, Problem
-from oddsmill.fitting.probes import Algorithm, Records
-from oddsmill.fitting.sample import Subset
-from oddsmill.fitting.summing import Probe, Sums
-from oddsmill.fitting.variables import Group, Vocabulary
 from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.regression import newton, pilot
+from oddsmill.regression.newton import Fit, Problem
+from oddsmill.regression.probes import Algorithm, Summable
+from oddsmill.regression.sample import Subset
+from oddsmill.regression.summing import Probe, Sums
+from oddsmill.regression.variables import Group, Vocabulary
 from oddsmill.risks.design import Block
 from oddsmill.risks.log_odds import CONSTRAINT_TOLERANCE
 from oddsmill.stats.aliasing import independent_columns
@@ -48,10 +48,10 @@ class Training:
     If there is a `pilot`, they are its sums, of which only the deviance is exact.
     """
 
-    def __init__(self, records: Records, probe: Probe, null: Sums) -> None:
+    def __init__(self, records: Summable, probe: Probe, null: Sums) -> None:
         self.vocabulary, self.sample = records.vocabulary, records.sample
         self.features, self.null = probe.features, null
-        self._approached = records.approached
+        self.records = records
         self.pilot = probe.subset if probe.subset and probe.subset.is_pilot else None
         self.subset = records.sample.whole if self.pilot else probe.subset or records.sample.whole
         alone = null.information[:1, :1]
@@ -63,7 +63,7 @@ class Training:
     @classmethod
     def start(
         cls,
-        records: Records,
+        records: Summable,
         groups: Sequence[Group],
         subset: Subset | None = None,
         may_sample: bool = False,
@@ -140,10 +140,12 @@ class Training:
         at = self.spread(self.empty, problem.features)
         sums = self.null.part(self.places[problem.features])
         if self.pilot:
-            if (key := problem.features.tobytes()) not in self._approached:
+            if (key := problem.features.tobytes()) not in self.records.approached:
                 with contextlib.suppress(InputError):
-                    self._approached[key] = yield from pilot.approach(problem, at, sums, self.pilot)
-            at = self._approached.get(key, at)
+                    self.records.approached[key] = yield from pilot.approach(
+                        problem, at, sums, self.pilot
+                    )
+            at = self.records.approached.get(key, at)
             [sums] = yield problem.at(at)
         return at, sums
 

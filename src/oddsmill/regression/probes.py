@@ -8,19 +8,19 @@ import functools
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from oddsmill.engine.progress import progress
-from oddsmill.fitting.column_summaries import ColumnSummaries
-from oddsmill.fitting.fusing import Fusion, fuse
-from oddsmill.fitting.rows import Rows, draw_pilot, merged, pack_by_unit
-from oddsmill.fitting.sample import SampleDesign, Subset
-from oddsmill.fitting.summing import Probe, Summer, Sums, summers
-from oddsmill.fitting.variables import Vocabulary
 from oddsmill.kernels.arrays import Bytes, Floats
 from oddsmill.prepare.opening import steps_of
+from oddsmill.regression.column_summaries import ColumnSummaries
+from oddsmill.regression.fusing import Fusion, fuse
+from oddsmill.regression.rows import Rows, draw_pilot, merged, pack_by_unit
+from oddsmill.regression.sample import SampleDesign, Subset
+from oddsmill.regression.summing import Probe, Summer, Sums, summers
+from oddsmill.regression.variables import Vocabulary
 from oddsmill.risks.design import Encoding
 from oddsmill.sources.partitions import Partition
 from oddsmill.studies.study import Observations
@@ -63,6 +63,17 @@ def together(algorithms: Iterable[Algorithm[Found]]) -> Algorithm[list[Found]]:
         asked = {number: waiting.pop(number) for number in sorted(quick or waiting)}
         sums = iter((yield [probe for probes in asked.values() for probe in probes]))
         answers = {number: [next(sums) for _ in probes] for number, probes in asked.items()}
+
+
+class Summable(Protocol):
+    """What the algorithms know of the records that answer their probes."""
+
+    vocabulary: Vocabulary
+    sample: SampleDesign
+    approached: dict[bytes, Floats]
+
+    @property
+    def pilot(self) -> Subset | None: ...
 
 
 @dataclass(frozen=True)

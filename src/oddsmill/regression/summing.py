@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.fitting.rows import Rows
-from oddsmill.fitting.sample import Subset
 from oddsmill.kernels import bundles, dense, sparse
 from oddsmill.kernels.arrays import Floats, Integers, allocate, filled
 from oddsmill.kernels.probabilities import to_risks
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.options.fitting import MOST_FOLDS
+from oddsmill.regression.rows import Rows
+from oddsmill.regression.sample import Subset
 from oddsmill.risks.design import NO_SELECTION, Encoding
 
 # With more features, a bundle's matrices would be too far from the processor.
@@ -29,7 +29,7 @@ class Probe:
 
     With `inverse`, each record also gets half a case and half a control for each unit of its
     leverage under that matrix, as in Firth's method. `matrices` names those to sum, by their
-    letters in `fitting.sandwich`. The gradient is summed with I, or if none is named.
+    letters in `regression.sandwich`. The gradient is summed with I, or if none is named.
     """
 
     features: Integers

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmill.fitting.sample import Subset
 from oddsmill.kernels.arrays import Bytes, Codes, Floats, allocate
 from oddsmill.kernels.likelihood import draw_evenly
 from oddsmill.kernels.patterns import number_patterns
+from oddsmill.regression.sample import Subset
 from oddsmill.risks.design import Block
 
 MERGED_ROWS, MERGED_FOLDS = 1 << 21, 10

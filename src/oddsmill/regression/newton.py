@@ -10,14 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from oddsmill.errors import InputError
-from oddsmill.fitting.probes import Algorithm
-from oddsmill.fitting.sample import Subset
-from oddsmill.fitting.summing import Probe, Sums
-from oddsmill.fitting.variables import Vocabulary
 from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.kernels.cholesky import solve_definite
+from oddsmill.regression.probes import Algorithm
+from oddsmill.regression.sample import Subset
+from oddsmill.regression.summing import Probe, Sums
+from oddsmill.regression.variables import Vocabulary
 
 MOST_STEPS = 500
 CONVERGED = 1e-17
@@ -32,6 +32,8 @@ LONGEST_STEP = 3.0
 LEAST_SHARE = 0.2
 # Firth's steps ignore how the leverages move. If so many do not suffice, that is learnt on the way.
 PLAIN_FIRTH_STEPS = 8
+# A larger system repays the overhead of a call to LAPACK.
+SMALL = 64
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,9 @@ class Fit:
 
 def solve(matrix: Floats, sides: Floats) -> Floats:
     """Solve a symmetric system that is positive definite but for rounding. If singular, NaN."""
-    _, solved, failed = dposv(matrix, sides)
-    if not failed:
-        return np.asarray(solved)
+    solved = np.array(sides.T, np.float64, order="C")
+    if len(matrix) <= SMALL and solve_definite(matrix.flatten(), len(matrix), solved.ravel()):
+        return solved.T
     with np.errstate(all="ignore"):
         scales = 1 / np.sqrt(np.diag(matrix))
         try:

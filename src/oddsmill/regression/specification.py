@@ -16,7 +16,6 @@ import numpy as np
 
 from oddsmill.cells.levels import BLANK_MARKERS, NOT_PRESENT, level_key
 from oddsmill.errors import ModelError, UsageError
-from oddsmill.fitting.knots import FEWEST_KNOTS, MOST_KNOTS, USUAL_KNOTS
 from oddsmill.model.basis import KINDS, Basis, NumberBasis, of_numbers
 from oddsmill.model.curves import Hinges, Polynomial, Slope, Spline
 from oddsmill.model.documents import read_toml
@@ -35,6 +34,7 @@ from oddsmill.model.schema import (
 from oddsmill.model.terms import Bands, Factor
 from oddsmill.model.transforms import HIGHEST_POWER
 from oddsmill.options.checks import listed
+from oddsmill.regression.knots import FEWEST_KNOTS, MOST_KNOTS, USUAL_KNOTS
 
 MOST_PREDICTORS = 500
 DEEPEST_INCLUDE = 8
