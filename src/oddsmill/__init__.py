@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from oddsmill.errors import (
     ClusterError,
+    HeldError,
     InputError,
     ModelError,
     OddsmillError,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ClusterError",
     "Estimate",
+    "HeldError",
     "InputError",
     "Model",
     "ModelError",

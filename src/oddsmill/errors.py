@@ -47,6 +47,23 @@ class ClusterError(OddsmillError):
     """A Dask cluster cannot be reached, or cannot do the job."""
 
 
+class HeldError(OddsmillError):
+    """A night had alerts, and waits for `accept`. `result` is its `Result`."""
+
+    result: Any
+
+    @classmethod
+    def of(cls, result: Any) -> "HeldError":
+        first, *others = result.summary["alerts"]
+        more = f" ({len(others):,} more are in `.result.summary.alerts`.)" if others else ""
+        error = cls(
+            f"Run {result.summary['run']} is held, and any earlier result of {result.out} stands. "
+            f"{first['message']}{more} If that is right, `accept()` publishes it."
+        )
+        error.result = result
+        return error
+
+
 class ResultWarning(UserWarning):
     """A figure is unfit to quote as it stands, such as an ROC area below one half."""
 

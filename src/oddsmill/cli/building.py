@@ -14,14 +14,20 @@ from oddsmill.cli.commands import COMMANDS, load
 from oddsmill.cli.flags import as_flags, spelling
 from oddsmill.cli.output import Output
 from oddsmill.cli.process import resume_collecting
-from oddsmill.errors import OddsmillError, ResultWarning, SetAsideWarning, without_passwords
+from oddsmill.errors import (
+    HeldError,
+    OddsmillError,
+    ResultWarning,
+    SetAsideWarning,
+    without_passwords,
+)
 from oddsmill.options.declaring import REQUIRED, Option
 from oddsmill.version import __version__
 
 HELP = """Label records, fit logistic risk models, score with them, and report. Start with the demo.
 
 Exit status: 0 done; 1 failed, nothing published; 2 wrong usage; 3 published, but some rows were
-set aside.
+set aside; 4 held for `oddsmill accept`, nothing published.
 """
 # Every command has these, whether or not its function does.
 PRINTING = {
@@ -145,5 +151,8 @@ def _run(output: Output) -> int:
         # They are printed from the summary.
         warnings.simplefilter("ignore", SetAsideWarning)
         warnings.simplefilter("ignore", ResultWarning)
-        result = function(**keywords)
+        try:
+            result = function(**keywords)
+        except HeldError as held:
+            result = held.result
     return int(show(result, output))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oddsmill.engine.account import Reason
@@ -22,6 +22,10 @@ from oddsmill.results.result import Result
 from oddsmill.sources.faults import NO_REJECTED
 from oddsmill.sources.store import Store
 from oddsmill.system.imports import pl
+
+
+def _publish(staged: Publication, summary: dict[str, Any]) -> Result:
+    return result_of(staged.folder, staged.publish(summary))
 
 
 class Run:
@@ -81,8 +85,9 @@ class Run:
         frames: Mapping[str, pl.DataFrame],
         options: dict[str, Any],
         facts: dict[str, Any],
+        deliver: Callable[[Publication, dict[str, Any]], Result] = _publish,
     ) -> Result:
-        """Return the result, published if there is a folder. In a table, NaN becomes null."""
+        """Return the result, delivered if there is a folder. In a table, NaN becomes null."""
         settings, staged = self.settings, self.staged
         tables = {name: frame.fill_nan(None).rechunk().to_arrow() for name, frame in frames.items()}
         summary = self._describe(options, facts)
@@ -99,7 +104,7 @@ class Run:
             staged.stage_named(tables, self.models, settings.format)
             for name, drafts in self.parts.items():
                 staged.stage_parts(name, ((staged.drafts, draft) for draft in drafts))
-            result = result_of(staged.folder, staged.publish(summary))
+            result = deliver(staged, summary)
         for message in self.warnings:
             warn_caller(ResultWarning(message))
         return result

@@ -43,6 +43,7 @@ def _conditions(where: Any) -> dict[str, Any]:
 
 
 NumberOrTable = Annotated[Any, Kind("P|FILE", parse=_number_or_file, convert=_number_or_table)]
+Nights = Annotated[int, kinds.whole(1, 10_000)]
 Conditions = Annotated[
     Converted[Mapping[str, Any] | str | Sequence[str], dict[str, Any]],
     Kind("COL=VALUE", convert=_conditions, repeats=True),
@@ -88,6 +89,10 @@ class ScoreOptions(
     )
     drift: bool = option("Count levels by site, and compare new records with earlier ones.", True)
     full: bool = option("Score every file, not only those that are new or changed.", False)
+    hold: bool = option("Do not publish a night that has an alert, until it is accepted.", False)
+    history: Nights | None = option(
+        "Keep the scores of the last so many nights, tonight included.", metavar="NIGHTS"
+    )
     details: bool = option("Return a `Result` without `out=` too.", False, flag=None)
 
     @property
@@ -100,6 +105,7 @@ class ScoreOptions(
         training, scores = self.from_prevalence, len(self.model) + len(self.risk)
         return {
             "`latest_wins=True` needs `key=`.": self.latest_wins and not self.key,
+            "`hold=True` and `history=` need `out=`.": (self.hold or self.history) and not self.out,
             "Give `threshold=` or `rud=`, not both.": rud and self.gives("threshold"),
             "`rud=` needs the prevalence among the patients: give `clinical_prevalence=`, or scale "
             "to it with `prevalence=`.": rud and not (clinical or scaled),

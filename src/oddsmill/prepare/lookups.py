@@ -40,7 +40,7 @@ class Lookup:
             raise UsageError("A join to a database needs the key 'query', which selects its table.")
         store = open_store(join.records, needs, selects=Selects(query=join.query))
         self.name = store.mask(store.sources[0].name)
-        self.files, self.inputs = store.files, store.describe()
+        self.files, self.inputs = store.files, store.describe(tokens=True)
         self.headers = list(dict.fromkeys(n for s in store.sources for n in s.column_names))
         renamed = {header: recipe.rename.get(header, header) for header in self.headers}
         takes_all = wanted is None and join.columns is None

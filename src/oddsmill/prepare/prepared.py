@@ -154,6 +154,10 @@ class PreparedSource(Source):
         return xxhash.xxh3_128_hexdigest(f"{identity} {joined}".encode())
 
     @property
+    def token(self) -> str | None:
+        return self.stored.token
+
+    @property
     def content(self) -> str | None:
         return self.stored.content
 

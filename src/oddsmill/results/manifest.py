@@ -10,12 +10,14 @@ import xxhash
 
 from oddsmill.errors import OutputError
 from oddsmill.model.schema import Field, Frozen, fields_of
-from oddsmill.results.parts import Part, digest_file
+from oddsmill.results.parts import KEPT, Part, digest_file, suffix_of
 
 NAME = "_run.json"
 # The files in which `verify` found damage, one on each line.
 DAMAGED = ".oddsmill-damaged"
 TABLES = "_tables"
+# The folders of earlier nights, and of a night that waits to be accepted.
+HISTORY, HELD = "_history/", ".oddsmill-held"
 FORMAT = 1
 SELF_DIGEST = "manifest_digest"
 # A note of `score`, which `report` passes on.
@@ -23,7 +25,7 @@ DRIFT_UNCHECKED = "Drift was not checked in full: the earlier result has no coun
 # A listed file is deleted when its result is replaced, so it must lie inside the folder.
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
 # No one edits these by hand, so a change is damage, which the next run repairs.
-MACHINE_SUFFIXES = (".arrow", ".parquet", ".lines")
+MACHINE_SUFFIXES = (".arrow", ".parquet", ".lines", KEPT)
 LONG_LIST = 1000
 
 
@@ -34,11 +36,14 @@ class Listing(Frozen):
     models: dict[str, str] = Field(default_factory=dict)
     other_files: list[str] = Field(default_factory=list)
     digests: dict[str, str] = Field(default_factory=dict)  # of the models and the other files
+    # For each earlier night that is kept, oldest first: the files that no later one of them has.
+    kept: dict[str, list[str]] = Field(default_factory=dict)
 
     @property
     def files(self) -> list[str]:
         parts = [part["file"] for table in self.tables.values() for part in table]
-        return [*parts, *self.models.values(), *self.other_files]
+        kept = [name for names in self.kept.values() for name in names]
+        return [*parts, *self.models.values(), *self.other_files, *kept]
 
     @property
     def subfolders(self) -> set[str]:
@@ -48,6 +53,21 @@ class Listing(Frozen):
     def every_digest(self) -> dict[str, str]:
         parts = (part for table in self.tables.values() for part in table)
         return {part["file"]: part["digest"] for part in parts} | self.digests
+
+    def stored_in(self, place: str) -> Self:
+        """Return the listing of a kept or held night, with the names that its files have there."""
+        digests = self.every_digest
+        names = {name: stored_name(place, name, digest) for name, digest in digests.items()}
+        tables = {
+            table: [part | {"file": names[part["file"]]} for part in parts]
+            for table, parts in self.tables.items()
+        }
+        stored = {
+            "models": {model: names[name] for model, name in self.models.items()},
+            "other_files": [names[name] for name in self.other_files],
+            "digests": {names[name]: digest for name, digest in self.digests.items()},
+        }
+        return self.model_copy({"tables": tables, "kept": {}, **stored})
 
     def edited_in(self, folder: Path) -> dict[str, str]:
         """Return the present digest of each file that a person has changed."""
@@ -122,9 +142,37 @@ def load(path: Readable) -> Manifest | None:
 
 def require(folder: Path) -> Manifest:
     found = load(folder / NAME)
+    if found is None and load_held(folder, None):
+        raise OutputError(
+            f"{folder} holds no result yet: its first night is held. `accept()` publishes it."
+        )
     if found is None:
         raise OutputError(f"{folder} holds no oddsmill result: it has no {NAME}.")
     return found
+
+
+def load_held(folder: Path, current: Manifest | None) -> Manifest | None:
+    """Return the night that waits to follow the current one. Any other is left from a kill."""
+    held = load(folder / HELD / NAME)
+    return held if held and held.verbs_own["previous"] == (current and current.run) else None
+
+
+def of_kept(folder: Path, current: Manifest, run: str) -> Manifest:
+    """Return the manifest of a kept night, as it was published."""
+    with contextlib.suppress(OutputError):
+        if found := load(folder / kept_manifest(run)):
+            return found
+    if require(folder).run != current.run:
+        raise OutputError(f"A later run has replaced {folder}. Read it again.")
+    raise OutputError(f"{folder / kept_manifest(run)} is damaged or missing, so run {run} is lost.")
+
+
+def kept_manifest(run: str) -> str:
+    return f"{HISTORY}run-{run}.json{KEPT}"
+
+
+def stored_name(place: str, name: str, digest: str) -> str:
+    return f"{place}{digest}{suffix_of(name)}{KEPT}"
 
 
 def _digest(content: dict[str, Any]) -> str:

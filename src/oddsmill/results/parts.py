@@ -19,6 +19,8 @@ else:
     pa = deferred("pyarrow")  # `verify` only digests files.
 
 FEW_INTEGERS = 1 << 12
+# Ends each file of a kept or held night, so that not even `DIR/**/*.parquet` takes it.
+KEPT = ".kept"
 
 
 class Part(TypedDict):
@@ -87,12 +89,17 @@ def write_draft(table: pa.Table, drafts: Path | None, format: str) -> Any:
     return write_part(table, drafts, f"{os.urandom(8).hex()}.{format}") if drafts else table
 
 
+def suffix_of(name: str) -> str:
+    """Return the suffix that tells a file's format."""
+    return "." + name.removesuffix(KEPT).rpartition(".")[2]
+
+
 def read_part(folder: Path, part: Part) -> pa.Table:
     """Map an Arrow file or decode a Parquet one. Raise ValueError if its size has changed."""
     with pa.memory_map(str(folder / part["file"])) as file:
         if file.size() != part["bytes"]:
             raise ValueError(f"it has {file.size():,} bytes, not {part['bytes']:,}")
-        if part["file"].endswith(".parquet"):
+        if suffix_of(part["file"]) == ".parquet":
             table = pq.ParquetFile(file, page_checksum_verification=True).read()
         else:
             table = pa.ipc.open_file(file).read_all()
@@ -103,7 +110,7 @@ def read_part(folder: Path, part: Part) -> pa.Table:
 
 def read_schema(folder: Path, part: Part) -> pa.Schema:
     with pa.memory_map(str(folder / part["file"])) as file:
-        is_parquet = part["file"].endswith(".parquet")
+        is_parquet = suffix_of(part["file"]) == ".parquet"
         return pq.read_schema(file) if is_parquet else pa.ipc.open_file(file).schema
 
 

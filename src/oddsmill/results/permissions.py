@@ -27,10 +27,11 @@ class Permissions:
 
     def restrict_result(self, staging: Path, content: manifest.Listing) -> Access:
         """Close the staged files and folders. Return the limit for the manifest."""
-        replaced, models = self._of_replaced(), set(map(_role, content.models.values()))
+        fitted = [name for name in content.models.values() if name.startswith(manifest.TABLES)]
+        replaced, models = self._of_replaced(), set(map(_role, fitted))
         of_manifest = replaced[_role(manifest.NAME)]
         for name in content.files:
-            # A model holds no records, and is meant to be passed on.
+            # A fitted model holds no records, and is meant to be passed on.
             limit = OPEN if _role(name) in models else self._of_inputs
             _restrict_file(staging / name, limit & replaced.get(_role(name), of_manifest))
         for subfolder in content.subfolders:

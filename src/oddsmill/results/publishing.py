@@ -8,6 +8,9 @@ next run can finish what a killed one left.
 
 Workers write their parts as drafts, which are linked into the result under their final names.
 Drafts outlive a run that is stopped, so that the next one can resume from them.
+
+A held result is staged like any other, and then moved to a hidden folder, its manifest last. That
+manifest names the run that it follows, so it lapses in the step that publishes any later one.
 """
 
 import contextlib
@@ -24,8 +27,8 @@ from oddsmill.errors import ClusterError, OutputError
 from oddsmill.model.model import Model
 from oddsmill.results import manifest
 from oddsmill.results.filesystem import copy, exchange, link, sync
-from oddsmill.results.manifest import TABLES, Listing, Manifest, current_digest, is_editable
-from oddsmill.results.parts import Part, digest_file, write_part
+from oddsmill.results.manifest import HELD, TABLES, Listing, Manifest, current_digest, is_editable
+from oddsmill.results.parts import Part, digest_file, suffix_of, write_part
 from oddsmill.results.permissions import Permissions
 from oddsmill.results.result import ROW_FOR_ROW
 from oddsmill.system.access import PRIVATE, Access
@@ -34,7 +37,7 @@ from oddsmill.version import __version__
 LOCK = ".oddsmill-lock"
 WORK = ".oddsmill-work"
 DRAFTS = ".oddsmill-drafts"
-UNLISTED = (LOCK, WORK, DRAFTS, manifest.DAMAGED, manifest.NAME)
+UNLISTED = (LOCK, WORK, DRAFTS, HELD, manifest.DAMAGED, manifest.NAME)
 HELDOUT = "heldout"
 # Where a table in parts lies, if not in a folder such as `_rejected`.
 FOLDERS = {HELDOUT: f"{HELDOUT}/"} | dict.fromkeys(ROW_FOR_ROW, "")
@@ -51,7 +54,7 @@ class Publication:
         self.drafts = folder / DRAFTS
         # The digests of edited files that the run has read, and so may replace.
         self.taken_in: dict[str, str] = {}
-        self._staged = Listing()
+        self.staged = Listing()
         self._settled: set[Path] = set()
         self._manifests: dict[bytes, Listing] = {}
         self._loser = folder / WORK / "earlier.json"
@@ -61,9 +64,11 @@ class Publication:
     def prepare(self, verb: str, inputs: Sequence[str] | None, takes_in: Collection[str]) -> None:
         self.tidy()
         self.earlier = earlier = self._listed_in(self.folder / manifest.NAME)
-        if isinstance(earlier, Manifest) and earlier.verb != verb:
+        self.current = earlier if isinstance(earlier, Manifest) else None
+        self.held = self._find_held()
+        if (latest := self.current or self.held) and latest.verb != verb:
             raise OutputError(
-                f"{self.folder} holds a result of {earlier.verb!r}, which {verb!r} will not "
+                f"{self.folder} holds a result of {latest.verb!r}, which {verb!r} will not "
                 "replace. Choose another folder."
             )
         for name in self._foreign():
@@ -96,20 +101,27 @@ class Publication:
         (self.staging / prefix).mkdir(exist_ok=True)
         for number, (folder, part) in enumerate(parts):
             source = folder / part["file"]
-            name = f"{prefix}part-{number:08d}-{self.run}{source.suffix}"
+            name = f"{prefix}part-{number:08d}-{self.run}{suffix_of(source.name)}"
             link(source, self.staging / name)
-            if folder == self.folder or source in self._settled:
+            if folder != self.drafts or source in self._settled:
                 self._settled.add(self.staging / name)
             staged.append(part | {"file": name})
-        self._staged.tables[table] = staged
+        self.staged.tables[table] = staged
         return staged
 
     def stage_file(self, name: str) -> Path:
         """List a further file of the result, and return where to write it."""
-        if name not in self._staged.other_files:
-            self._staged.other_files.append(name)
+        if name not in self.staged.other_files:
+            self.staged.other_files.append(name)
             (self.staging / name).parent.mkdir(exist_ok=True)
         return self.staging / name
+
+    def stage_link(self, name: str, source: Path) -> None:
+        """Stage a file that is on disk already, or will be with the other staged ones."""
+        (self.staging / name).parent.mkdir(exist_ok=True)
+        is_manifest = source.name == manifest.NAME
+        (link if is_manifest else _duplicate)(source, self.staging / name)
+        self._settled.add(self.staging / name)
 
     def stage_named(
         self, tables: Mapping[str, pa.Table], models: Mapping[str, Model], format: str
@@ -118,7 +130,7 @@ class Publication:
 
         Such a name is the same in every run, so `read` goes by a second one that is not.
         """
-        prefix, staged = f"{TABLES}/{self.run}-", self._staged
+        prefix, staged = f"{TABLES}/{self.run}-", self.staged
         if tables or models:
             (self.staging / TABLES).mkdir()
         for name, table in tables.items():
@@ -129,12 +141,39 @@ class Publication:
         for twin in (name for name in staged.files if name.startswith(prefix)):
             _duplicate(self.staging / twin, self.stage_file(manifest.public_name(twin)))
 
+    def digested(self) -> Listing:
+        """Return what is staged, which must be written in full."""
+        staged = self.staged
+        for name in [*staged.models.values(), *staged.other_files]:
+            staged.digests[name] = staged.digests.get(name) or digest_file(self.staging / name)
+        return staged
+
     def publish(self, summary: dict[str, Any]) -> Manifest:
         """Make the staged files the folder's result."""
-        others = [*self._staged.models.values(), *self._staged.other_files]
-        self._staged.digests.update({name: digest_file(self.staging / name) for name in others})
+        content = self._seal(summary)
+        self.refuse_edits()
+        if not self._swap():
+            self._move_in(content)
+        return content
+
+    def hold(self, summary: dict[str, Any]) -> Manifest:
+        """Set the staged files apart, in place of any that are held. The result is not touched."""
+        content, held = self._seal(summary), self.folder / HELD
+        held.mkdir(exist_ok=True)
+        self._permissions.of_work.restrict(held)
+        for name, digest in content.every_digest.items():
+            (self.staging / name).rename(held / manifest.stored_name("", name, digest))
+        sync(held)
+        (self.staging / manifest.NAME).rename(held / manifest.NAME)
+        sync(held)
+        sync(self.folder)
+        (held / manifest.DAMAGED).unlink(missing_ok=True)
+        return content
+
+    def _seal(self, summary: dict[str, Any]) -> Manifest:
+        """Close the staged files, put them on disk, and give them their manifest."""
         origin = {"format": manifest.FORMAT, "oddsmill": __version__, "run": self.run}
-        content = Manifest.of(origin | summary | dict(self._staged))
+        content = Manifest.of(origin | summary | dict(self.digested()))
         names = content.files
         for name in self._foreign():
             if name in names:
@@ -154,9 +193,6 @@ class Publication:
         draft.rename(self.staging / manifest.NAME)
         for subfolder in ("", *content.subfolders):
             sync(self.staging / subfolder)
-        self.refuse_edits()
-        if not self._swap():
-            self._move_in(content)
         return content
 
     def tidy(self) -> None:
@@ -169,15 +205,29 @@ class Publication:
             self._restore_names(current, staged)
         if (self.folder / WORK).exists():
             shutil.rmtree(self.folder / WORK)
+        if held := self._find_held():
+            wanted = {manifest.NAME, manifest.DAMAGED, *held.stored_in("").files}
+            _delete(self.folder / HELD, {p.name for p in (self.folder / HELD).iterdir()} - wanted)
+        elif (self.folder / HELD).exists():
+            shutil.rmtree(self.folder / HELD)
         if self._beside.exists():
             # Deleted by name, in case a user's file arrived in the instant before the swap.
             names = self._listed_in(self._beside / manifest.NAME).files
-            for hidden in (WORK, DRAFTS):
+            for hidden in (WORK, DRAFTS, HELD):
                 shutil.rmtree(self._beside / hidden, ignore_errors=True)
             _delete(self._beside, names)
             _delete(self._beside, [LOCK, manifest.DAMAGED, manifest.NAME])
             with contextlib.suppress(OSError):
                 self._beside.rmdir()
+
+    def _find_held(self) -> Manifest | None:
+        """A held result that is damaged is as good as none, since a run can make it again."""
+        current = self._listed_in(self.folder / manifest.NAME)
+        with contextlib.suppress(OutputError):
+            return manifest.load_held(
+                self.folder, current if isinstance(current, Manifest) else None
+            )
+        return None
 
     def _listed_in(self, path: Path) -> Listing:
         """Return what a manifest lists, if there is one. A long one is slow to check again."""
@@ -243,6 +293,7 @@ class Publication:
         editable = list(filter(is_editable, content.files))
         for name in editable:
             if (self.folder / name).exists():
+                (self._replaced / name).parent.mkdir(exist_ok=True)
                 link(self.folder / name, self._replaced / name)
         self.refuse_edits()
         # These go first, to leave no time in which to save one.

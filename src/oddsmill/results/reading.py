@@ -1,7 +1,6 @@
 """Read a result folder."""
 
 import functools
-import os
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TypeVar, overload
@@ -10,8 +9,9 @@ import pyarrow as pa
 
 from oddsmill.errors import ModelError, OutputError, UsageError
 from oddsmill.model.model import Model
+from oddsmill.options.kinds import FileName
 from oddsmill.results import manifest
-from oddsmill.results.parts import Part, digest_file, join_parts, read_part, read_schema
+from oddsmill.results.parts import KEPT, Part, digest_file, join_parts, read_part, read_schema
 from oddsmill.results.result import ROW_FOR_ROW, Result
 
 LARGE = (*ROW_FOR_ROW, "truth", "registry", "replicates")
@@ -19,14 +19,17 @@ Content = TypeVar("Content")
 
 
 @overload
-def read(folder: str | os.PathLike[str], table: str) -> pa.Table: ...
+def read(folder: FileName, table: str, *, run: str | None = None) -> pa.Table: ...
 @overload
-def read(folder: str | os.PathLike[str], table: None = None) -> pa.Table | Result: ...
-def read(folder: str | os.PathLike[str], table: str | None = None) -> pa.Table | Result:
+def read(folder: FileName, table: None = None, *, run: str | None = None) -> pa.Table | Result: ...
+def read(
+    folder: FileName, table: str | None = None, *, run: str | None = None
+) -> pa.Table | Result:
     """Return a result: for scores and records their `pyarrow.Table`, and otherwise a `Result`.
 
     With a name, such as "rejected" or "auc", return that table. What is returned comes from one
-    run, also while another is being published.
+    run, also while another is being published. `run` is the id of a night that is kept or held,
+    as `history` lists them.
 
     Example:
         >>> _ = oddsmill.simulate_registry(100, out="records")
@@ -34,14 +37,24 @@ def read(folder: str | os.PathLike[str], table: str | None = None) -> pa.Table |
         100
     """
 
-    def load(current: manifest.Manifest) -> pa.Table | Result:
+    def load(current: manifest.Manifest, place: Path = Path(folder)) -> pa.Table | Result:
         listing = current.tables
         wanted = table or next((name for name in ROW_FOR_ROW if name in listing), None)
         if wanted and wanted not in listing:
             raise UsageError(f"{folder} has no table {wanted!r}. It has {list(listing)}.")
-        return _table(Path(folder), current, wanted) if wanted else result_of(Path(folder), current)
+        return table_of(place, current, wanted) if wanted else result_of(place, current)
 
-    return _of_one_run(Path(folder), load)
+    def load_run(current: manifest.Manifest) -> pa.Table | Result:
+        if run in (None, current.run):
+            return load(current)
+        if run not in current.kept:
+            raise UsageError(f"{folder} keeps no run {run!r}. `history()` lists its runs.")
+        return load(manifest.of_kept(Path(folder), current, run).stored_in(manifest.HISTORY))
+
+    held = run and manifest.load_held(Path(folder), manifest.load(Path(folder, manifest.NAME)))
+    if held and held.run == run:
+        return load(held.stored_in(""), Path(folder, manifest.HELD))
+    return _of_one_run(Path(folder), load_run)
 
 
 def read_result(folder: Path, lazy: tuple[str, ...] = ()) -> Result:
@@ -63,15 +76,30 @@ def _of_one_run(folder: Path, load: Callable[[manifest.Manifest], Content]) -> C
 def result_of(folder: Path, current: manifest.Manifest, lazy: Collection[str] = LARGE) -> Result:
     """Return the result that a manifest lists. Its `lazy` tables are read when asked for."""
     lazy = current.tables if current.verb == "score" else lazy
-    loaders = {name: functools.partial(_table, folder, current, name) for name in current.tables}
+    loaders = {name: functools.partial(table_of, folder, current, name) for name in current.tables}
     tables = {name: load if name in lazy else load() for name, load in loaders.items()}
-    files = {file: functools.partial(Model.load, folder / file) for file in current.models.values()}
-    models = dict(zip(current.models, _load(folder, current, files), strict=True))
-    return Result(tables, current.summary, models, folder)
+    models = functools.partial(models_of, folder, current)
+    return Result(tables, current.summary, models if current.verb == "score" else models(), folder)
 
 
-def _table(folder: Path, current: manifest.Manifest, name: str) -> pa.Table:
-    loaders = {p["file"]: functools.partial(read_part, folder, p) for p in current.tables[name]}
+def models_of(folder: Path, current: manifest.Manifest) -> dict[str, Model]:
+    def load(name: str) -> Model:
+        if current.verb == "score":
+            _check(folder / name, current.digests[name])
+        return Model.load(folder / name)
+
+    files = {file: functools.partial(load, file) for file in current.models.values()}
+    return dict(zip(current.models, _load(folder, current, files), strict=True))
+
+
+def table_of(folder: Path, current: manifest.Manifest, name: str) -> pa.Table:
+    def load(part: Part) -> pa.Table:
+        # No later run repairs a kept part, or remembers that `verify` found it damaged.
+        if part["file"].endswith(KEPT):
+            _check(folder / part["file"], part["digest"])
+        return read_part(folder, part)
+
+    loaders = {part["file"]: functools.partial(load, part) for part in current.tables[name]}
     return join_parts(_load(folder, current, loaders))
 
 
@@ -83,11 +111,23 @@ def checked_part(folder: Path, current: manifest.Manifest, part: Part) -> pa.Tab
     """Return one part of a table, if every byte of it is as it was published."""
 
     def load() -> pa.Table:
-        if digest_file(folder / part["file"]) != part["digest"]:
-            raise ValueError("its content has changed")
+        _check(folder / part["file"], part["digest"])
         return read_part(folder, part)
 
     return _load(folder, current, {part["file"]: load})[0]
+
+
+def checked_file(folder: Path, current: manifest.Manifest, name: str) -> bytes:
+    def load() -> bytes:
+        _check(folder / name, current.digests[name])
+        return (folder / name).read_bytes()
+
+    return _load(folder, current, {name: load})[0]
+
+
+def _check(path: Path, digest: str) -> None:
+    if digest_file(path) != digest:
+        raise ValueError("its content has changed")
 
 
 def _load(
@@ -101,10 +141,12 @@ def _load(
                 raise ValueError("oddsmill verify found it damaged")
             loaded.append(load())
         except (ModelError, OSError, ValueError, pa.ArrowException) as error:
-            if manifest.require(folder).run != current.run:
+            now, is_old = manifest.load(folder / manifest.NAME), file.startswith(manifest.HISTORY)
+            if not now or current.run not in (now.kept if is_old else [now.run]):
                 raise OutputError(f"A later run has replaced {folder}. Read it again.") from None
             cause = "it is missing" if isinstance(error, FileNotFoundError) else error
+            remedy = "Restore it from a backup" if is_old else "Run again"
             raise OutputError(
-                f"{folder / file} is not as it was published: {cause}. Run again."
+                f"{folder / file} is not as it was published: {cause}. {remedy}."
             ) from error
     return loaded

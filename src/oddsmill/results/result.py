@@ -1,5 +1,6 @@
 """What a verb returns: named tables, a summary and models."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,8 @@ def _as_facts(value: Any) -> Any:
 class Result(Mapping[str, pa.Table]):
     """Arrow tables by name, as `result["auc"]` or `result.auc`.
 
-    It also has a `summary` of the run, the folder `out` that holds it, if any, and from `fit` the
-    `models` by name. Scores and records are read from that folder only when they are asked for.
+    It also has a `summary` of the run, the folder `out` that holds it, if any, and the `models`
+    of `fit` or of that folder, by name. Scores and records are read only when they are asked for.
 
     Example:
         >>> result = oddsmill.sweep(binormal=(1.5, 0.8), thresholds=[0.01, 0.02], prevalences=0.01)
@@ -53,11 +54,16 @@ class Result(Mapping[str, pa.Table]):
         self,
         tables: Mapping[str, pa.Table | Callable[[], pa.Table]],
         summary: dict[str, Any],
-        models: Mapping[str, Model],
+        models: Mapping[str, Model] | Callable[[], dict[str, Model]],
         out: Path | None = None,
     ) -> None:
-        self._tables, self.summary, self.models = dict(tables), Facts(summary), dict(models)
+        self._tables, self.summary, self._models = dict(tables), Facts(summary), models
         self.out = out
+
+    @functools.cached_property
+    def models(self) -> dict[str, Model]:
+        """The models, by name."""
+        return self._models() if callable(self._models) else dict(self._models)
 
     @property
     def table(self) -> pa.Table:

@@ -2,17 +2,21 @@
 
 import functools
 import time
+from typing import Any
 
 import pyarrow as pa
 
 from oddsmill.engine.runs import start_run
-from oddsmill.options.scoring import ScoreOptions
+from oddsmill.errors import HeldError
+from oddsmill.options.scoring import SITE, ScoreOptions
 from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
+from oddsmill.results.keeping import deliver_night, stage_copies
 from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import refuse_if_in_use
 from oddsmill.results.result import Result
 from oddsmill.scoring.batches import ScoreBatches
 from oddsmill.scoring.formula_check import check_formula
+from oddsmill.scoring.job import Job
 from oddsmill.scoring.nightly import Night
 from oddsmill.scoring.planning import describe_options, make_job
 from oddsmill.scoring.reducers import matching_ratios
@@ -21,6 +25,7 @@ from oddsmill.scoring.tally import Tally
 from oddsmill.sources.kept import kept_types, with_key
 from oddsmill.sources.pandas_frames import with_index
 from oddsmill.sources.partitions import plan_partitions
+from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 
 
@@ -62,11 +67,29 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         chosen["drift"] = job.by is not None  # A run with no folder has nothing to compare with.
         if table_holds_ids(tally.scores[0]):
             chosen["prevalence"] = "a table that could hold ids"
-        facts |= {"planning_seconds": planned, **_speed(newly_scored, clock), **store.describe()}
-        result = run.finish({}, chosen, summarise(job, tally, engine.account) | facts)
+        if run.staged:
+            chosen |= options.pick("hold", "history")
+            models = filter(None, (score.model for score in job.scores))
+            stage_copies(run.staged, models, _copy_of_preparation(store, job))
+        facts |= {"planning_seconds": planned, **_speed(newly_scored, clock)}
+        facts |= store.describe(tokens=bool(run.staged))
+        result = run.finish(
+            {}, chosen, summarise(job, tally, engine.account) | facts, deliver_night
+        )
     # What is returned counts the time of publishing too.
     result.summary |= _speed(newly_scored, clock)
+    if result.summary.get("held"):
+        raise HeldError.of(result)
     return result
+
+
+def _copy_of_preparation(store: Store, job: Job) -> dict[str, Any] | None:
+    if "preparation" not in store.facts:
+        return None
+    from oddsmill.prepare.copying import copy_of
+
+    public = [*(term.column for term in job.terms), job.by or SITE]
+    return copy_of(store, [job.key] if job.key else [], public)
 
 
 def _speed(rows: int, clock: float) -> dict[str, float]:

@@ -230,6 +230,11 @@ class Source(abc.ABC):
         return None
 
     @property
+    def token(self) -> str | None:
+        """The identity of what is stored, whatever is joined to it. A result records this."""
+        return self.identity
+
+    @property
     def content(self) -> str | None:
         """A token for the rows, which stays the same when they are moved."""
         return self.identity

@@ -84,11 +84,13 @@ class Store:
         sources = [source.for_needs(needs) for source in self.sources]
         return dataclasses.replace(self, sources=sources, needs=needs)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, tokens: bool = False) -> dict[str, Any]:
         """Return the inputs for `_run.json`."""
         inputs: list[dict[str, Any]] = []
         for source in self.sources:
             inputs.append({"file": source.location, "rows": source.rows + source.filtered})
+            if tokens:
+                inputs[-1]["token"] = source.token
             if source.location and (shown := self.mask(source.location)) != source.location:
                 inputs[-1] |= {"file": shown, "masked": True}
         ignored = [self.mask(str(path.absolute())) for path in self.ignored]

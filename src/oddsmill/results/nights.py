@@ -1,0 +1,122 @@
+"""Read the runs of a folder of scores: those that it keeps, the held one, and the log of all."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from oddsmill.model.model import Model
+from oddsmill.results import journal, manifest
+from oddsmill.results.manifest import Manifest
+from oddsmill.results.parts import Part
+from oddsmill.results.reading import checked_file, checked_part, models_of, table_of
+from oddsmill.results.result import Facts
+
+LOG, PREPARATION = "_log/", "_copies/preparation-"
+LOGGED = ("run", "started", "rows", "scored", "set_aside", "filtered", "work")
+LOGGED_OF_SCORE = ("name", "model_digest", "mean_risk", "mean_scaled_risk", "threshold", "flagged")
+LOGGED_ALERTS = 20
+
+
+@dataclass(frozen=True)
+class KeptRun:
+    """One run. Its `manifest` names its files as they now lie in `folder`."""
+
+    folder: Path
+    manifest: Manifest
+    log_file: str | None
+    preparation_file: str | None
+
+    @classmethod
+    def of(cls, folder: Path, published: Manifest, stored: Manifest) -> "KeptRun":
+        files = list(zip(published.other_files, stored.other_files, strict=True))
+        found = (
+            next((now for then, now in files if then.startswith(prefix)), None)
+            for prefix in (LOG, PREPARATION)
+        )
+        return cls(folder, stored, *found)
+
+    @property
+    def run(self) -> str:
+        return self.manifest.run
+
+    @functools.cached_property
+    def summary(self) -> Facts:
+        return Facts(self.manifest.summary)
+
+    @functools.cached_property
+    def models(self) -> dict[str, Model]:
+        """By name. A result of the first release has no copies."""
+        return models_of(self.folder, self.manifest)
+
+    @functools.cached_property
+    def preparation(self) -> dict[str, Any] | None:
+        """The steps as `prepare=` takes them. A key `hidden` lists those that lost their ids."""
+        name = self.preparation_file
+        return json.loads(checked_file(self.folder, self.manifest, name)) if name else None
+
+    def parts(self, table: str = "scores") -> list[Part]:
+        return self.manifest.tables[table]
+
+    def read_part(self, part: Part) -> pa.Table:
+        """Return one part, after checking its digest."""
+        return checked_part(self.folder, self.manifest, part)
+
+    def table(self, name: str = "scores") -> pa.Table:
+        return table_of(self.folder, self.manifest, name)
+
+    def log(self) -> list[dict[str, Any]]:
+        """Return an entry for each run up to this one, which must be the current or held one."""
+        lines = list(journal.entries(self.folder / self.log_file)) if self.log_file else []
+        # A later line about a run adds to the earlier ones.
+        runs: dict[str, dict[str, Any]] = {}
+        for line in lines:
+            runs.setdefault(line["run"], {}).update(line)
+        whole = [entry for entry in runs.values() if "started" in entry]
+        return whole or [log_entry(self.summary, "published", [])]
+
+
+def kept_runs(folder: Path) -> list[KeptRun]:
+    """Return the published runs that a folder keeps, oldest first. The last is its result."""
+    current = manifest.require(folder)
+    runs = [manifest.of_kept(folder, current, run) for run in current.kept]
+    earlier = [KeptRun.of(folder, run, run.stored_in(manifest.HISTORY)) for run in runs]
+    return [*earlier, KeptRun.of(folder, current, current)]
+
+
+def current_run(folder: Path) -> KeptRun:
+    return KeptRun.of(folder, current := manifest.require(folder), current)
+
+
+def previous_run(folder: Path, current: KeptRun) -> KeptRun | None:
+    """Return the run that the current one replaced, if it is kept."""
+    if (run := current.summary.get("previous")) not in current.manifest.kept:
+        return None
+    found = manifest.of_kept(folder, current.manifest, run)
+    return KeptRun.of(folder, found, found.stored_in(manifest.HISTORY))
+
+
+def held_run(folder: Path) -> KeptRun | None:
+    held = manifest.load_held(folder, manifest.load(folder / manifest.NAME))
+    return held and KeptRun.of(folder / manifest.HELD, held, held.stored_in(""))
+
+
+def read_log(folder: Path) -> list[dict[str, Any]]:
+    """Return an entry for each run of a folder, oldest first, also where its scores are gone."""
+    return (held_run(folder) or current_run(folder)).log()
+
+
+def log_entry(summary: dict[str, Any], status: str, changes: list[str]) -> dict[str, Any]:
+    """`status` is published, held, accepted, or dropped: held until a later run took its place."""
+    alerts = summary.get("alerts", [])
+    return {
+        **{key: summary.get(key) for key in LOGGED},
+        "status": status,
+        "scores": [{key: score[key] for key in LOGGED_OF_SCORE} for score in summary["scores"]],
+        "alert_count": len(alerts),
+        "alerts": [{"kind": a["kind"], "message": a["message"]} for a in alerts[:LOGGED_ALERTS]],
+        "changes": changes,
+    }
