@@ -32,7 +32,8 @@ def files(folder):
 def listed(folder):
     content = json.loads((folder / "_run.json").read_text())
     parts = [part["file"] for table in content["tables"].values() for part in table]
-    return {"_run.json", publishing.LOCK, *parts, *content["other_files"]}
+    others = [*content["other_files"], *content["models"].values()]
+    return {"_run.json", publishing.LOCK, *parts, *others}
 
 
 @pytest.fixture(params=["swap", "move"])

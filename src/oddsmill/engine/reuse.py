@@ -37,6 +37,7 @@ def spans_of(partition: Partition) -> Spans:
 class Reuse(Generic[Work]):
     def __init__(self, result: Publication, finished: Iterable[Work]) -> None:
         self._drafts, self._damaged = result.drafts, manifest.marked_damaged(result.folder)
+        self._damaged |= manifest.marked_damaged(result.folder / manifest.HELD)
         self._starting = collections.defaultdict[str | None, dict[int, list[Work]]](dict)
         for work in finished:
             identity, start, _ = work.pieces[0]
