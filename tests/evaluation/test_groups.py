@@ -56,7 +56,7 @@ def test_pooled_values_equal_metafors(interval):
     for measure, expected in FROM_R["pooled"][interval].items():
         [found] = rows(result.pooled, measure=measure)
         assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)
-        assert (found["groups"], found["left_out"], found["biased"]) == (6, 0, False)
+        assert (found["groups"], found["left_out"], found["method"]) == (6, 0, "two-stage")
 
 
 def test_contrasts_equal_those_of_proc_and_of_one_glm_for_both_groups():
@@ -206,7 +206,7 @@ def test_many_groups_are_each_compared_with_one():
     for reference, against in ((None, "28"), (3, "3"), ("4.0", "4")):
         result = evaluate(records, scores="a", by="site", reference=reference)
         assert [row["against"] for row in rows(result.contrasts, measure="auc")] == [against] * 28
-    assert first(result.pooled)["biased"]
+    assert first(result.pooled)["method"] == "quasi-likelihood"
     with pytest.raises(oddsmill.InputError, match="is no group"):
         evaluate(records, scores="a", by="site", reference="29")
     with pytest.raises(oddsmill.UsageError, match="names a group"):
@@ -236,6 +236,35 @@ def test_many_small_groups_that_differ_still_show_it_and_those_with_no_case_coun
     assert ratio["tau2"] == pytest.approx(0.4**2, rel=0.25)
     assert rows(result.groups, cases=0)
     assert ratio["left_out"] == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "level", "slope", "spread", "copies", "one_in"),
+    [
+        (40, -3, 1, 0, 1, 1),
+        (10, 0, 1, 0, 1, 1),
+        (40, -2.5, 0.5, 0, 1, 1),
+        (40, -2.5, 1, 0.5, 1, 1),
+        (30, -2, 1, 0, 3, 1),
+        (300, -4.5, 1, 0, 1, 10),
+    ],
+    ids=["rare", "common", "too steep", "unlike", "patients", "sampled"],
+)
+def test_tiny_groups_pool_to_the_true_intercept_and_slope(
+    size, level, slope, spread, copies, one_in
+):
+    generator, site = np.random.default_rng(0), np.arange(1500 * size) % 1500
+    x = generator.normal(level, 1.3, len(site))
+    shifts = spread * stats.norm.ppf((site + 0.5) / 1500)
+    y = generator.random(len(x)) < expit(level + slope * (x - level) + shifts)
+    columns = {"site": site, "s": expit(x), "y": y, "w": np.where(y, 1, one_in)}
+    records = pl.DataFrame(columns).filter(y | (generator.random(len(x)) < 1 / one_in))
+    design = {"sampling_weight": "w"} if one_in > 1 else {"patient": "index"} if copies > 1 else {}
+    result = evaluate(pl.concat([records.with_row_index()] * copies), by="site", **design)
+    for measure, true in ({"slope": slope} | ({"intercept": 0} if slope == 1 else {})).items():
+        [found] = rows(result.pooled, measure=measure)
+        assert found["value"] == pytest.approx(true, abs=2.5 * found["se"])
+        assert found["se"] < 0.025
 
 
 @pytest.mark.parametrize("risks", [(0.1, 0.9), (0.9, 0.1), (0.5, 0.5)])

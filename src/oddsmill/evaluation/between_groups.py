@@ -1,6 +1,8 @@
 """One measure across the groups: its pooled value, and the contrasts between them."""
 
+import abc
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from oddsmill.evaluation.group_scores import Score
 from oddsmill.evaluation.points import logistic, logit
 from oddsmill.evaluation.tables import first_reason
 from oddsmill.evaluation.units import SamplingUnits
@@ -17,7 +20,7 @@ from oddsmill.stats.intervals import combine
 from oddsmill.stats.pooling import Pooled, between_variance, holm, pool, shrink, student
 
 LIMITS = ("value", "low", "high", "prediction_low", "prediction_high")
-MOST_ROUNDS, SETTLED = 50, 1e-4
+MOST_ROUNDS, SETTLED = 50, 1e-3
 # A group with the information of so many cases shows its own variance well enough.
 ENOUGH_FOR_OWN = 30
 
@@ -45,7 +48,7 @@ class Links:
 
 
 @dataclass(frozen=True)
-class GroupMeasure:
+class GroupMeasure(abc.ABC):
     """A measure that is pooled and compared as it is."""
 
     name: str
@@ -64,9 +67,9 @@ class GroupMeasure:
     def unscaled(self, value: Any) -> Any:
         return value
 
-    def linearised(self, true: Floats) -> tuple[Floats, Floats]:
-        """Like `scaled`, but on the scale's tangent at these true values, where that is known."""
-        return self.scaled()
+    @abc.abstractmethod
+    def linearised(self, true: Floats, doubt: Floats) -> tuple[Floats, Floats]:
+        """Like `scaled`, but on the tangent at true values that have the variance `doubt`."""
 
     def compared(self) -> tuple[str, Estimates]:
         """Return the name and the estimates of what is subtracted in a contrast."""
@@ -82,11 +85,14 @@ class GroupMeasure:
         used = _usable(values, errors)
         # Where all groups are perfect, the likeliest true value is infinite.
         if used.sum() > 1 and np.ptp(self.estimates.value[used]):
-            true = np.full(len(values), np.median(values[used]))
+            true, tau2 = np.full(len(values), np.median(values[used])), 0.0
+            doubt = np.zeros(len(values))
             for _ in range(MOST_ROUNDS):
-                values, errors = self.linearised(true)
+                values, errors = self.linearised(true, doubt)
                 used = _usable(values, errors)
-                step = shrink(values[used], errors[used] ** 2) - true[used]
+                likeliest, tau2 = shrink(values[used], errors[used] ** 2, tau2)
+                doubt[used] = tau2 / (1 + tau2 / errors[used] ** 2)
+                step = likeliest - true[used]
                 true[used] += step.clip(-1, 1)
                 if np.abs(step).max() < SETTLED:
                     break
@@ -115,7 +121,7 @@ class GroupMeasure:
             "scale": self.scale,
             **{name: getattr(found, name) for name in Pooled._fields if name not in LIMITS},
             "reason": reason,
-            "biased": are_small,
+            "method": "quasi-likelihood" if are_small else "two-stage",
         }
 
     def contrasts(
@@ -171,7 +177,7 @@ class GroupRatio(GroupMeasure):
 
     scale = "log"
 
-    def linearised(self, true: Floats) -> tuple[Floats, Floats]:
+    def linearised(self, true: Floats, doubt: Floats) -> tuple[Floats, Floats]:
         """The variance is Poisson's times a factor, which the smaller groups share."""
         (value, se, *_), ratio = self.estimates, np.exp(true)
         # Sampling weights and patients make fewer independent cases than were counted.
@@ -179,7 +185,7 @@ class GroupRatio(GroupMeasure):
         expected = self.expected * np.where(shares > 0, shares, np.nanmedian(shares))
         factors = _shared(se**2 * expected, value, self.cases)
         factors[np.isnan(se) & (value > 0)] = np.nan
-        return true + value / ratio - 1, np.sqrt(factors / expected / ratio)
+        return true + value / ratio - 1 - doubt / 2, np.sqrt(factors / expected / ratio)
 
     def scaled(self) -> tuple[Floats, Floats]:
         return self.compared()[1][:2]
@@ -192,16 +198,30 @@ class GroupRatio(GroupMeasure):
         return f"log_{self.name}", Estimates(np.log(value), se / value, np.log(low), np.log(high))
 
 
+@dataclass(frozen=True, kw_only=True)
+class GroupCoefficient(GroupMeasure):
+    """An intercept or a slope. A group counts even if its own would be infinite."""
+
+    score: Callable[[Floats], Score]
+
+    def linearised(self, true: Floats, doubt: Floats) -> tuple[Floats, Floats]:
+        """The variance is the likelihood's times a factor, which the smaller groups share."""
+        gradient, information, variance, skew = self.score(true)
+        factors = _shared(variance * information, information, self.sizes)
+        return true + gradient / information - skew * doubt / 2, np.sqrt(factors / information)
+
+
 class GroupShare(GroupMeasure):
     scale, widest = "logit", 1
 
-    def linearised(self, true: Floats) -> tuple[Floats, Floats]:
+    def linearised(self, true: Floats, doubt: Floats) -> tuple[Floats, Floats]:
         """The variance is the binomial one times a factor, which the smaller groups share."""
         (value, se, *_), share = self.estimates, logistic(true)
         binomial, spread = value * (1 - value), share * (1 - share)
         factors = _shared(se**2 * (self.sizes - 1), binomial, binomial * self.sizes)
         factors[np.isnan(se)] = np.nan
-        return true + (value - share) / spread, np.sqrt(factors / self.sizes / spread)
+        working = true + (value - share) / spread - (0.5 - share) * doubt
+        return working, np.sqrt(factors / self.sizes / spread)
 
     def scaled(self) -> tuple[Floats, Floats]:
         """Perfect groups get half a member each way, since to leave them out would bias all."""

@@ -13,15 +13,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from oddsmill.evaluation.points import Points
+from oddsmill.evaluation.points import Points, logit
 from oddsmill.evaluation.runs import Runs
 from oddsmill.kernels import moments
-from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, allocate
 from oddsmill.risks.mean_matching import SUMS, summarise
 
 NODES = np.cos(np.pi * (np.arange(moments.MOMENTS) + 0.5) / moments.MOMENTS)
 TO_WEIGHTS = np.linalg.inv(np.vander(NODES, increasing=True))
 BANDS = 10
+LAST_BIN, GROUP_SHIFT, ROW_BITS = (1 << moments.BIN_BITS) - 1, moments.BIN_BITS + 1, 23
 # A summary is no smaller than its rows until each group has about so many, so they wait till then.
 # Twice the most that wait is under the 2**23 rows that `summarise` takes.
 ROWS_PER_GROUP, MOST_WAITING = 1 << 12, 4_000_000
@@ -53,19 +54,28 @@ class RiskSummary:
 
     def bins(self, unit: Any = 1) -> "Bins":
         """A weight of 1 stands for `unit`."""
+        if not self._frames:
+            return _bins_of_rows(*self._rows(), unit)
         self._shrink(0)
-        cells, bins = np.divmod(self._frames[0]["key"].to_numpy(), 1 << moments.BIN_BITS)
-        order = np.argsort((((cells >> 1 << moments.BIN_BITS) - bins) << 1) + (cells & 1))
-        frame, cells = self._frames[0], cells[order]
-        sums = frame.select(pl.col(SUMS).cast(pl.Float64)).to_numpy().T.take(order, axis=1)
+        keys = _in_order(self._frames[0]["key"].to_numpy())
+        order = np.argsort(keys)
+        sums = self._frames[0].select(pl.col(SUMS).cast(pl.Float64)).to_numpy().take(order, axis=0)
         sums *= unit / moments.UNIT
-        counts = sums[0].astype(type(unit))
-        return Bins(Runs.of(cells >> 1), bins[order], cells & 1, counts, sums)
+        keys, weights = keys[order], np.einsum("bm,mn->bn", sums, TO_WEIGHTS).ravel()
+        nodes = _points(keys.repeat(len(NODES)), np.tile(NODES, len(keys)), weights)
+        means = _points(keys, sums[:, 1] / sums[:, 0], sums[:, 0].copy())
+        return Bins.of(
+            keys, sums[:, 0].astype(type(unit)), means, nodes, len(NODES) * np.arange(len(keys))
+        )
+
+    def _rows(self) -> tuple[Any, Any, Any]:
+        columns = zip(*self._waiting, strict=True)
+        risks, cells, weights = (np.concatenate(c) if c[1:] else c[0] for c in columns)
+        return risks, cells, weights
 
     def _shrink(self, patience: int) -> None:
         if sum(len(risks) for risks, *_ in self._waiting) > patience:
-            columns = zip(*self._waiting, strict=True)
-            risks, cells, weights = (np.concatenate(c) if c[1:] else c[0] for c in columns)
+            risks, cells, weights = self._rows()
             self._frames.append(summarise(risks, cells, weights if len(weights) else None))
             self._waiting = []
         later = [frame.height for frame in self._frames[1:]]
@@ -81,25 +91,22 @@ class Bins:
     bins: Integers
     outcomes: Integers
     counts: NDArray[Any]  # whole, unless they are sampling weights
-    sums: Floats
+    expected: Floats
+    means: Points  # one to a column, which stands in for its records to about 1e-4
+    points: Points
 
-    @functools.cached_property
-    def points(self) -> Points:
-        return self._points(NODES[:, None], np.einsum("mn,mb->nb", TO_WEIGHTS, self.sums))
-
-    @functools.cached_property
-    def means(self) -> Points:
-        """One point to a bin, which stands in for its records to about 1e-4."""
-        return self._points(self.sums[1:2] / self.sums[0], self.sums[:1])
+    @classmethod
+    def of(
+        cls, keys: Integers, counts: NDArray[Any], means: Points, points: Points, firsts: Any
+    ) -> "Bins":
+        """`firsts` are those of each column's points."""
+        expected = np.add.reduceat(points.risks * points.weights, firsts)
+        return cls(Runs(means.bounds), _bins(keys), keys & 1, counts, expected, means, points)
 
     @functools.cached_property
     def is_uncertain(self) -> NDArray[np.bool_]:
         """Risks of 0 and 1 have no log-odds."""
         return (self.bins > 0) & (self.bins < moments.INFINITE_BIN)
-
-    @functools.cached_property
-    def expected(self) -> Floats:
-        return np.concatenate([at.by_column(at.risks) for at in self.points.blocks()])
 
     @functools.cached_property
     def contradicted(self) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -111,7 +118,7 @@ class Bins:
 
     def bands(self) -> tuple[Integers, pl.DataFrame]:
         """Join whole bins into about BANDS bands of equal size. Return their groups too."""
-        groups = self.points.groups
+        groups = self.means.groups
         firsts = np.flatnonzero(np.diff(self.bins, prepend=-1) | np.diff(groups, prepend=-1))
         runs, records = Runs.of(groups[firsts]), np.add.reduceat(self.counts, firsts)
         band = (2 * runs.cumsum(records) - records) * BANDS // runs.spread(2 * runs.sum(records))
@@ -132,12 +139,41 @@ class Bins:
             }
         )
 
-    def _points(self, offsets: Floats, weights: Floats) -> Points:
-        centres = np.where(self.bins > 0, _edges(self.bins) / 2 + _edges(self.bins + 1) / 2, 0)
-        log_odds = -np.log(centres) - np.log1p(offsets * moments.HALF_WIDTH)
-        return Points(
-            log_odds, weights, self.outcomes.astype(float), self.runs.groups, self.runs.count
-        )
+
+def _in_order(keys: Integers) -> Integers:
+    """Turn the keys of `kernels.moments` into ones that sort by group, risk and class."""
+    cells = keys >> moments.BIN_BITS
+    return (cells >> 1 << GROUP_SHIFT) | ((~keys & LAST_BIN) << 1) | (cells & 1)
+
+
+def _bins(keys: Integers) -> Integers:
+    return ~(keys >> 1) & LAST_BIN
+
+
+def _points(keys: Integers, offsets: Floats, weights: Floats) -> Points:
+    bins, groups = _bins(keys), keys >> GROUP_SHIFT
+    against = (_edges(bins) / 2 + _edges(bins + 1) / 2) * (bins > 0)
+    against *= 1 + offsets * moments.HALF_WIDTH
+    return Points(
+        1 / (1 + against), -np.log(against), weights, 1.0 * (keys & 1), groups, groups[-1] + 1
+    )
+
+
+def _bins_of_rows(risks: Floats, cells: Codes, weights: Integers, unit: Any) -> Bins:
+    """Records that are fewer than their points would be stand for themselves."""
+    keys, offsets = allocate(len(risks), np.int64), allocate(len(risks), np.float64)
+    moments.bin_risks(risks, cells, keys, offsets)
+    keys = _in_order(keys) << ROW_BITS | np.arange(len(keys))
+    keys.sort()
+    rows = keys & ((1 << ROW_BITS) - 1)
+    keys >>= ROW_BITS
+    firsts, risks = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1), risks.take(rows)
+    counts: Any = weights.take(rows) * float(unit) if len(weights) else np.ones(len(rows))
+    groups = keys >> GROUP_SHIFT
+    points = Points(risks, logit(risks), counts, 1.0 * (keys & 1), groups, groups[-1] + 1)
+    totals, keys = np.add.reduceat(counts, firsts), keys[firsts]
+    means = _points(keys, np.add.reduceat(offsets.take(rows) * counts, firsts) / totals, totals)
+    return Bins.of(keys, totals.astype(type(unit)), means, points, firsts)
 
 
 def _edges(bins: Integers) -> Floats:

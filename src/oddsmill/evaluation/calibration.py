@@ -8,7 +8,7 @@ import polars as pl
 
 from oddsmill.evaluation.bins import Bins
 from oddsmill.evaluation.points import Points, UnitRisks, logistic
-from oddsmill.evaluation.regression import Regression
+from oddsmill.evaluation.regression import Likelihood, Regression, likelihood
 from oddsmill.evaluation.tables import first_reason
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.stats.estimates import Estimates
@@ -16,6 +16,8 @@ from oddsmill.stats.estimates import Estimates
 MEASURES = ("observed_over_expected", "intercept", "slope", "brier")
 # A steeper slope would change too much within a bin for eight points to follow.
 STEEPEST = 30
+# After a step this short, the bins' means have nothing more to tell.
+ROUGH = 1e-2
 # A smooth curve bends only with this many cases and as many controls.
 FEWEST_TO_BEND = 20
 KNOTS, DRAWN, CURVE_POINTS = (0.1, 0.5, 0.9), (0.01, 0.99), 20
@@ -26,18 +28,20 @@ class Calibration:
         self, bins: Bins, records: UnitRisks | None, confidence: float, widens: bool
     ) -> None:
         """With `records`, errors are by unit, and `widens` adds their unseen variance."""
-        self.bins, self._records, self._confidence = bins, records, confidence
+        self.bins, self.records, self._confidence = bins, records, confidence
         self.size, self.observed = bins.runs.sum(bins.counts), bins.total(1)
         self.expected = bins.runs.sum(bins.expected)
-        self._points, self._means = (p.take(bins.is_uncertain) for p in (bins.points, bins.means))
+        self._means = bins.means.uncertain()
         self._controls, self._cases = (bins.total(y, bins.is_uncertain) for y in (0, 1))
-        self._centre = self._means.totals(lambda at: [at.log_odds])[0] / (
+        self.centre = self._means.totals(lambda at: [at.log_odds])[0] / (
             self._controls + self._cases
         )
-        self._shift, self._line = self._fit_intercept(), self._fit_slope()
-        assert self._shift.inverse is not None
-        assert self._line.inverse is not None
-        self._plain, self._of_slope = self._shift.inverse[:, 0, 0], self._line.inverse[:, 1].T
+        self.rough = likelihood(self._means, self._centred)
+        exact = likelihood(bins.points.uncertain(), self._centred)
+        # No shift moves a risk of 0 or 1, so the other records make up for those that are wrong.
+        self.surplus = np.subtract(*bins.contradicted)
+        self.shift, self.line = self._fit_intercept(exact), self._fit_slope(exact)
+        self._plain, self._of_slope = self.shift.inverse[:, 0, 0], self.line.inverse[:, 1].T
         ratio = np.where(self.expected > 0, self.observed / self.expected, np.nan)
         self._brier = bins.points.totals(lambda at: [(at.outcomes - at.risks) ** 2])[0] / self.size
         # Each measure's influence by unit, if that links groups.
@@ -64,8 +68,8 @@ class Calibration:
         limits = np.where(ratio == 0, [0 * most, most], ratio * np.exp(log[2:]))
         found = (
             Estimates(ratio, ratio * log.se, *limits),
-            estimate(1, self._shift.coefficients[:, 0]),
-            estimate(2, self._line.coefficients[:, 1]),
+            estimate(1, self.shift.coefficients[:, 0] - self.centre),
+            estimate(2, self.line.coefficients[:, 1]),
             estimate(3, self._brier, 0, 1),
         )
         self.estimates = dict(zip(MEASURES, found, strict=True))
@@ -97,19 +101,20 @@ class Calibration:
         (first, middle, last), (low, high) = self._quantiles(KNOTS), self._quantiles(DRAWN)
 
         def features(at: Points) -> list[Floats]:
-            knots = first[at.groups], middle[at.groups], last[at.groups]
+            knots = at.spread(first), at.spread(middle), at.spread(last)
             a, b, c = (p * p * p for p in (np.maximum(at.log_odds - knot, 0) for knot in knots))
             width = knots[2] - knots[0]
             bend = a - (b * width - c * (knots[1] - knots[0])) / (knots[2] - knots[1])
-            return [*self._line.features(at), bend / width**2]
+            return [*self.line.features(at), bend / width**2]
 
-        sizes = self._records.units.members if self._records else (self._controls, self._cases)
+        sizes = self.records.units.members if self.records else (self._controls, self._cases)
         bends = (np.min(sizes, axis=0) >= FEWEST_TO_BEND) & (first < middle) & (middle < last)
-        start = np.column_stack([self._line.coefficients, np.where(bends, 0, np.nan)])
-        spline = Regression(start, features).fit(self._means)
+        start = [*self.line.coefficients.T, np.where(bends, 0, np.nan)]
+        bent = self._means.take(bends[self._means.groups])
+        spline = Regression.at(start, features, 3).fit(likelihood(bent, features))
         log_odds, groups = np.linspace(low, high, CURVE_POINTS), np.arange(len(low))
-        grid = Points(log_odds, log_odds**0, np.zeros(len(groups)), groups, len(groups))
-        found = self._band(self._line, grid)
+        grid = Points(logistic(log_odds), log_odds, log_odds**0, 0 * low, groups, len(groups))
+        found = self._band(self.line, grid)
         if (bends := np.isfinite(spline.coefficients[:, 0])).any():
             found = np.where(bends, self._band(spline, grid), found)
         columns = logistic(np.array([log_odds, *found])).transpose(2, 1, 0).reshape(-1, 4)
@@ -120,7 +125,12 @@ class Calibration:
     def _band(self, fit: Regression, grid: Points) -> Floats:
         features = fit.features(grid)
         design = np.array([grid.weights, *features])
-        variance = np.einsum("ing,gij,jng->ng", design, fit.covariance(self._records), design)
+        covariance = fit.inverse
+        if records := self.records:
+            sums = records.sums(fit.scores)
+            middle = np.array([[records.covariance(a, b) for a in sums] for b in sums]).T
+            covariance = covariance @ middle @ covariance
+        variance = np.einsum("ing,gij,jng->ng", design, covariance, design)
         value, _, *limits = Estimates.wald(
             fit.predictor(grid, features), variance, self._confidence
         )
@@ -134,30 +144,28 @@ class Calibration:
             np.nan_to_num([part / runs.spread(runs.sum(part)) for part in parts]).sum(axis=0)
         )
         places = (runs.search(passed, np.full(runs.count, 2 * share)) for share in shares)
-        return [bins.means.log_odds[0].take(place, mode="clip") for place in places]
+        return [bins.means.log_odds.take(place, mode="clip") for place in places]
 
     def _of_sums(self, at: Points) -> list[Floats]:
         """Return each record's influence on the log of observed over expected, and on Brier's."""
-        group = at.groups
-        of_log = at.outcomes / self.observed[group] - at.risks / self.expected[group]
-        return [of_log, ((at.outcomes - at.risks) ** 2 - self._brier[group]) / self.size[group]]
+        of_log = at.outcomes / at.spread(self.observed) - at.risks / at.spread(self.expected)
+        squares = (at.outcomes - at.risks) ** 2
+        return [of_log, (squares - at.spread(self._brier)) / at.spread(self.size)]
 
     def _influences(self, at: Points) -> list[Floats]:
         """Return each record's influence on each of the MEASURES."""
-        (of_log, of_brier), [of_shift] = self._of_sums(at), self._shift.scores(at)
-        of_slope = np.add(*map(np.multiply, self._of_slope[:, at.groups], self._line.scores(at)))
-        return [of_log, self._plain[at.groups] * of_shift, of_slope, of_brier]
+        (of_log, of_brier), [of_shift] = self._of_sums(at), self.shift.scores(at)
+        of_slope = np.add(*map(np.multiply, map(at.spread, self._of_slope), self.line.scores(at)))
+        return [of_log, at.spread(self._plain) * of_shift, of_slope, of_brier]
 
-    def _fit_intercept(self) -> Regression:
-        """Find the shift at which the risks add up to the cases, which is the likelihood's peak.
+    def _fit_intercept(self, exact: Likelihood) -> Regression:
+        """Find the shift at which the risks add up to the cases, which is the likelihood's peak."""
+        surplus = self.surplus
+        level = np.log(self._cases + surplus) - np.log(self._controls - surplus)
+        start = Regression.at([level, np.ones(len(level))], self._centred, 1)
+        return start.fit(self.rough, surplus, ROUGH).fit(exact, surplus)
 
-        No shift moves a risk of 0 or 1, so the other records must make up for those that are wrong.
-        """
-        surplus = np.subtract(*self.bins.contradicted)
-        start = np.log(self._cases + surplus) - np.log(self._controls - surplus) - self._centre
-        return self._fit(Regression(start[:, None]), surplus)
-
-    def _fit_slope(self) -> Regression:
+    def _fit_slope(self, exact: Likelihood) -> Regression:
         """One contradicted risk makes every positive slope impossible, so there is then none."""
         bins, firsts = self.bins, self.bins.runs.bounds[:-1]
         sides = [
@@ -168,12 +176,10 @@ class Calibration:
         )
         exists = (least < most[::-1]).all(axis=0) & ~np.any(bins.contradicted, axis=0)
         level = np.where(exists, np.log(self._cases / self._controls), np.nan)
-        line = self._fit(Regression(np.column_stack([level, 0 * level]), self._centred))
+        start = Regression.at([level, 0 * level], self._centred, 2)
+        line = start.fit(self.rough, last_step=ROUGH).fit(exact)
         is_steep = np.abs(line.coefficients[:, 1:]) > STEEPEST
         return replace(line, coefficients=np.where(is_steep, np.nan, line.coefficients))
 
     def _centred(self, at: Points) -> list[Floats]:
-        return [at.log_odds - self._centre[at.groups]]
-
-    def _fit(self, start: Regression, surplus: Floats | float = 0) -> Regression:
-        return start.fit(self._means, surplus).fit(self._points, surplus)
+        return [at.log_odds - at.spread(self.centre)]

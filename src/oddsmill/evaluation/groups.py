@@ -11,10 +11,17 @@ import polars as pl
 from oddsmill.cells.levels import level_key
 from oddsmill.errors import InputError
 from oddsmill.evaluation.accuracy import Accuracy
-from oddsmill.evaluation.between_groups import GroupMeasure, GroupRatio, GroupShare, Links
+from oddsmill.evaluation.between_groups import (
+    GroupCoefficient,
+    GroupMeasure,
+    GroupRatio,
+    GroupShare,
+    Links,
+)
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.calibration import Calibration
 from oddsmill.evaluation.curve import Curve, Targets
+from oddsmill.evaluation.group_scores import GroupScores
 from oddsmill.evaluation.ranking import RankedSample
 from oddsmill.evaluation.tables import Frames, labelled, named, stack_tables
 from oddsmill.kernels.arrays import Floats, Integers
@@ -113,12 +120,17 @@ class GroupStudy:
         }
         yield GroupShare("auc", accuracy.area, sizes.min(axis=0), links.get("auc"))
         if calibration:
+            curve = accuracy.curve
+            control, case = np.sum([curve.controls, curve.cases], axis=1) / curve.records.sum(
+                axis=1
+            )
+            scores = GroupScores(calibration, case / control)
             kinds: dict[str, Callable[..., GroupMeasure]] = {
                 "observed_over_expected": partial(
                     GroupRatio, expected=calibration.expected, cases=sizes[1]
                 ),
-                "intercept": GroupMeasure,
-                "slope": GroupMeasure,
+                "intercept": partial(GroupCoefficient, score=scores.intercept),
+                "slope": partial(GroupCoefficient, score=scores.slope),
             }
             for name, kind in kinds.items():
                 yield kind(name, calibration.estimates[name], sizes.min(axis=0), links.get(name))
@@ -184,9 +196,4 @@ def _notes(tables: Frames, curve: Curve) -> Iterator[str]:
             f"{causes['count'].sum():,} of {curve.runs.count:,} groups lack some figures, and may "
             "be left out of pooling for those: "
             f"{'; '.join(f'{reason} ({count:,})' for reason, count in causes.rows())}."
-        )
-    if _are_small(curve):
-        yield (
-            "The groups are so small and so many that pooled values may be biased, above all the "
-            "intercept and the slope. Quote the figures of all records, or join groups."
         )

@@ -1,18 +1,18 @@
 """Risks with their outcomes, as calibration sums them and takes variances over them."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.evaluation.units import SamplingUnits
-from oddsmill.kernels.arrays import ConstFloats, Floats
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
 
 # Points are read this many at a time, which fit the cache.
-BLOCK = 1 << 15
+BLOCK = 1 << 14
 
 
 def logistic(log_odds: Floats) -> Floats:
@@ -25,40 +25,42 @@ def logit(shares: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Points:
-    """Records, or weighted points that stand in for them. A column has one outcome and group."""
+    """Records, or weighted points that stand in for them."""
 
+    risks: Floats
     log_odds: Floats
     weights: Floats
     outcomes: Floats
-    groups: NDArray[Any]
+    groups: NDArray[Any]  # rising, for `bounds` and `totals`
     count: int  # of groups
 
     @functools.cached_property
-    def risks(self) -> Floats:
-        return logistic(self.log_odds)
+    def bounds(self) -> Integers:
+        return np.searchsorted(self.groups, np.arange(self.count + 1, dtype=self.groups.dtype))
 
-    def take(self, kept: slice | NDArray[np.bool_]) -> "Points":
-        if not isinstance(kept, slice) and kept.all():
-            return self
-        tables = self.log_odds[:, kept], self.weights[:, kept]
-        return Points(*tables, self.outcomes[kept], self.groups[kept], self.count)
+    def spread(self, values: Floats) -> Floats:
+        """Give each point its group's value. A lone value is left to broadcast."""
+        return values.take(self.groups) if self.count > 1 else values
 
-    def blocks(self) -> Iterator["Points"]:
-        step = BLOCK // len(self.weights)
-        return (self.take(slice(at, at + step)) for at in range(0, len(self.groups) or 1, step))
+    def take(self, kept: slice | NDArray[Any]) -> "Points":
+        columns = self.risks, self.log_odds, self.weights, self.outcomes, self.groups
+        risks, log_odds, weights, outcomes, groups = (column[kept] for column in columns)
+        return Points(risks, log_odds, weights, outcomes, groups, self.count)
 
-    def by_column(self, values: Floats) -> Floats:
-        return np.asarray(np.einsum("np,np->p", self.weights, values))
+    def uncertain(self) -> "Points":
+        """Leave out the risks of 0 and 1."""
+        is_finite = np.isfinite(self.log_odds)
+        return self if is_finite.all() else self.take(is_finite)
 
     def totals(self, terms: "Terms") -> Floats:
         """Return the weighted sum of each term, by term and group."""
-        totals = None
-        for at in self.blocks():
-            sums = np.array([at.by_column(term) for term in terms(at)])
-            totals = np.zeros((len(sums), self.count)) if totals is None else totals
-            firsts = np.flatnonzero(np.diff(at.groups, prepend=-1))
-            np.add.at(totals.T, at.groups[firsts], np.add.reduceat(sums, firsts, axis=1).T)
-        return np.asarray(totals)
+        totals = np.zeros((len(terms(self.take(slice(0)))), self.count))
+        for start in range(0, len(self.groups), BLOCK):
+            at = self.take(slice(start, start + BLOCK))
+            groups = np.flatnonzero(np.diff(at.bounds))
+            for total, term in zip(totals, terms(at), strict=True):
+                total[groups] += np.add.reduceat(term * at.weights, at.bounds[groups])
+        return totals
 
 
 Terms = Callable[[Points], Sequence[Floats]]
@@ -76,9 +78,8 @@ class UnitRisks:
     def points(self, rows: slice | NDArray[np.bool_]) -> Points:
         risks, units = self.risks[rows] + 0.0, self.units
         weights = units.weights[rows].astype(float) if len(units.weights) else np.ones(len(risks))
-        tables = logit(risks)[None], np.asarray(weights[None] * self.unit)
-        outcomes = units.is_case[rows].astype(float)
-        return Points(*tables, outcomes, units.groups[rows], units.runs.count)
+        outcomes, groups = units.is_case[rows].astype(float), units.groups[rows]
+        return Points(risks, logit(risks), weights * self.unit, outcomes, groups, units.runs.count)
 
     def sums(self, terms: Terms) -> Floats:
         """Return the weighted sum of each term, by term and unit."""
@@ -86,7 +87,7 @@ class UnitRisks:
         for start in range(0, len(self.risks), BLOCK):
             points = self.points(rows := slice(start, start + BLOCK))
             for total, term in zip(sums, terms(points), strict=True):
-                np.add.at(total, self.units.numbers[rows], points.by_column(term))
+                np.add.at(total, self.units.numbers[rows], points.weights * term)
         return sums
 
     def covariance(self, first: Floats, second: Floats) -> Floats:
@@ -99,9 +100,8 @@ class UnitRisks:
         Such controls weigh most in a sample's errors, and it often holds none.
         """
         cases = self.points(self.units.is_case)
-        controls = Points(
-            cases.log_odds, cases.weights, 0 * cases.outcomes, cases.groups, cases.count
-        )
+        cases = cases.take(np.argsort(cases.groups, kind="stable"))
+        controls = replace(cases, outcomes=0 * cases.outcomes)
         sums = controls.totals(lambda at: [at.weights**0, *(i**2 for i in influences(at))])
         control = self.units.typical_control(self.risks) * self.unit
         return np.where(self.units.members.all(axis=0), control**2 * sums[1:] / sums[0], 0)

@@ -90,11 +90,6 @@ class GroupSection(Section):
                 f"In {wording.plural(lacking, 'group')}, some figures cannot be estimated, so they "
                 f"may not be drawn or pooled: {'; '.join(f'{why} ({n:,})' for why, n in causes)}."
             )
-        if pooled["biased"]:
-            self.notes.append(
-                "The groups are so small and so many that the pooled values may be biased, above "
-                "all the intercept and the slope. Rely on the figures of all records."
-            )
 
     def _add_forest(self, measure: str) -> None:
         (ideal, meaning), title = FORESTS[measure], TITLES[measure]

@@ -8,6 +8,8 @@ from scipy.special import chdtrc, stdtr, stdtrit
 
 from oddsmill.stats.estimates import Estimates, Floats, critical_value
 
+SCORING_STEPS = 4
+
 
 class Pooled(NamedTuple):
     value: float = math.nan
@@ -44,11 +46,15 @@ def between_variance(values: Floats, variances: Floats) -> float:
     return float(low)
 
 
-def shrink(values: Floats, variances: Floats) -> Floats:
-    """Return the best linear prediction of each true value."""
-    tau2 = between_variance(values, variances)
-    mean = np.average(values, weights=1 / (variances + tau2))
-    return np.asarray(mean + (values - mean) * tau2 / (variances + tau2))
+def shrink(values: Floats, variances: Floats, tau2: float) -> tuple[Floats, float]:
+    """Return the best linear prediction of each true value, and `tau2` after Fisher scoring."""
+    for _ in range(SCORING_STEPS):
+        weights = 1 / (variances + tau2)
+        total, squares = weights.sum(), weights**2
+        gaps = values - np.sum(weights * values) / total
+        rise = np.sum(squares * (gaps**2 + 1 / total)) - total
+        tau2 = max(tau2 + rise / squares.sum(), 0)
+    return values - gaps * variances / (variances + tau2), tau2
 
 
 def pool(
