@@ -5,7 +5,7 @@ that it covers, its parts and its tally.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,12 +73,14 @@ class Entry:
     scores: Part
     rejected: Part | None
     tally: dict[str, Any]
+    superseded: str = ""  # a digest of which of its rows were
 
     @classmethod
     def of(cls, folder: Path, job: str, partition: Partition, part: Reduced[Scored]) -> "Entry":
         counts = part.account.to_json() | part.state.tally.to_json()
         rejected = next(iter(part.account.rejected), None)
-        return cls(folder, job, spans_of(partition), part.state.scores, rejected, counts)
+        spans, superseded = spans_of(partition), _digest_superseded(partition.pieces)
+        return cls(folder, job, spans, part.state.scores, rejected, counts, superseded)
 
     @property
     def identities(self) -> list[str | None]:
@@ -94,6 +96,16 @@ class Entry:
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "folder"}
+
+
+def _digest_superseded(pieces: Iterable[Piece]) -> str:
+    marked = [
+        (p.source.identity, p.source.superseded.within(p.start, p.stop))
+        for p in pieces
+        if p.source.superseded.total
+    ]
+    digests = [(name, xxhash.xxh3_128_hexdigest(rows.data)) for name, rows in marked if len(rows)]
+    return xxhash.xxh3_128_hexdigest(repr(digests).encode()) if digests else ""
 
 
 def _files_in_a_part(pieces: Sequence[Piece]) -> int:
@@ -143,7 +155,16 @@ class Ledger:
 
         Files of different `kinds` never share a partition, since drift compares them.
         """
-        usable = [entry for entry in self._entries if entry.job == job and not full]
+        marked = {source.identity: source for source in store.sources if source.superseded.total}
+        usable = [
+            entry
+            for entry in self._entries
+            if entry.job == job and not full
+            if entry.superseded
+            == _digest_superseded(
+                Piece(marked[n], *ends) for n, *ends in entry.pieces if n in marked
+            )
+        ]
         steps = list(Reuse(self._result, usable).cover(store.sources))
         self._keep_drafts([step for step in steps if isinstance(step, Entry)])
         alike = itertools.groupby(

@@ -23,9 +23,10 @@ from oddsmill.scoring.tally import Tally
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.types import IN_ARROW, kinds_of
-from oddsmill.system.imports import installed_version
+from oddsmill.system.imports import deferred, installed_version
 from oddsmill.version import code_version
 
+keys = deferred("oddsmill.scoring.keys.checking")
 HIDDEN_SITES = (
     "The values of {!r} are so many, or have so few records each, that they could be ids. Levels "
     "and drift take all records as one site. If another column holds the site, name it with `by=`."
@@ -59,6 +60,8 @@ class Night:
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""
         engine, earlier, by = self._engine, self._ledger.earlier, self.job.by
+        if self.job.key:
+            keys.check_keys(self._options, engine, run)
         if self._options.scaling == "mean":
             same = (earlier.recipe, earlier.files) == (self._recipe, self._files)
             same = same and all(file.identity for file in self._files)

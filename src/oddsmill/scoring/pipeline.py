@@ -17,7 +17,7 @@ from oddsmill.results.result import Result
 from oddsmill.scoring.batches import ScoreBatches
 from oddsmill.scoring.formula_check import check_formula
 from oddsmill.scoring.job import Job
-from oddsmill.scoring.nightly import Night
+from oddsmill.scoring.nightly import Night, keys
 from oddsmill.scoring.planning import describe_options, make_job
 from oddsmill.scoring.reducers import matching_ratios
 from oddsmill.scoring.summary import summarise, table_holds_ids
@@ -49,6 +49,8 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         else:
             select_rows(engine)
             store = engine.store
+            if job.key:
+                keys.check_keys(options, engine, run)
             if options.scaling == "mean":
                 job = job.with_ratios(matching_ratios(engine, job))
             engine.partitions = plan_partitions(store, engine.workers.count, taper=False)

@@ -28,6 +28,8 @@ class BatchRisks:
 
 
 def batch_risks(job: Job, batch: Batch) -> BatchRisks:
+    if job.key and len(superseded := batch.partition.superseded()):
+        batch.faults.supersede(job.key, superseded)
     profiler = Profiler(job.counted, job.by, batch) if job.by else None
     counter = profiler.counter if profiler else None
     found = [_risks(score, batch, job.z, counter) for score in job.scores]

@@ -14,6 +14,7 @@ def summarise(job: Job, tally: Tally, account: Account) -> dict[str, Any]:
     return {
         **account.describe(),
         "scored": account.used,
+        "superseded": account.superseded,
         "scores": scores,
         "disagreements": tally.disagreements if job.disagreement else None,
         "column_chunks": dict(tally.chunks),

@@ -42,6 +42,10 @@ def _repeated(text: str | None, count: int) -> pl.Series:
     return pl.Series([text], dtype=pl.String).new_from_index(0, count)
 
 
+def _gathered(values: pl.Series, reasons: pl.Series, rows: Integers) -> tuple[pl.Series, pl.Series]:
+    return values.gather(rows), reasons.gather(rows)
+
+
 class Faults:
     """Keeps the first fault found in each row, so that rows and reasons add up."""
 
@@ -80,6 +84,13 @@ class Faults:
             self.mask[rows] = True
             self._count += len(new)
             self._found.append((rows[new], column, *explain(new)))
+
+    def supersede(self, key: str | None, rows: Integers) -> None:
+        """Set rows aside as superseded, in place of any fault that they have."""
+        earlier, self._found, self._count, self.mask[:] = self._found, [], 0, False
+        self.add_rows(key, rows, because(SUPERSEDED))
+        for faulty, column, *texts in earlier:
+            self.add_rows(column, faulty, functools.partial(_gathered, *texts))
 
     def frame(self) -> pl.DataFrame:
         if not self._found:

@@ -60,6 +60,13 @@ class Partition:
                 found[pieces == number] = piece.source.stored_rows(found[pieces == number])
         return pieces, found
 
+    def superseded(self) -> Integers:
+        marked = (
+            piece.source.superseded.within(piece.start, piece.stop) + at
+            for piece, at in zip(self.pieces, self.bounds, strict=False)
+        )
+        return np.concatenate(list(marked))
+
     @property
     def locations(self) -> list[str | None]:
         return [piece.source.location for piece in self.pieces]

@@ -1,0 +1,160 @@
+"""Hash keys, put the hashes in buckets, and find those that repeat.
+
+A hash is odd, so 0 marks an empty slot. Its top bits are its bucket, and buckets lie in signed
+order, so a run of them can be found by bisection. `extent` gathers the least and the greatest of a
+number that rises with serial keys: where two extents are apart, no key is shared.
+"""
+
+import numpy as np
+
+from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstIntegers, Integers
+from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.machine import array_at, load
+
+BUCKET_BITS = 10
+BUCKETS = 1 << BUCKET_BITS
+# The multipliers of SplitMix64, as int64.
+FIRST, SECOND = -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
+SPACE, DELETE, POINT, ZERO, NINE = b" \x7f.09"
+
+
+@step
+def _stir(word: int, factor: int) -> int:
+    product = word * factor
+    return product ^ ((product >> 32) & 0xFFFFFFFF)
+
+
+@step
+def _bucket(digest: int) -> int:
+    return (digest >> (64 - BUCKET_BITS)) + BUCKETS // 2
+
+
+@step
+def _reversed(word: int) -> int:
+    word = (word & 0x00FF00FF00FF00FF) << 8 | (word >> 8) & 0x00FF00FF00FF00FF
+    word = (word & 0x0000FFFF0000FFFF) << 16 | (word >> 16) & 0x0000FFFF0000FFFF
+    return word << 32 | (word >> 32) & 0xFFFFFFFF
+
+
+@kernel
+def hash_integers(keys: ConstIntegers, hashes: Integers, extent: Integers) -> None:
+    low, high = extent[0], extent[1]
+    for row in range(len(keys)):
+        low, high = min(low, keys[row]), max(high, keys[row])
+        hashes[row] = _stir(_stir(keys[row], FIRST), SECOND) | 1
+    extent[0], extent[1] = low, high
+
+
+@kernel
+def hash_texts(
+    offsets: ConstIntegers, text: ConstBytes, hashes: Integers, extent: Integers, odd: Integers
+) -> int:
+    """List as `odd` the rows that may be padded, end like 17.0 or be a marker. Return how many."""
+    low, high, count = extent[0], extent[1], 0
+    for row in range(len(hashes)):
+        start, stop = offsets[row], offsets[row + 1]
+        digest, last, is_odd = (stop - start) * SECOND, 0, stop - start < 8
+        if is_odd:  # A marker is short, and has no digit.
+            for at in range(start, stop):
+                byte = text[np.uint64(at)]
+                last, is_odd = last << 8 | byte, is_odd and not ZERO <= byte <= NINE
+        else:
+            for at in range(start, stop - 8, 8):
+                digest = _stir(digest ^ load(text, at, 8), FIRST)
+            last = _reversed(load(text, stop - 8, 8))
+        low, high = min(low, last), max(high, last)
+        hashes[row] = _stir(_stir(digest ^ last, FIRST), SECOND) | 1
+        if not is_odd:
+            first, end = text[np.uint64(start)], last & 0xFF
+            is_odd = (min(first, end) <= SPACE) | (max(first, end) >= DELETE)
+            while stop - 1 > start and text[np.uint64(stop - 1)] == ZERO:
+                stop -= 1
+            is_odd |= text[np.uint64(stop - 1)] == POINT
+        if is_odd:
+            odd[count] = row
+            count += 1
+    extent[0], extent[1] = low, high
+    return count
+
+
+@kernel
+def into_buckets(hashes: ConstIntegers, places: Codes, out: Integers) -> None:
+    """`places` is zeroed, and has one for each bucket."""
+    for row in range(len(hashes)):
+        places[np.uint64(_bucket(hashes[row]))] += 1
+    total = 0
+    for bucket in range(BUCKETS):
+        places[bucket], total = total, total + places[bucket]
+    for row in range(len(hashes)):
+        own = np.uint64(_bucket(hashes[row]))
+        out[np.uint64(places[own])] = hashes[row]
+        places[own] += 1
+
+
+@step
+def _start_of(address: int, size: int, bucket: int) -> int:
+    hashes, low, high = array_at(address, size, np.int64), 0, size
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if _bucket(hashes[middle]) < bucket else (low, middle)
+    return low
+
+
+@step
+def _slot_of(table: Integers, digest: int) -> np.uint64:
+    """Return the slot that holds a hash, or else the empty one where it belongs."""
+    slot = (digest >> 1) & (len(table) - 1)
+    while table[np.uint64(slot)] and table[np.uint64(slot)] | 1 != digest:
+        slot = (slot + 1) & (len(table) - 1)
+    return np.uint64(slot)
+
+
+@kernel
+def find_repeats(
+    addresses: ConstIntegers,
+    sizes: ConstIntegers,
+    new: int,
+    buckets: ConstIntegers,
+    table: Integers,
+    sieve: Bytes,
+    holds: Bytes,
+    out: Integers,
+) -> int:
+    """Find the hashes of the first `new` arrays that any array holds again. Return how many.
+
+    It goes from each of `buckets` to the next, so that the `table` of new hashes stays in the
+    cache. An old hash must first pass the `sieve`, which has a bit for each new one. The sizes of
+    both are powers of two. `holds` marks the arrays that have a repeated hash. The result is -1 if
+    the table or `out` fills up.
+    """
+    count, mask = 0, len(sieve) - 1
+    for number in range(len(buckets) - 1):
+        table[:], sieve[:], room, before = 0, 0, len(table) * 3 // 4, count
+        # The new arrays come a second time, if they may hold the first of a repeated hash.
+        for turn in range(len(sizes) + new):
+            if turn == len(sizes) and count == before:
+                break
+            own = turn % len(sizes)
+            start = _start_of(addresses[own], sizes[own], buckets[number])
+            stop = _start_of(addresses[own], sizes[own], buckets[number + 1])
+            hashes = array_at(addresses[own] + 8 * start, stop - start, np.int64)
+            for row in range(len(hashes)):
+                digest = hashes[row]
+                byte, bit = np.uint64((digest >> 27) & mask), 1 << ((digest >> 24) & 7)
+                if turn >= new and not sieve[byte] & bit:
+                    continue
+                slot = _slot_of(table, digest)
+                if not table[slot]:
+                    if turn < new:
+                        table[slot], room = digest, room - 1
+                        sieve[byte] |= bit
+                        if not room:
+                            return -1
+                elif not table[slot] & 1:  # A hash that has repeated loses its lowest bit.
+                    holds[own] = 1
+                elif turn < len(sizes):
+                    if count == len(out):
+                        return -1
+                    table[slot], holds[own], out[count] = digest - 1, 1, digest
+                    count += 1
+    return count
