@@ -15,7 +15,7 @@ class Case:
     name: str
     store: Store
     target: float | None = 1
-    # score, expression, no-drift, workers, memory, scale, ingest, or a name for `Job.named`
+    # score, expression, no-drift, key, workers, memory, scale, ingest, or a name for `Job.named`
     job: str = "score"
     frame: str | None = None  # polars, pyarrow or pandas, if the store is first read into memory
     has_categories: bool = False  # the frame's factors, in place of text
@@ -87,6 +87,9 @@ CASES = [
     Case("polars-decoder/mixed", MEDIUM, 0.9, decoder="polars"),
     Case("polars-decoder/reference", Store(SPARSE, 4 * MILLION), 0.9, decoder="polars"),
     Case("no-drift/reference", Store(SPARSE, 10 * MILLION), None, job="no-drift"),
+    # A key may cost a third more time. Random ids leave no file out of the search for repeats.
+    Case("key/serial", LARGE, 0.75, job="key"),
+    Case("key/random", Store(VariedTable(ids="uuid"), 2 * MILLION), 0.75, job="key"),
     Case("workers/mixed", LARGE, 1.7, job="workers"),
     Case("memory/100-million", replace(LARGE, copies=10), None, job="memory"),
 ]

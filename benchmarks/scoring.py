@@ -153,6 +153,8 @@ def _ways(case: Case, data: Path) -> dict[str, Way]:
 
     if case.job == "no-drift":
         return {OURS: functools.partial(with_oddsmill, drift=False), "with drift": with_oddsmill}
+    if case.job == "key":
+        return {OURS: functools.partial(with_oddsmill, key="record_id"), "no key": with_oddsmill}
     if case.job == "workers":
         return {OURS: with_oddsmill, "one worker": functools.partial(with_oddsmill, workers=1)}
     return {OURS: with_oddsmill} | _file_rivals(case, job, files)

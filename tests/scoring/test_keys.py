@@ -2,6 +2,7 @@ import os
 import random
 import re
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,7 @@ def score(records, out=None, **options):
 
 def superseded(result):
     rejected = result.rejected.to_pylist()
-    return [(os.path.basename(r["file"] or ""), r["row"]) for r in rejected if r["reason"] == "superseded"]
+    return [(Path(r["file"] or "").name, r["row"]) for r in rejected if r["reason"] == "superseded"]
 
 
 def test_a_repeated_key_stops_the_run_with_files_and_counts_and_no_ids(tmp_path):
@@ -56,7 +57,9 @@ def test_repeats_that_were_allowed_are_refused_once_they_are_not(tmp_path):
 def test_an_error_names_a_few_files_and_masks_folders_of_ids(tmp_path):
     for number in range(9):
         write(tmp_path / f"patient_id=P77{number}" / f"{number}.parquet", [1])
-    with pytest.raises(oddsmill.InputError, match=r"some in 5 more files, 1 in \S*8.parq") as raised:
+    with pytest.raises(
+        oddsmill.InputError, match=r"some in 5 more files, 1 in \S*8.parq"
+    ) as raised:
         score(tmp_path)
     assert "P77" not in str(raised.value)
 
@@ -99,7 +102,11 @@ def test_one_key_is_the_same_however_a_file_stores_it(tmp_path, later):
 
 
 def test_letter_case_and_every_digit_tell_keys_apart():
-    for ids in (["ab", "AB"], [2**63 - 1, 2**63 - 2], pl.Series([2**64 - 1, 2**63], dtype=pl.UInt64)):
+    for ids in (
+        ["ab", "AB"],
+        [2**63 - 1, 2**63 - 2],
+        pl.Series([2**64 - 1, 2**63], dtype=pl.UInt64),
+    ):
         assert score(pl.DataFrame({"id": ids, "age": [1, 2]})).summary.scored == 2
 
 
@@ -127,7 +134,9 @@ def test_wrong_usage_is_refused():
 
 def test_superseded_rows_take_no_part_in_the_limit_the_flags_or_the_mean():
     frame = pl.DataFrame({"id": [1, 1, 1, 2, 3, 3], "age": [None, 90, 50, 40, 60, None]})
-    with pytest.raises(oddsmill.InputError, match=r"1 of 3 rows cannot be scored.*: 1 blank in 'age'\."):
+    with pytest.raises(
+        oddsmill.InputError, match=r"1 of 3 rows cannot be scored.*: 1 blank in 'age'\."
+    ):
         score(frame, latest_wins=True, max_rejected=0.3)
     result = score(frame, latest_wins=True, max_rejected=0.34, prevalence=0.1, scaling="mean")
     summary = result.summary

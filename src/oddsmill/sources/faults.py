@@ -89,8 +89,8 @@ class Faults:
         """Set rows aside as superseded, in place of any fault that they have."""
         earlier, self._found, self._count, self.mask[:] = self._found, [], 0, False
         self.add_rows(key, rows, because(SUPERSEDED))
-        for faulty, column, *texts in earlier:
-            self.add_rows(column, faulty, functools.partial(_gathered, *texts))
+        for faulty, column, values, reasons in earlier:
+            self.add_rows(column, faulty, functools.partial(_gathered, values, reasons))
 
     def frame(self) -> pl.DataFrame:
         if not self._found:

@@ -181,25 +181,22 @@ class _Check:
 
     def _index(self) -> list[tuple[Any, Any]]:
         """Return each partition's folder and part, or None and its table."""
-        drafts, indexes, blanks = self._run.drafts, [], collections.Counter[str]()
+        drafts, blanks = self._run.drafts, collections.Counter[str]()
         new = [partition for partition, stored in self._steps if not stored]
-        made = self._engine.each(IndexKeys(self._column, drafts), new)
-        for partition, stored in self._steps:
-            if stored:
-                indexes.append((stored.folder, stored.parts[0]))
-                continue
-            found = next(made).state
-            indexes.append((drafts, found.index))
-            for piece, count in zip(partition.pieces, found.blanks, strict=True):
+        made = collections.deque[tuple[Any, Any]]()
+        for part, partition in zip(
+            self._engine.each(IndexKeys(self._column, drafts), new), new, strict=True
+        ):
+            made.append((drafts, part.state.index))
+            for piece, count in zip(partition.pieces, part.state.blanks, strict=True):
                 blanks[piece.source.name] += count
-        made.close()
         if blanks.total():
             raise InputError(
                 f"The key {self._column.name!r} is blank on {blanks.total():,} rows, "
                 f"{_by_file(blanks.items())}. Nothing was published. Give every record a key, or "
                 "leave those rows out with `filter=`."
             )
-        return indexes
+        return [(s.folder, s.parts[0]) if s else made.popleft() for _, s in self._steps]
 
     def _earlier_repeats(self) -> Repeats:
         """Return the earlier result's repeats among the rows that remain, at their new places."""
