@@ -29,7 +29,7 @@ ALLOWED = {
     "ingest": READING,
     "match": READING,
     "simulate registry": READING,
-    "simulate sweep": {*READING, "scipy.special"},
+    "simulate sweep": READING,
 }
 LISTING = """
 import atexit, sys

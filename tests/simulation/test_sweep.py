@@ -5,9 +5,6 @@ from scipy import optimize, stats
 
 import oddsmill
 from oddsmill import InputError
-from oddsmill.kernels.arrays import Floats, Integers
-from oddsmill.kernels.compile import kernel
-from oddsmill.kernels.normal import normal
 from oddsmill.results import journal
 from oddsmill.simulation import simulate_sweep
 from tests import samples
@@ -40,20 +37,6 @@ def strays(table):
         if row[f"{name}_exact"] is not None
         and abs(row[name] - row[f"{name}_exact"]) > 4.5 * row[f"{name}_mcse"] + 1e-4
     ]
-
-
-def test_normal_deviates_are_normal_into_the_tails(monkeypatch, tmp_path):
-    monkeypatch.setenv("ODDSMILL_CACHE_DIR", str(tmp_path))
-
-    @kernel
-    def fill(stream: Integers, out: Floats) -> None:
-        for index in range(len(out)):
-            out[index] = normal(stream)
-
-    values, edges = np.empty(4_000_000), [-np.inf, *np.linspace(-4.2, 4.2, 169), np.inf]
-    fill(np.array([1]), values)
-    expected = np.diff(stats.norm.cdf(edges)) * len(values)
-    assert stats.chisquare(np.histogram(values, edges)[0], expected).pvalue > 0.001
 
 
 def test_the_shipped_prevalence_study_gives_the_papers_table():

@@ -1,6 +1,7 @@
 """Random numbers. A stream is an array of one integer: the state of a SplitMix64 generator."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,29 @@ SMALL_MEAN = 10.0
 
 
 @step
-def random_bits(stream: Integers) -> int:
-    """Return an integer below 2**53."""
-    word = np.uint64(stream[0]) + np.uint64(GOLDEN)
-    stream[0] = word
+def mixed(state: int) -> Any:
+    """Return the 64 random bits of a state."""
+    word: Any = np.uint64(state)
     word = (word ^ (word >> np.uint64(30))) * FIRST_MULTIPLIER
     word = (word ^ (word >> np.uint64(27))) * SECOND_MULTIPLIER
-    return np.int64((word ^ (word >> np.uint64(31))) >> np.uint64(11))  # type: ignore[return-value]
+    return word ^ (word >> np.uint64(31))
+
+
+@step
+def random_bits(stream: Integers) -> int:
+    """Return an integer below 2**53."""
+    stream[0] = np.uint64(stream[0]) + np.uint64(GOLDEN)
+    return np.int64(mixed(stream[0]) >> np.uint64(11))  # type: ignore[return-value]
+
+
+@step
+def random_words(stream: Integers, out: Integers) -> None:
+    """Fill an array with 64 random bits each, in a loop that becomes vector code."""
+    state = np.uint64(stream[0])
+    for index in range(len(out)):
+        state += np.uint64(GOLDEN)
+        out[index] = mixed(state)  # type: ignore[arg-type]
+    stream[0] = state
 
 
 @step

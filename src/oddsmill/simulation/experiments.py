@@ -1,163 +1,205 @@
-"""A scenario made ready for the kernels, with the exact values of its measures."""
+"""Scenarios made ready for the kernels. Their bands and tables are built on the workers."""
 
-import dataclasses
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from oddsmill.kernels import replicates
-from oddsmill.kernels.arrays import Floats
-from oddsmill.model.model import Model
-from oddsmill.simulation.diagnoses import PILOT_ROWS, draw_outcomes, sites_of_invented
-from oddsmill.simulation.population import draw_population
+from oddsmill.kernels import replicates as kernels
+from oddsmill.kernels.arrays import Codes, Floats, Integers
+from oddsmill.kernels.vectors import WIDTH as LANES
+from oddsmill.simulation.bands import Slices, area_of, band_numbers, band_starts, bands_for, padded
+from oddsmill.simulation.plans import stream_key
+from oddsmill.simulation.sampling import alias_tables, cell_tables
 from oddsmill.simulation.scenarios import Grid, Scenario
-from oddsmill.stats.binormal import Binormal
-from oddsmill.stats.estimates import critical_value
+from oddsmill.stats.estimates import critical_value, wilson
 from oddsmill.stats.intervals import area_limits
 from oddsmill.stats.odds import odds
 
-MOST_MARKS = 500
-# The rough cost in nanoseconds of a case or a mark, and of a record that two classifiers score.
-CASE_COST, PAIRED_COST = 100, 12
+# Rough costs in nanoseconds: of a band, a cell, and a patient's record.
+BAND_COST, CELL_COST, RECORD_COST = 10, 3, 12
+NO_PLACES: Codes = np.zeros(0, np.int32)
 
 
-@dataclass(frozen=True)
-class Tabled:
-    """A model's risks on synthetic records, taken as true and joined into bands."""
+@dataclass(frozen=True, eq=False)
+class Patients:
+    """Those of a pool, whose records lie from `starts`."""
 
-    digest: str
-    prevalence: float  # the mean risk, which the model's own training prevalence need not be
-    marks: Floats  # each band's log likelihood ratio
-    cases: Floats  # its share of the cases
-    controls: Floats
+    weights: Floats
+    starts: Integers
+    risks: Floats  # true ones, of each record
+
+    def count(self, records: int) -> int:
+        """Return how many patients bring so many records, on average."""
+        mean = (self.weights * np.diff(self.starts)).sum() / self.weights.sum()
+        return max(round(records / float(mean)), 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One classifier's slices, and its cuts as the first slice that is flagged."""
+
+    slices: Slices
+    cut: int
+    best_cut: int
+    scaling: float  # what scaling adds to the log-odds
+    to_threshold: float  # the same, for the scale on which a best threshold is given
+    patients: Patients | None = None
+    of_records: Integers | None = None  # with patients, each record's slice
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """Two classifiers' bands, for each cell. Its masses are those of controls and of cases."""
+
+    first: Integers
+    second: Integers
+    masses: Floats
+    patients: Patients | None = None  # with these, the cells are the records
+
+
+@dataclass(frozen=True, eq=False)
+class Studies:
+    """What one classifier's studies share with those of a pair."""
+
+    point: Scenario
+    identity: Any  # of the classifiers and their records
+    exact: Mapping[str, float]
+    seed: int
+    confidence: float
+    fixed_cases: bool
+    calibrates: bool
+    cost: float
 
     @classmethod
-    def of(cls, model: Model) -> "Tabled":
-        generator, model = np.random.default_rng(0), model.model_copy(update={"constraints": ()})
-        population = draw_population(generator, 0, PILOT_ROWS, sites_of_invented(model) or 1)
-        risks = draw_outcomes(generator, population, model, is_invented=False)
-        risks, counts = np.unique(risks.clip(1e-15, 1 - 1e-15), return_counts=True)
-        shares = [expected / expected.sum() for expected in (counts * risks, counts * (1 - risks))]
-        weights = (shares[0] + shares[1]) / 2
-        middles = (weights.cumsum() - weights / 2) * MOST_MARKS
-        _, bands = np.unique(middles.astype(int), return_inverse=True)
-        cases, controls = (np.bincount(bands, share).astype(np.float64) for share in shares)
-        prevalence = float(counts @ risks / counts.sum())
-        return cls(model.digest, prevalence, np.log(cases / controls), cases, controls)
+    def settings(cls, grid: Grid, point: Scenario) -> dict[str, Any]:
+        kept = {name: getattr(grid, name) for name in ("seed", "confidence", "fixed_cases")}
+        return {"point": point, "calibrates": grid.calibrates, **kept}
 
     @property
-    def area(self) -> float:
-        return float(self.cases @ (self.controls.cumsum() - self.controls / 2))
-
-    def fractions(self, cuts: Floats) -> Floats:
-        flagged = self.marks[:, None] >= cuts
-        return np.array([self.controls @ flagged, self.cases @ flagged])
-
-
-@dataclass(frozen=True)
-class Experiment:
-    design: tuple[Any, ...]  # the fields of `replicates.DESIGN`
-    exact: dict[str, float]  # the true values of the measures that have one
-    tabled: Tabled | None
-    cost: float  # of a replicate, in nanoseconds
+    def stream(self) -> int:
+        """It depends on no name or neighbour."""
+        facts = (fact for fact in vars(self.point).values() if not isinstance(fact, str))
+        return stream_key(self.seed, *facts, self.fixed_cases, self.identity)
 
     @property
     def key(self) -> Any:
-        return self.design
+        return self.stream, self.confidence, self.calibrates
 
-    @property
-    def is_paired(self) -> bool:
-        return "second_auc" in self.exact
+    def _run(
+        self,
+        rows: tuple[int, int],
+        design: dict[str, Any],
+        facts: Floats,
+        places: Sequence[Codes],
+        source: Floats | Patients,
+    ) -> Floats:
+        """`source` holds the masses of the control cells and of the case cells, or is patients."""
+        z, records = critical_value(self.confidence), self.point.records
+        design |= {"key": self.stream, "z": z, "auc": self.exact["auc"]}
+        design["patients"] = source.count(records) if isinstance(source, Patients) else 0
+        names = kernels.DESIGN.names or ()
+        designs = np.array([tuple(design.get(name, 0) for name in names)], kernels.DESIGN)
+        size = 2 * (design["bands"] + design.get("second_bands", 0))
+        out = np.empty((rows[1], kernels.WIDTH))
+        work = [np.zeros(length) for length in (size, size, size + LANES, LANES)]
+        head: Any = (designs, rows[0], np.zeros(1, np.int64), facts, *places, *work, out.ravel())
+        if isinstance(source, Patients):
+            aliases = alias_tables(source.weights, [0, len(source.weights)])
+            room = np.empty(kernels.PATIENTS_AT_ONCE, np.int64), np.zeros(LANES * size)
+            kernels.patient_studies(*head, *room, aliases, source.starts, source.risks)  # type: ignore[call-arg]
+        else:
+            first_case = int(design.get("first_case", design["bands"]))
+            strata, cases = [(0, len(source), records)], round(self.exact["cases"])
+            if self.fixed_cases:
+                strata = [(0, first_case, records - cases), (first_case, len(source), cases)]
+            kernels.record_studies(*head, *cell_tables(source, strata))
+        self._add_score_intervals(out, z)
+        return out
+
+    def _add_score_intervals(self, out: Floats, z: float) -> None:
+        areas, errors, sizes = out.T[[kernels.AUC, kernels.AUC_SE, kernels.AUC_WIDTH]]
+        low, high = area_limits(areas, errors**2, sizes, z)
+        covers = (low <= self.exact["auc"]) & (self.exact["auc"] <= high)
+        out[:, kernels.COVERAGE] = np.where(np.isnan(errors), np.nan, covers)
+        out[:, kernels.AUC_WIDTH] = high - low
+        widths = [kernels.TPF_WIDTH, kernels.FPF_WIDTH]
+        low, high = wilson(out.T[[kernels.TPF, kernels.FPF]], out.T[widths], self.confidence)
+        out.T[widths] = high - low
+
+
+@dataclass(frozen=True, eq=False)
+class SingleStudies(Studies):
+    score: Callable[[], Score]
 
     def run(self, first: int, count: int) -> Floats:
-        """Return a row of measures for each replicate."""
-        designs = np.array([self.design], replicates.DESIGN)
-        out, [design] = self._draw(designs, first, count), designs
-        cases, areas, errors = out.T[[replicates.CASES, replicates.AUC, replicates.AUC_SE]]
-        sizes = np.minimum(cases, design["records"] - cases).clip(1)
-        low, high = area_limits(areas, errors**2, sizes, design["z"])
-        covers = (low <= design["auc"]) & (design["auc"] <= high)
-        out[:, replicates.COVERAGE] = np.where(np.isnan(errors), np.nan, covers)
-        return out
-
-    def _draw(self, designs: replicates.Designs, first: int, count: int) -> Floats:
-        out = np.empty((count, replicates.WIDTH))
-        head = (designs, first, np.zeros(1, np.int64))
-        if self.tabled:
-            marks = self.tabled.marks
-            chances = (
-                np.minimum(shares / shares[::-1].cumsum()[::-1], 1)
-                for shares in (self.tabled.cases, self.tabled.controls)
-            )
-            counts = np.empty(len(marks), np.int64), np.empty(2 * len(marks) + 1, np.int64)
-            replicates.tabled_studies(*head, marks, *chances, *counts, out.ravel())  # type: ignore[call-arg]
-            return out
-        expected = designs["records"][0] * designs["prevalence"][0]
-        room = int(expected + 12 * math.sqrt(expected)) + 100
-        studies, halves, cells = replicates.binormal_studies, 1, replicates.CELLS_PER_CASE
-        if self.is_paired:
-            studies, halves, cells = replicates.paired_studies, 2, replicates.PAIRED_CELLS_PER_CASE
-        studies(
-            *head,
-            np.empty(halves * room),
-            np.empty(halves * room),
-            np.empty(halves * cells * room, np.int32),
-            np.empty(room, np.int64),
-            np.empty(halves * (2 * room + 1), np.int64),
-            out.ravel(),
+        score, point = self.score(), self.point
+        assert point.gain and point.rud and point.threshold  # noqa: PT018
+        slices, cuts = score.slices, (score.cut, score.best_cut)
+        rarer = max(min(self.exact["cases"], point.records - self.exact["cases"]), 1)
+        focus = score.best_cut, 0.1 / math.sqrt(rarer)
+        starts = band_starts(slices.masses, bands_for(point.records), cuts, focus)
+        masses = padded(np.add.reduceat(slices.masses, starts, axis=1))
+        design: dict[str, Any] = dict(
+            zip(("cut", "best_cut"), starts.searchsorted(cuts), strict=True)
         )
-        return out
+        design |= {"bands": masses.shape[1], "shift": self.exact["auc"] - area_of(masses)}
+        design |= {
+            "gain": point.gain,
+            "cost": point.gain * point.rud,
+            "odds": odds(point.threshold),
+        }
+        facts = np.zeros((4, len(starts)))
+        facts[kernels.THRESHOLDS] = slices.means(starts, slices.risks(score.to_threshold), 1)
+        if "slope" in self.exact:
+            design |= slices.line() | {"ratio": self.exact["observed_over_expected"]}
+            design["calibrates"], risks = True, slices.risks(score.scaling)
+            facts[0] = slices.means(starts) - design["centre"]
+            facts[kernels.RISKS :] = [slices.means(starts, risks, side) for side in (0, 1)]
+        places = NO_PLACES
+        if score.patients:
+            places = band_numbers(starts, len(slices.log_odds)).astype(np.int32)[score.of_records]
+        source = score.patients or masses.ravel()
+        return self._run((first, count), design, padded(facts).ravel(), (places, NO_PLACES), source)
 
 
-def prepare(scenario: Scenario, grid: Grid, tabled: Tabled | None) -> Experiment:
-    """An experiment's random stream depends on no name or neighbour."""
-    point: Any = scenario  # which fields are None follows from its kind
-    facts = dataclasses.astuple(dataclasses.replace(scenario, classifier="", second=None))
-    facts = tuple(f"{fact:.12g}" if isinstance(fact, float) else fact for fact in facts)
-    key = repr((grid.seed, facts, grid.fixed_cases, tabled and tabled.digest))
-    prevalence, fixed = point.true_prevalence, round(point.records * point.true_prevalence)
-    curve: Any = tabled or Binormal("conventional", point.a, point.b)
-    design = dict.fromkeys(replicates.DESIGN.names or (), 0.0) | {
-        "key": xxhash.xxh3_64_intdigest(key.encode()) - 2**63,
-        "records": point.records,
-        "fixed_cases": fixed if grid.fixed_cases else -1,
-        "prevalence": prevalence,
-        "a": point.a or 0.0,
-        "b": point.b or 1.0,
-        "auc": curve.area,
-        "z": critical_value(grid.confidence),
-    }
-    share = fixed / point.records if grid.fixed_cases else prevalence
-    exact = {"cases": share * point.records, "auc": curve.area}
-    cost = CASE_COST * (len(tabled.marks) if tabled else exact["cases"] + 5)
-    if point.second is not None:
-        second = Binormal("conventional", point.second_a, point.second_b).area
-        design |= {"second_a": point.second_a, "second_b": point.second_b, "second_auc": second}
-        design["correlation"] = point.correlation
-        exact |= {"second_auc": second, "difference": curve.area - second}
-        return Experiment(tuple(design.values()), exact, None, cost + PAIRED_COST * point.records)
+@dataclass(frozen=True, eq=False)
+class PairedStudies(Studies):
+    joint: Callable[[], Joint]
 
-    # A record is flagged where its likelihood ratio reaches the first, and best where the second.
-    used = odds(point.threshold) / odds(point.assumed_prevalence)
-    ratios = np.array([used, point.rud / odds(prevalence)])
-    if tabled:
-        # `score` scales from the prevalence that the model states, whether or not it is right.
-        ratios[0] *= odds(point.training_prevalence or tabled.prevalence) / odds(tabled.prevalence)
-    if math.isclose(*ratios, rel_tol=1e-12):
-        ratios[0] = ratios[1]
-    cuts = np.log(ratios) if tabled else curve.best_cuts(ratios)
-    (fpf, best_fpf), (tpf, best_tpf) = curve.fractions(cuts).tolist()
-    a, b = design["a"], design["b"]
-    polynomial = (0, 1, 0) if tabled else (math.log(b) - a * a / 2, a * b, (1 - b * b) / 2)
-    design |= dict(zip(("constant", "linear", "square"), polynomial, strict=True))
-    design["constant"] += math.log(odds(prevalence))
-    design |= {"cut": cuts[0], "best_cut": cuts[1]}
-    design |= {"gain": point.gain, "cost": point.gain * point.rud}
+    def run(self, first: int, count: int) -> Floats:
+        joint, design = self.joint(), dict[str, Any](second_auc=self.exact["second_auc"])
+        for name, numbers in (("", joint.first), ("second_", joint.second)):
+            masses = np.array([np.bincount(numbers, side) for side in joint.masses], np.float64)
+            design[f"{name}bands"] = masses.shape[1]
+            design[f"{name}shift"] = self.exact[f"{name}auc"] - area_of(masses)
+        bands, second_bands = design["bands"], design["second_bands"]
+        places, source = [joint.first, 2 * bands + joint.second], joint.patients
+        if source is None:
+            sides, cells = np.nonzero(joint.masses > 1e-13 * joint.masses.sum(axis=1)[:, None])
+            places = [places[0][cells] + sides * bands, places[1][cells] + sides * second_bands]
+            design["first_case"] = sides.searchsorted(1)
+        codes = [numbers.astype(np.int32) for numbers in places]
+        drawn = source or joint.masses[sides, cells]
+        return self._run((first, count), design, np.zeros(0), codes, drawn)
+
+
+def cases_expected(point: Scenario, grid: Grid) -> float:
+    expected = point.records * point.true_prevalence
+    return round(expected) if grid.fixed_cases else expected
+
+
+def exact_point(
+    point: Any, share: float, used: Sequence[float], best: Sequence[float]
+) -> dict[str, float]:
+    """Return the exact measures, for a share of cases and the FPF and TPF at two cuts."""
+    (fpf, tpf), (best_fpf, best_tpf) = used, best
     lost = share * (best_tpf - tpf) - (1 - share) * (best_fpf - fpf) * point.rud
-    exact |= {
+    benefit = share * tpf - (1 - share) * fpf * odds(point.threshold)
+    return {
+        "cases": share * point.records,
         "ideal_threshold": point.rud / (1 + point.rud),
         "ideal_tpf": best_tpf,
         "ideal_fpf": best_fpf,
@@ -166,5 +208,13 @@ def prepare(scenario: Scenario, grid: Grid, tabled: Tabled | None) -> Experiment
         "missed_per_1000": 1000 * share * (1 - tpf),
         "recalls_per_1000": 1000 * (share * tpf + (1 - share) * fpf),
         "utility_lost_per_1000": 1000 * point.gain * lost,
+        "net_benefit": benefit,
+        "standardised_net_benefit": benefit / share if share else math.nan,
     }
-    return Experiment(tuple(design.values()), exact, tabled, cost)
+
+
+def exact_calibration(score: Score, share: float) -> dict[str, float]:
+    masses, risks = score.slices.masses, score.slices.risks(score.scaling)
+    of_controls, of_cases = (masses * risks).sum(axis=1) / masses.sum(axis=1)
+    ratio = share / (share * of_cases + (1 - share) * of_controls)
+    return {"observed_over_expected": float(ratio), "slope": score.slices.line()["slope"]}

@@ -30,6 +30,7 @@ from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
 from oddsmill.simulation.scenarios import Grid, Origin, Reweighting
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.studies.outcomes import Outcome
 from oddsmill.studies.patients import number_patients
@@ -77,9 +78,17 @@ class Pools:
         return load_model(self._beside(given))
 
     def request(
-        self, name: str, origin: Origin, models: Sequence[Model] = (), keep: Sequence[str] = ()
+        self,
+        name: str,
+        origin: Origin,
+        models: Sequence[Model] = (),
+        keep: Sequence[str] = (),
+        is_again: bool = False,
     ) -> "Request":
-        """Open the store. With no truth and no outcome, the first model is the truth."""
+        """Open the store. With no truth and no outcome, the first model is the truth.
+
+        If other requests list the same rows as set aside, this one `is_again`, and lists none.
+        """
         truth = [] if origin.truth is None else [self.model(origin.truth)]
         outcome = origin.outcome and Outcome.named(origin.outcome, origin.positive, origin.negative)
         study = Study(outcome or None, (*models, *truth), patient=origin.patient, kept=tuple(keep))
@@ -87,7 +96,7 @@ class Pools:
         study = dataclasses.replace(study, sampling_weight=origin.weight, predictors=loads)
         study.check_columns()
         records = origin.records
-        given = {key: value for key, value in origin if key in ReadsRecords.declared} | {
+        given: Any = {key: value for key, value in origin if key in ReadsRecords.declared} | {
             "records": [*map(self._beside, records)]
             if isinstance(records, list | tuple)
             else self._beside(records),
@@ -97,7 +106,9 @@ class Pools:
         needs = dataclasses.replace(study.needs, measures=study.needs.measures + numbers)
         text = TextOptions.of_terms(study.terms)
         store = open_records(_Reads(**given), needs, self._out, text)
-        self.requests.append(Request(name, origin, study, store, list(self._reweightings)))
+        self.requests.append(
+            Request(name, origin, study, store, list(self._reweightings), is_again)
+        )
         return self.requests[-1]
 
     @property
@@ -106,7 +117,7 @@ class Pools:
 
     def describe(self) -> dict[str, Any]:
         """Return the facts for `_run.json`. A row counts once for each pool that reads it."""
-        pools = [request.facts for request in self.requests]
+        pools = [request.facts for request in self.requests if not request.is_again]
         if not pools:
             return {}
         totals = {name: sum(pool[name] for pool in pools) for name in ("rows", "set_aside")}
@@ -123,12 +134,15 @@ class _Reads(ReadsRecords):
     verb = "simulate sweep"
 
 
+@dataclass
 class Request:
-    def __init__(
-        self, name: str, origin: Origin, study: Study, store: Any, reweightings: list[str]
-    ) -> None:
-        self.name, self.origin, self.study, self.store = name, origin, study, store
-        self._reweightings, self.facts = reweightings, dict[str, Any]()
+    name: str
+    origin: Origin
+    study: Study
+    store: Store
+    _reweightings: list[str]
+    is_again: bool
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def read(self, run: Run) -> Pool:
         """Make the one pass over the store."""
@@ -146,7 +160,9 @@ class Request:
         pool = self._pool(sample)
         self.facts = {"name": self.name, "held": len(pool.truth), **engine.account.describe()}
         self.facts |= engine.store.describe()
-        run.parts.setdefault("rejected", []).extend(engine.account.rejected)
+        run.parts.setdefault("rejected", []).extend(
+            [] if self.is_again else engine.account.rejected
+        )
         notes = [note for model in study.models for note in unrepeated_steps(model, engine.store)]
         if len(pool.truth) < survey.counts.rows:
             notes.append(

@@ -4,7 +4,7 @@ import importlib.resources
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -28,6 +28,8 @@ from oddsmill.risks.utilities import Utilities
 
 SHIPPED = Path(str(importlib.resources.files("oddsmill") / "data" / "scenarios"))
 MOST_SCENARIOS, MOST_RECORDS, MOST_CASES = 1_000_000, 10**9, 10**7
+MOST_FROM_RECORDS = 20_000
+CALIBRATION = ("observed_over_expected", "slope")
 WORDS = ("true", "training")
 
 
@@ -128,7 +130,7 @@ class Classifier(Origin):
 class Pair(Frozen):
     first: str
     second: str
-    correlation: Annotated[tuple[Annotated[Number, Field(ge=-1, le=1)], ...], Several]
+    correlation: Annotated[tuple[Annotated[Number, Field(ge=-1, le=1)], ...], Several] = ()
 
 
 class Reweighting(Frozen):
@@ -201,28 +203,69 @@ class Grid(Frozen):
     thresholds: Annotated[tuple[Share, ...], Several] = ()
     replicates: Annotated[Whole, Field(ge=1, le=10**10)] = 1000
     fixed_cases: StrictBool = False
+    calibration: StrictBool = False
     confidence: Annotated[Number, Field(ge=0.5, le=0.999999)] = 0.95
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for name in (name for pair in self.pairs for name in (pair.first, pair.second)):
-            if name not in self.classifiers or self.classifiers[name].model:
-                raise ValueError(f"a pair names {name!r}, which is no binormal classifier")
+        for pair in self.pairs:
+            self._check_pair(pair)
+        if not self.true_prevalences and any(c.records is None for c in self.classifiers.values()):
+            raise ValueError("the key 'true_prevalences' is missing")
+        with_records = [origin for origin in self.origins if origin.records is not None]
+        if self.reweightings and not with_records:
+            raise ValueError("'reweightings' needs a classifier with 'records'")
+        if (self.true_intercepts or self.true_slopes) and all(o.outcome for o in with_records):
+            raise ValueError(
+                "'true_intercepts' and 'true_slopes' need 'records' whose outcomes a model draws"
+            )
+        if self.fixed_cases and any(origin.patient for origin in with_records):
+            raise ValueError("whole patients cannot be drawn with 'fixed_cases'")
         if self.rud and self.utilities:
             raise ValueError("give 'rud' or 'utilities', not both")
         if not all(worth.favours_right_decisions for worth in self.utilities):
             raise ValueError("each of 'utilities' needs tp above fn, and tn above fp")
-        if max(self.records) * max(self.true_prevalences, default=0) > MOST_CASES:
-            raise ValueError(f"'records' gives over {MOST_CASES:,} cases in a study, the limit")
-        expected = (round(n * p) for n in self.records for p in self.true_prevalences)
-        if self.fixed_cases and self.size <= MOST_SCENARIOS and not all(expected):
-            raise ValueError("with 'fixed_cases', some of 'records' are too few for one case")
-        if self.size > MOST_SCENARIOS:
-            raise ValueError(
-                f"the grid has {self.size:,} scenarios, over the limit of {MOST_SCENARIOS:,}"
-            )
+        for size, most, kind in (
+            (self.size(with_records=False), MOST_SCENARIOS, "scenarios"),
+            (self.size(with_records=True), MOST_FROM_RECORDS, "scenarios from records"),
+        ):
+            if size > most:
+                raise ValueError(f"the grid has {size:,} {kind}, over the limit of {most:,}")
+        for prevalence in self.true_prevalences:
+            self.check_cases(prevalence, ValueError)
         return self
+
+    def _check_pair(self, pair: Pair) -> None:
+        for name in (pair.first, pair.second):
+            own = self.classifiers.get(name)
+            if not own or (own.model and own.records is None):
+                raise ValueError(
+                    f"a pair names {name!r}, which is no binormal classifier and has no 'records'"
+                )
+        first, second = self.classifiers[pair.first], self.classifiers[pair.second]
+        for key in (key for key in fields_of(Origin) if key != "truth"):
+            one, other = getattr(first, key), getattr(second, key)
+            if one is not other and (type(one) is not type(other) or (one == other) is not True):
+                raise ValueError(f"the pair {pair.first!r} and {pair.second!r} differ in {key!r}")
+        if bool(pair.correlation) == bool(first.model):
+            raise ValueError("a binormal pair needs 'correlation', and one of models takes none")
+
+    def check_cases(self, prevalence: float, error: type[Exception] = InputError) -> None:
+        if max(self.records) * prevalence > MOST_CASES:
+            raise error(f"'records' gives over {MOST_CASES:,} cases in a study, the limit")
+        if self.fixed_cases and not round(min(self.records) * prevalence):
+            raise error("with 'fixed_cases', some of 'records' are too few for one case")
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether to measure the calibration of classifiers that have no records."""
+        return self.calibration or any(name.startswith(CALIBRATION) for name in self.targets)
+
+    @property
+    def origins(self) -> list[Origin]:
+        tables = (table for _, table in self if isinstance(table, dict))
+        return [entry for table in tables for entry in table.values() if isinstance(entry, Origin)]
 
     def shifts(self, origin: Origin) -> list[Shift]:
         """Return the ways in which these records vary. An outcome column cannot be bent."""
@@ -246,12 +289,21 @@ class Grid(Frozen):
     def worths(self) -> Sequence[Utilities]:
         return self.utilities or [Utilities.of_ratio(rud) for rud in self.rud or [1 / 49]]
 
-    @property
-    def size(self) -> int:
-        sizes = {name: max(len(c.a), 1) * len(c.b) for name, c in self.classifiers.items()}
+    def size(self, with_records: bool) -> int:
+        """Count the scenarios of the classifiers that have records, or of the others."""
+        bends = len(self.true_intercepts or [0]) * len(self.true_slopes or [1])
+        mixes = 1 + sum(len(r.factors) or 1 for r in self.reweightings.values())
+        sizes = dict.fromkeys(self.classifiers, 0)
+        for name, c in self.classifiers.items():
+            if with_records and c.records is not None:
+                sizes[name] = mixes * (1 if c.outcome else bends)
+            elif not with_records and c.records is None:
+                sizes[name] = max(len(c.a), 1) * len(c.b)
         axes = (self.training_prevalences, self.assumed_prevalences, self.worths, self.thresholds)
         singles = sum(sizes.values()) * math.prod(len(axis) or 1 for axis in axes)
-        pairs = sum(sizes[p.first] * sizes[p.second] * len(p.correlation) for p in self.pairs)
+        pairs = sum(
+            sizes[p.first] * (sizes[p.second] * len(p.correlation) or 1) for p in self.pairs
+        )
         return (singles + pairs) * len(self.true_prevalences or [0]) * len(self.records)
 
 
@@ -273,6 +325,12 @@ class Scenario:
     second_a: float | None = None
     second_b: float | None = None
     correlation: float | None = None
+    # The fields of a `Shift`.
+    set_prevalence: float | None = None
+    true_intercept: float | None = None
+    true_slope: float | None = None
+    reweighting: str | None = None
+    factor: float | None = None
 
 
 def read_grid(scenarios: Any) -> tuple[Grid, Path]:
@@ -288,36 +346,3 @@ def read_grid(scenarios: Any) -> tuple[Grid, Path]:
             f"There is no file {scenarios}. The shipped scenarios are {', '.join(shipped)}."
         )
     return check_document(Grid, read_toml(path), scenarios), path.parent
-
-
-def span(grid: Grid, built_in: Mapping[str, float | None]) -> Iterator[Scenario]:
-    """`built_in` holds the training prevalence that each model file states."""
-    studies = list(itertools.product(grid.true_prevalences, grid.records))
-    thresholds = grid.thresholds or [None]
-    beliefs = grid.assumed_prevalences or ["training" if grid.training_prevalences else "true"]
-    for name, classifier in grid.classifiers.items():
-        trainings = grid.training_prevalences or [built_in.get(name)]
-        if "training" in beliefs and None in trainings:
-            raise InputError(
-                f"To assume the training prevalence of {name!r}, give 'training_prevalences'."
-            )
-        axes: list[Any] = [classifier.curves, studies, trainings, beliefs, grid.worths, thresholds]
-        for (a, b), (true, records), training, belief, worth, threshold in itertools.product(*axes):
-            assumed = {"true": true, "training": training}.get(belief, belief)
-            rud, gain = worth.rud, worth.tp - worth.fn
-            threshold = threshold or rud / (1 + rud)
-            yield Scenario(name, a, b, true, records, training, assumed, rud, gain, threshold)
-    for pair in grid.pairs:
-        firsts, seconds = (grid.classifiers[name].curves for name in (pair.first, pair.second))
-        for first, (a, b), r, study in itertools.product(
-            firsts, seconds, pair.correlation, studies
-        ):
-            yield Scenario(
-                pair.first,
-                *first,
-                *study,
-                second=pair.second,
-                second_a=a,
-                second_b=b,
-                correlation=r,
-            )

@@ -11,10 +11,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, owens_t
 
 Floats = NDArray[np.float64]
 KINDS = ("conventional", "proper")
+_erfc = np.frompyfunc(math.erfc, 1, 1)
+
+
+def ndtr(deviates: Any) -> Floats:
+    """The normal distribution function. Importing SciPy's takes longer than most runs use it."""
+    with np.errstate(under="ignore"):
+        return 0.5 * np.asarray(_erfc(deviates * -math.sqrt(0.5)), np.float64)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Binormal:
         distance = self.a / math.hypot(1, self.b)
         if not self.is_folded:
             return float(ndtr(distance))
+        from scipy.special import owens_t
+
         return float(1 - 2 * owens_t(distance, 2 * self.b / abs(1 - self.b**2)))
 
     def before_turn(self, cuts: Floats) -> Floats:

@@ -1,0 +1,166 @@
+"""Studies of models on a pool of records."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.kernels.probabilities import find_cuts
+from oddsmill.simulation.bands import Slices, area_of, band_numbers, band_starts, bands_for
+from oddsmill.simulation.experiments import (
+    BAND_COST,
+    CELL_COST,
+    RECORD_COST,
+    Joint,
+    PairedStudies,
+    Patients,
+    Score,
+    SingleStudies,
+    Studies,
+    cases_expected,
+    exact_calibration,
+    exact_point,
+)
+from oddsmill.simulation.mixes import log_odds_of, mix_of
+from oddsmill.simulation.pools import Pool, digest_of
+from oddsmill.simulation.scenarios import Grid, Scenario, Shift
+from oddsmill.stats.odds import odds_ratio
+
+SLICES = 2048
+# A pair takes the fewest bands that keep the variance of its difference within TOLERANCE.
+PAIRED_BANDS, TOLERANCE = (32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 4096, 16384), 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class RankedPool:
+    pool: Pool
+    values: list[Floats]  # each model's distinct risks, rising
+    ranks: list[Integers]  # each record's place among them
+
+    @classmethod
+    def of(cls, pool: Pool) -> "RankedPool":
+        found = [np.unique(risks, return_inverse=True) for risks in pool.risks]
+        bare = dataclasses.replace(pool, risks=[])
+        return cls(bare, [values for values, _ in found], [ranks for _, ranks in found])
+
+
+class ShiftedPool:
+    """The pool under one shift. It is as large as the pool, so none is kept for long."""
+
+    def __init__(self, ranked: RankedPool, shift: Shift) -> None:
+        self._ranked, self._shift, self.mix = ranked, shift, mix_of(ranked.pool, shift)
+        self._masses = self.mix.weights * np.array([1 - self.mix.risks, self.mix.risks])
+        self._by_value = [self._sum(ranks) for ranks in ranked.ranks]
+        self._areas = [area_of(masses) for masses in self._by_value]
+        self._patients, self._made = None, dict[Any, Any]()
+        if (numbers := ranked.pool.patients) is not None:
+            starts = np.append(0, np.bincount(numbers).cumsum())
+            self._patients = Patients(self.mix.weights[starts[:-1]], starts, self.mix.risks)
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """Covers the records' risks, outcomes, weights and patients."""
+        ranked, patients = self._ranked, [self._patients.starts] if self._patients else []
+        return self.mix.digest + digest_of(*ranked.values, *ranked.ranks, *patients)
+
+    def single_studies(self, point: Any, grid: Grid) -> SingleStudies:
+        training, assumed = point.training_prevalence, point.assumed_prevalence
+        ratio = odds_ratio(training, assumed) if training and assumed else 1.0
+        asked = (point.threshold, ratio, point.rud)
+        if asked not in self._made:
+            self._made[asked] = self.score(*asked)
+        score, share = self._made[asked], cases_expected(point, grid) / point.records
+        slices, cost = score.slices, BAND_COST * 2 * bands_for(point.records)
+        exact = exact_point(point, share, *map(slices.fractions, (score.cut, score.best_cut)))
+        exact |= {"auc": self._areas[0], **exact_calibration(score, share)}
+        exact["ideal_threshold"] = np.append(slices.risks(score.scaling), np.nan)[score.best_cut]
+        made = self._later(score, ShiftedPool.score, *asked)
+        return SingleStudies(exact=exact, score=made, **self._settings(point, grid, cost))
+
+    def score(self, threshold: float, ratio: float, rud: float) -> Score:
+        [values], [masses], cuts = self._ranked.values, self._by_value, np.empty(1)
+        find_cuts(np.array([threshold]), ratio, cuts)  # as `score` flags
+        cut, every = int(values.searchsorted(cuts[0])), Slices(masses, log_odds_of(values))
+        best = every.best_cut(rud)
+        starts = band_starts(masses, SLICES, (cut, best))
+        cut, best = starts.searchsorted([cut, best]).tolist()
+        ranks = band_numbers(starts, len(values))[self._ranked.ranks[0]] if self._patients else None
+        scaling = math.log(ratio)
+        return Score(every.joined(starts), cut, best, scaling, scaling, self._patients, ranks)
+
+    def paired_studies(self, point: Scenario, grid: Grid) -> PairedStudies:
+        area, second = self._areas
+        exact = {"auc": area, "second_auc": second, "difference": area - second}
+        exact["cases"] = cases_expected(point, grid)
+        bands = max(self._paired_bands, 256 if point.records < 200 else 0)
+        if bands not in self._made:
+            self._made[bands] = self.joint(bands)
+        joint = self._made[bands]
+        cost = CELL_COST * min(point.records, joint.masses.size) + BAND_COST * joint.first.max()
+        made = self._later(joint, ShiftedPool.joint, bands)
+        return PairedStudies(exact=exact, joint=made, **self._settings(point, grid, float(cost)))
+
+    def joint(self, bands: int) -> Joint:
+        first, second = self._bands(bands)
+        if self._patients:
+            return Joint(first, second, self._masses, self._patients)
+        width = int(second.max()) + 1
+        cells, numbers = first * width + second, None
+        if bands**2 > 4 * len(cells):
+            cells, numbers = np.unique(cells, return_inverse=True)
+        masses = self._sum(cells if numbers is None else numbers)
+        cells = np.arange(masses.shape[1]) if numbers is None else cells
+        return Joint(cells // width, cells % width, masses)
+
+    @functools.cached_property
+    def _paired_bands(self) -> int:
+        exact = self._variance(self._ranked.ranks)
+        fits = (
+            n
+            for n in PAIRED_BANDS
+            if abs(self._variance(self._bands(n)) - exact) <= TOLERANCE * exact
+        )
+        return next(fits, len(self.mix.risks))
+
+    def _bands(self, count: int) -> list[Integers]:
+        return [
+            band_numbers(band_starts(masses, count), masses.shape[1])[ranks]
+            for masses, ranks in zip(self._by_value, self._ranked.ranks, strict=True)
+        ]
+
+    def _variance(self, bands: list[Integers]) -> float:
+        """Return DeLong's variance of the difference in area, times the size of a study."""
+        totals, placed = self._masses.sum(axis=1, keepdims=True), []
+        for numbers in bands:
+            shares = self._sum(numbers) / totals
+            placed.append((shares.cumsum(axis=1) - shares / 2)[::-1].take(numbers, axis=1))
+        gaps, shares = placed[0] - placed[1], self._masses / totals
+        gaps -= (shares * gaps).sum(axis=1, keepdims=True)
+        return float((shares * gaps**2 / totals).sum())
+
+    def _sum(self, numbers: Integers) -> Floats:
+        return np.array([np.bincount(numbers, side) for side in self._masses])
+
+    def _settings(self, point: Scenario, grid: Grid, cost: float) -> dict[str, Any]:
+        cost += RECORD_COST * point.records if self._patients else 0
+        return {"identity": self._identity, "cost": cost, **Studies.settings(grid, point)}
+
+    def _later(self, made: Any, make: Callable[..., Any], *asked: Any) -> Callable[[], Any]:
+        """What is as large as the pool is made again when it runs, so that many fit in memory."""
+        if self._patients or getattr(made, "masses", np.empty(0)).size > 32 * SLICES:
+            return functools.partial(_make_again, self._ranked, self._shift, make, *asked)
+        return functools.partial(_itself, made)
+
+
+def _itself(made: Any) -> Any:
+    return made
+
+
+@functools.lru_cache(maxsize=2)
+def _make_again(ranked: RankedPool, shift: Shift, make: Callable[..., Any], *asked: Any) -> Any:
+    return make(ShiftedPool(ranked, shift), *asked)
