@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from oddsmill.registry.ingest import ingest
     from oddsmill.registry.match import match
     from oddsmill.reporting.report import Report, report
+    from oddsmill.results.accepting import accept
+    from oddsmill.results.history import history
     from oddsmill.results.reading import read
     from oddsmill.results.result import Result
     from oddsmill.results.verifying import verify
@@ -60,6 +62,7 @@ __all__ = [
     "SetAsideWarning",
     "UsageError",
     "__version__",
+    "accept",
     "audit",
     "benchmark",
     "compile_kernels",
@@ -68,6 +71,7 @@ __all__ = [
     "explain",
     "export",
     "fit",
+    "history",
     "import_model",
     "ingest",
     "match",
@@ -102,6 +106,8 @@ _HOMES = {
     "ingest": "registry.ingest",
     "match": "registry.match",
     "audit": "registry.audit",
+    "accept": "results.accepting",
+    "history": "results.history",
     "read": "results.reading",
     "risk": "scoring.expression",
     "roc": "evaluation.roc",

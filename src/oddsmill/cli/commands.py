@@ -22,6 +22,8 @@ COMMANDS = {
     "demo": Command("demo", "simulation.DemoOptions", "demo.show"),
     "score": Command("score", "scoring.ScoreOptions", "score.show"),
     "explain": Command("explain", "scoring.ExplainOptions", "explain.show"),
+    "accept": Command("accept", "results.AcceptOptions", "history.show_accepted"),
+    "history": Command("history", "results.HistoryOptions", "history.show"),
     "verify": Command("verify", "results.VerifyOptions", "verify.show"),
     "export": Command("export", "results.ExportOptions", "export.show"),
     "fit": Command("fit", "fitting.FitOptions", "fit.show"),

@@ -1,5 +1,6 @@
 """Print what `score` did."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +27,12 @@ def show(run: Result, output: Output) -> int:
         output.tell("Drift", f"{len(more):,} more changes are in {output.path / '_run.json'}.")
     for note in summary.notes:
         output.tell("Note", note)
-    return 3 if summary.set_aside else 0
+    if summary.held:
+        folder = shlex.quote(str(output.path))
+        stands = "the earlier result stands" if summary.previous else "there is no result yet"
+        accept = f"oddsmill accept {folder} --run {summary.run}"
+        output.tell("Held", f"Nothing was published, and {stands}. If all is right: {accept}")
+    return 4 if summary.held else 3 if summary.set_aside else 0
 
 
 def _describe(summary: Facts, output: Output) -> None:
@@ -43,7 +49,11 @@ def _describe(summary: Facts, output: Output) -> None:
     if summary.disagreements is not None:
         lines.append(("Disagreements", f"{summary.disagreements:,}"))
     speed = f"{summary.rows_per_second:,.0f} rows per second ({summary.seconds:.2f} s)"
-    for label, text in [*lines, ("Speed", speed), ("Result", str(output.path))]:
+    for label, text in [
+        *lines,
+        ("Speed", speed),
+        ("Held in" if summary.held else "Result", str(output.path)),
+    ]:
         print(f"{label:<19} {text}".rstrip())
 
 

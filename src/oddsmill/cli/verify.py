@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from oddsmill.cli.output import Output
+from oddsmill.results.manifest import HISTORY
 from oddsmill.results.verifying import Verification
 
 SHOWN_FILES = 20
@@ -25,5 +26,8 @@ def show(found: Verification, output: Output) -> int:
     remedy = f"Run oddsmill {found.verb} again"
     if found.verb == "score":
         remedy += ": it rescores only those" if found.marked else ", with `full=True`"
+    if kept := sum(name.startswith(HISTORY) for name in found.damaged):
+        lost = f"Earlier nights need the {kept:,} in {HISTORY}: restore those from a backup"
+        remedy = lost if kept == len(found.damaged) else f"{remedy}. {lost}"
     output.tell("Error", f"{len(found.damaged):,} of {found.files:,} files are damaged. {remedy}.")
     return 1

@@ -1,4 +1,4 @@
-"""The options of `verify`, `export`, `report` and `compile`."""
+"""The options of `verify`, `accept`, `history`, `export`, `report` and `compile`."""
 
 import os
 from typing import Annotated, Any
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from oddsmill.options import kinds, shared
 from oddsmill.options.declaring import Conflicts, Options, argument, option, required
 from oddsmill.options.kinds import Converted, Kind, Text
+from oddsmill.options.scoring import Conditions
 
 MOST_RESULTS = 24
 
@@ -46,6 +47,25 @@ class VerifyOptions(shared.Threads):
 
     verb = "verify"
     folder: kinds.Place = argument("A result folder.", kw_only=False, metavar="DIR")
+
+
+class AcceptOptions(shared.Threads):
+    """Publish a held night without scoring again, and compare later nights with it."""
+
+    verb = "accept"
+    folder: kinds.Place = argument("A folder of scores.", kw_only=False, metavar="DIR")
+    run: Name | None = option("Accept only this run, and no later one.", metavar="ID")
+
+
+class HistoryOptions(shared.Threads):
+    """List a folder's runs and what changed, or one record's risk on each night."""
+
+    verb = "history"
+    folder: kinds.Place = argument("A folder of scores.", kw_only=False, metavar="DIR")
+    where: Conditions | None = option(
+        "The key, or another kept column, that picks a record.",
+        python='Give a mapping from columns, or "COL=VALUE".',
+    )
 
 
 class CompileOptions(Options):

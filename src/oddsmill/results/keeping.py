@@ -11,8 +11,8 @@ from typing import Any
 from oddsmill.model.model import Model
 from oddsmill.results import journal, manifest
 from oddsmill.results.changes import changes_between
-from oddsmill.results.manifest import HELD, HISTORY, Listing, stored_name
-from oddsmill.results.nights import LOG, PREPARATION, KeptRun, log_entry
+from oddsmill.results.manifest import HELD, LOG, PREPARATION
+from oddsmill.results.nights import KeptRun, log_entry
 from oddsmill.results.publishing import Publication
 from oddsmill.results.reading import result_of
 from oddsmill.results.result import Result
@@ -46,9 +46,8 @@ def deliver_night(result: Publication, summary: dict[str, Any]) -> Result:
     before = earlier and KeptRun.of(result.folder, earlier, earlier)
     models = {name: result.staging / file for name, file in result.staged.models.items()}
     changes = changes_between(before, summary, models) if before else []
-    entry = log_entry(summary, "held" if is_held else "published", changes)
     dropped = [{"run": result.held.run, "status": "dropped"}] if result.held else []
-    stage_log(result, [*dropped, entry])
+    stage_log(result, [*dropped, log_entry(summary, changes)])
     if is_held:
         held = result_of(result.folder / HELD, result.hold(summary).stored_in(""))
         held.out = result.folder
@@ -59,13 +58,16 @@ def deliver_night(result: Publication, summary: dict[str, Any]) -> Result:
 
 def stage_log(result: Publication, entries: list[dict[str, Any]]) -> None:
     """Stage the log so far, which a held night has carried on, and further entries."""
-    lines = []
-    if held := result.held:
-        lines = KeptRun.of(result.folder / HELD, held, held.stored_in("")).log()
-    elif current := result.current:
-        lines = KeptRun.of(result.folder, current, current).log()
+    held, current, lines = result.held, result.current, b""
+    runs = [KeptRun.of(result.folder, current, current)] if current else []
+    runs += [KeptRun.of(result.folder / HELD, held, held.stored_in(""))] if held else []
+    for run in runs:
+        if run.log_file and (run.folder / run.log_file).exists():
+            lines = (run.folder / run.log_file).read_bytes()
+        else:
+            lines += journal.to_line(run.log()[-1])
     path = result.stage_file(f"{LOG}{result.run}.lines")
-    path.write_bytes(b"".join(map(journal.to_line, [*lines, *entries])))
+    path.write_bytes(lines + b"".join(map(journal.to_line, entries)))
 
 
 def stage_history(result: Publication, summary: Mapping[str, Any]) -> None:
@@ -75,13 +77,13 @@ def stage_history(result: Publication, summary: Mapping[str, Any]) -> None:
     kept, sources = earlier.kept, {}
     if earlier.run != summary["run"]:
         sources = {manifest.kept_manifest(earlier.run): result.folder / manifest.NAME}
-        sources |= {kept: result.folder / name for kept, name in keepable(earlier).items()}
+        sources |= {kept: result.folder / name for kept, name in earlier.keepable.items()}
         # A file is listed under the last night that has it, and leaves with that night.
         kept = {run: [n for n in names if n not in sources] for run, names in kept.items()}
         kept[earlier.run] = list(sources)
         kept = dict(list(kept.items())[max(len(kept) - _most_earlier(summary, len(kept)), 0) :])
     # Tonight's file replaces an equal one, which may be damaged.
-    fresh = keepable(result.digested()) if kept else {}
+    fresh = result.digested().keepable if kept else {}
     for run, names in kept.items():
         result.staged.kept[run] = []
         for name in names:
@@ -91,13 +93,6 @@ def stage_history(result: Publication, summary: Mapping[str, Any]) -> None:
             if source := next((place for place in places if place.exists()), None):
                 result.stage_link(name, source)
                 result.staged.kept[run].append(name)
-
-
-def keepable(listing: Listing) -> dict[str, str]:
-    """Return the files that a kept night needs, by their names in the history."""
-    spent = [name for name in listing.other_files if not name.startswith(PREPARATION)]
-    digests = listing.every_digest
-    return {stored_name(HISTORY, n, digests[n]): n for n in digests if n not in spent}
 
 
 def _most_earlier(summary: Mapping[str, Any], available: int) -> int:

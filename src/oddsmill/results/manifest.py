@@ -18,6 +18,7 @@ DAMAGED = ".oddsmill-damaged"
 TABLES = "_tables"
 # The folders of earlier nights, and of a night that waits to be accepted.
 HISTORY, HELD = "_history/", ".oddsmill-held"
+LOG, PREPARATION = "_log/", "_copies/preparation-"
 FORMAT = 1
 SELF_DIGEST = "manifest_digest"
 # A note of `score`, which `report` passes on.
@@ -53,6 +54,13 @@ class Listing(Frozen):
     def every_digest(self) -> dict[str, str]:
         parts = (part for table in self.tables.values() for part in table)
         return {part["file"]: part["digest"] for part in parts} | self.digests
+
+    @property
+    def keepable(self) -> dict[str, str]:
+        """The files that a kept night needs, by their names in the history."""
+        spent = {name for name in self.other_files if not name.startswith(PREPARATION)}
+        digests = self.every_digest
+        return {stored_name(HISTORY, n, digests[n]): n for n in digests if n not in spent}
 
     def stored_in(self, place: str) -> Self:
         """Return the listing of a kept or held night, with the names that its files have there."""

@@ -8,14 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from oddsmill.errors import OutputError
 from oddsmill.model.model import Model
 from oddsmill.results import journal, manifest
-from oddsmill.results.manifest import Manifest
+from oddsmill.results.manifest import LOG, PREPARATION, Manifest
 from oddsmill.results.parts import Part
 from oddsmill.results.reading import checked_file, checked_part, models_of, table_of
 from oddsmill.results.result import Facts
 
-LOG, PREPARATION = "_log/", "_copies/preparation-"
 LOGGED = ("run", "started", "rows", "scored", "set_aside", "filtered", "work")
 LOGGED_OF_SCORE = ("name", "model_digest", "mean_risk", "mean_scaled_risk", "threshold", "flagged")
 LOGGED_ALERTS = 20
@@ -76,15 +76,22 @@ class KeptRun:
         for line in lines:
             runs.setdefault(line["run"], {}).update(line)
         whole = [entry for entry in runs.values() if "started" in entry]
-        return whole or [log_entry(self.summary, "published", [])]
+        # The first release kept no log, and a line may be damaged.
+        is_whole = whole and whole[-1]["run"] == self.run
+        return whole if is_whole else [*whole, log_entry(self.summary, [])]
 
 
 def kept_runs(folder: Path) -> list[KeptRun]:
     """Return the published runs that a folder keeps, oldest first. The last is its result."""
     current = manifest.require(folder)
-    runs = [manifest.of_kept(folder, current, run) for run in current.kept]
-    earlier = [KeptRun.of(folder, run, run.stored_in(manifest.HISTORY)) for run in runs]
-    return [*earlier, KeptRun.of(folder, current, current)]
+    return [kept_run(folder, current, run) for run in (*current.kept, current.run)]
+
+
+def kept_run(folder: Path, current: Manifest, run: str) -> KeptRun:
+    if run == current.run:
+        return KeptRun.of(folder, current, current)
+    found = manifest.of_kept(folder, current, run)
+    return KeptRun.of(folder, found, found.stored_in(manifest.HISTORY))
 
 
 def current_run(folder: Path) -> KeptRun:
@@ -93,10 +100,8 @@ def current_run(folder: Path) -> KeptRun:
 
 def previous_run(folder: Path, current: KeptRun) -> KeptRun | None:
     """Return the run that the current one replaced, if it is kept."""
-    if (run := current.summary.get("previous")) not in current.manifest.kept:
-        return None
-    found = manifest.of_kept(folder, current.manifest, run)
-    return KeptRun.of(folder, found, found.stored_in(manifest.HISTORY))
+    run = current.summary.get("previous")
+    return kept_run(folder, current.manifest, run) if run in current.manifest.kept else None
 
 
 def held_run(folder: Path) -> KeptRun | None:
@@ -104,17 +109,26 @@ def held_run(folder: Path) -> KeptRun | None:
     return held and KeptRun.of(folder / manifest.HELD, held, held.stored_in(""))
 
 
+def latest_run(folder: Path) -> KeptRun:
+    """Return the held run, or else the current one."""
+    latest = held_run(folder) or current_run(folder)
+    if (verb := latest.manifest.verb) != "score":
+        raise OutputError(f"{folder} holds a result of {verb!r}. Only `score()` has nights.")
+    return latest
+
+
 def read_log(folder: Path) -> list[dict[str, Any]]:
     """Return an entry for each run of a folder, oldest first, also where its scores are gone."""
-    return (held_run(folder) or current_run(folder)).log()
+    return latest_run(folder).log()
 
 
-def log_entry(summary: dict[str, Any], status: str, changes: list[str]) -> dict[str, Any]:
+def log_entry(summary: dict[str, Any], changes: list[str]) -> dict[str, Any]:
     """`status` is published, held, accepted, or dropped: held until a later run took its place."""
-    alerts = summary.get("alerts", [])
+    alerts, accepted = summary.get("alerts", []), summary.get("accepted")
     return {
         **{key: summary.get(key) for key in LOGGED},
-        "status": status,
+        "status": "held" if summary.get("held") else "accepted" if accepted else "published",
+        "accepted": accepted,
         "scores": [{key: score[key] for key in LOGGED_OF_SCORE} for score in summary["scores"]],
         "alert_count": len(alerts),
         "alerts": [{"kind": a["kind"], "message": a["message"]} for a in alerts[:LOGGED_ALERTS]],
