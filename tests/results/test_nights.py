@@ -19,11 +19,12 @@ from oddsmill.scoring import batches
 from tests import samples
 
 USUAL, EDITED, ROWS = -5, -1, 400
+BLANKS = pl.Series([None] * ROWS, dtype=pl.Int64)
 
 
-def model(intercept=USUAL):
-    terms = [{"column": "age", "slope": 0.02, "range": [0, 120]}]
-    return oddsmill.Model(name="ages", intercept=intercept, terms=terms)
+def model(intercept=USUAL, name="ages"):
+    terms = [{"column": "age", "slope": 0.02, "range": [0, 120], "missing": 50}]
+    return oddsmill.Model(name=name, intercept=intercept, terms=terms)
 
 
 def risk(number, intercept=USUAL):
@@ -52,8 +53,8 @@ class Registry:
         return self.score(intercept, **options)
 
     def hold(self, **options):
-        """A file of children makes an alert."""
-        self.add(age=5)
+        """A file without ages makes an alert."""
+        self.add(age=BLANKS)
         with pytest.raises(HeldError, match="is held") as held:
             self.score(EDITED, hold=True, **options)
         return held.value.result
@@ -223,7 +224,7 @@ def test_the_last_nights_are_kept_and_share_their_parts(registry, way):
 def test_only_a_run_with_history_deletes_kept_nights(registry):
     for _ in range(3):
         registry.night(history=2)
-    assert "none of its 3 nights was deleted" in registry.night().summary.notes[-1]
+    assert "none of its 2 nights was deleted" in registry.night().summary.notes[-1]
     registry.night()
     assert len(registry.kept_rows()) == 4
     registry.night(history=1)
@@ -256,7 +257,7 @@ def test_a_record_has_its_risk_and_model_for_each_night(registry):
     registry.night(history=9)
     registry.night(-4, history=9)
     changed = pl.read_parquet(registry.store / "1.parquet")
-    changed[[2, 7], "age"] = None
+    changed[2, "age"] = -1
     changed[7, "age"] = 999
     changed.write_parquet(registry.store / "1.parquet")
     registry.score(-4, history=9)
@@ -287,7 +288,7 @@ def test_text_keys_match_exactly(tmp_path, kind):
     records = pl.DataFrame(
         {"id": pl.Series(["7", "007", "a7", "A7"]).cast(kind), "age": [40, 41, 42, 43]}
     )
-    models = [model(), model(-4).replace(name="other")]
+    models = [model(), model(-4, "other")]
     oddsmill.score(records, model=models, keep="id", out=tmp_path)
     for key, number in (("007", 1), ("A7", 3)):
         found = oddsmill.history(tmp_path, where={"id": key}).record["risk"].to_pylist()
@@ -313,7 +314,7 @@ def test_damage_to_a_kept_night_is_found_and_stops_nothing_else(registry):
     registry.night(history=3)
     assert oddsmill.verify(registry.out).damaged == {name: "it is missing"}
     assert "from a backup" in command("verify", registry.out).stderr
-    with pytest.warns(ResultWarning, match="missing"):
+    with pytest.warns(ResultWarning, match="backup"):
         states = oddsmill.history(registry.out, where="id=3").record["state"].to_pylist()
     assert states == ["damaged", "scored", "scored"]
     registry.night(history=3)
@@ -385,7 +386,7 @@ def test_a_result_of_the_first_release_becomes_a_kept_night(tmp_path):
 
 def test_the_commands(registry, tmp_path):
     registry.night()
-    registry.add(age=5)
+    registry.add(age=BLANKS)
     model(EDITED).save(tmp_path / "model.json")
     job = ["score", registry.store, "--model", tmp_path / "model.json", "--out", registry.out]
     held = command(*job, "--keep", "id", "--hold", "--history", 5, "--quiet")
@@ -411,11 +412,16 @@ def test_death_at_any_step_leaves_whole_nights(registry, tmp_path, monkeypatch, 
     registry.night(-4, history=2)
     registry.night(history=2)
     registry.hold(history=2)
-    registry.add(age=5)
+    registry.add(age=BLANKS)
     saved, steps_left = shutil.copytree(registry.out, tmp_path / "store" / ".saved"), math.inf
+
+    def hold():
+        with pytest.raises(HeldError):
+            registry.score(EDITED, hold=True, history=2)
+
     act = {
         "prune": lambda: registry.score(EDITED, history=2),
-        "hold": lambda: pytest.raises(HeldError, registry.score, EDITED, hold=True, history=2),
+        "hold": hold,
         "accept": lambda: oddsmill.accept(registry.out, workers=1),
     }[step]
 

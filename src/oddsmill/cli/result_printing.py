@@ -72,11 +72,11 @@ def warn_of_set_aside(result: Result, output: Output, fate: str) -> None:
     if output.out and summary.get("set_aside"):
         causes = [str(Reason(**reason)) for reason in summary["reasons"][:SHOWN_REASONS]]
         causes += ["and other causes"] if summary["reasons"][SHOWN_REASONS:] else []
-        place = output.path / "_rejected"
+        they = "Once the night is accepted, they" if summary.get("held") else "They"
         output.tell(
             "Warning",
             f"{summary['set_aside']:,} of {summary['rows']:,} rows {fate}: {'; '.join(causes)}. "
-            f"{'Once it is accepted, they' if summary.get('held') else 'They'} are listed in {place}.",
+            f"{they} are listed in {output.path / '_rejected'}.",
         )
 
 

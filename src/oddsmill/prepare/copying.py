@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from oddsmill.cells.ids import is_named_like_ids
+from oddsmill.prepare.functions import parse
 from oddsmill.prepare.prepared import prepared
 from oddsmill.prepare.sql import TOKEN, Node, without_literals
 from oddsmill.sources.store import Store
@@ -45,7 +46,8 @@ def copy_of(store: Store, ids: Collection[str], public: Collection[str]) -> dict
         for name, sql in recipe.derive.items()
     }
     if recipe.filter and (node := steps.filter):
-        is_safe = node.columns <= set(public) or {each.op for each in node.walk()} <= BOUNDING
+        own = parse(recipe.filter, "the filter")
+        is_safe = own.columns <= set(public) or {each.op for each in own.walk()} <= BOUNDING
         is_private = reads_ids(recipe.filter, node) or not is_safe
         content["filter"] = shown("filter", recipe.filter, is_private)
     for join, (lookup, _) in zip(content.get("join", ()), steps.joins, strict=True):

@@ -27,13 +27,13 @@ def accept(options: AcceptOptions) -> Result:
 
     Example:
         >>> model = oddsmill.Model(intercept=-5, terms=[{"column": "age", "slope": 0.1}])
-        >>> records = pl.DataFrame({"age": [50]})
-        >>> _ = oddsmill.score(records, model=model, out="scores", hold=True)
-        >>> try:
-        ...     oddsmill.score(records, model=model.replace(intercept=0), out="scores", hold=True)
-        ... except oddsmill.HeldError:
-        ...     oddsmill.accept("scores").table["risk"][0].as_py()
-        0.9933071490757153
+        >>> for age in (20, 50):
+        ...     pl.DataFrame({"age": [age] * 500, "site": "a"}).write_parquet("drop.parquet")
+        ...     try:
+        ...         _ = oddsmill.score("drop.parquet", model=model, out="gated", hold=True)
+        ...     except oddsmill.HeldError:
+        ...         print(oddsmill.accept("gated").table["risk"][0])
+        0.5
     """
     folder = options.folder
     refuse_if_in_use(folder)
