@@ -200,7 +200,7 @@ def test_a_night_reads_only_the_files_that_it_must(tmp_path, monkeypatch):
     monkeypatch.setattr(
         hashing.KeyColumn,
         "read",
-        lambda own, batch: read.extend(batch.partition.locations) or original(own, batch),
+        lambda own, batch, *kept: read.extend(batch.partition.locations) or original(own, batch),
     )
     write(records / "3.parquet", [3, 7, 5])
     result = score(records, out, latest_wins=True)

@@ -77,6 +77,7 @@ def result_of(folder: Path, current: manifest.Manifest, lazy: Collection[str] = 
     """Return the result that a manifest lists. Its `lazy` tables are read when asked for."""
     lazy = current.tables if current.verb == "score" else lazy
     loaders = {name: functools.partial(table_of, folder, current, name) for name in current.tables}
+    loaders.pop(manifest.KEY_INDEX, None)
     tables = {name: load if name in lazy else load() for name, load in loaders.items()}
     models = functools.partial(models_of, folder, current)
     return Result(tables, current.summary, models if current.verb == "score" else models(), folder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,11 +32,15 @@ from oddsmill.sources.partitions import Partition
 from oddsmill.system.imports import pl
 from oddsmill.system.stages import stage
 
+if TYPE_CHECKING:
+    from oddsmill.scoring.keys.hashing import Indexed, IndexKeys
+
 
 @dataclass(frozen=True)
 class Scored:
     tally: Tally
     scores: Any  # the table, or the draft that holds it
+    keys: Indexed | None = None
 
 
 class ScoreBatches(Accounting[Scored]):
@@ -45,16 +49,23 @@ class ScoreBatches(Accounting[Scored]):
     label, use = "Scoring", "scored"
 
     def __init__(
-        self, job: Job, kept_types: Mapping[str, pl.DataType], drafts: Path | None, format: str
+        self,
+        job: Job,
+        kept_types: Mapping[str, pl.DataType],
+        drafts: Path | None,
+        format: str,
+        indexer: IndexKeys | None = None,
     ) -> None:
+        self._indexer = indexer
         self._job, self._kept_types, self._drafts, self._format = job, kept_types, drafts, format
         self.terms, self.uses_pages = job.terms, job.use_pages
 
     def reduce(self, batch: Batch) -> Scored:
         with stage("score"):
             tally, table = score_batch(self._job, self._kept_types, batch)
+            keys = self._indexer.reduce(batch, table[self._job.key]) if self._indexer else None
         with stage("write"):
-            return Scored(tally, write_draft(table, self._drafts, self._format))
+            return Scored(tally, write_draft(table, self._drafts, self._format), keys)
 
     def rows_used(self, state: Scored) -> int:
         return int(min(score.risks[:, 0].sum() for score in state.tally.scores))

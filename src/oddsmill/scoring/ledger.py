@@ -141,6 +141,7 @@ class Ledger:
         self.accepted = bool(result.current and result.current.verbs_own.get("accepted"))
         drafts = [Entry(result.drafts, **line) for line in journal.entries(result.drafts / JOURNAL)]
         self._entries = [*self.published, *_held_entries(result), *drafts]
+        self._own: list[Entry] = []  # of this run, which may make a second pass
 
     def plan(
         self,
@@ -158,8 +159,8 @@ class Ledger:
         marked = {source.identity: source for source in store.sources if source.superseded.total}
         usable = [
             entry
-            for entry in self._entries
-            if entry.job == job and not full
+            for entry in (self._own if full else self._entries + self._own)
+            if entry.job == job
             if entry.superseded
             == _digest_superseded(
                 Piece(marked[n], *ends) for n, *ends in entry.pieces if n in marked
@@ -177,6 +178,7 @@ class Ledger:
         return [s for run in runs for s in (next(packed) if isinstance(run[0], Piece) else run)]
 
     def record(self, entry: Entry) -> None:
+        self._own.append(entry)
         journal.append(self._result.drafts / JOURNAL, entry.to_json())
 
     def stage(self, heading: Heading, entries: Sequence[Entry]) -> None:

@@ -16,6 +16,7 @@ from oddsmill.scoring.alerts import Alert, describe_alerts
 from oddsmill.scoring.baseline import Baseline
 from oddsmill.scoring.batches import ScoreBatches
 from oddsmill.scoring.job import Job
+from oddsmill.scoring.keys import start_check
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
 from oddsmill.scoring.planning import shaping_options
 from oddsmill.scoring.reducers import holds_ids, matching_ratios
@@ -23,10 +24,9 @@ from oddsmill.scoring.tally import Tally
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.types import IN_ARROW, kinds_of
-from oddsmill.system.imports import deferred, installed_version
+from oddsmill.system.imports import installed_version
 from oddsmill.version import code_version
 
-keys = deferred("oddsmill.scoring.keys.checking")
 HIDDEN_SITES = (
     "The values of {!r} are so many, or have so few records each, that they could be ids. Levels "
     "and drift take all records as one site. If another column holds the site, name it with `by=`."
@@ -51,6 +51,7 @@ class Night:
         known = {} if options.full else self._ledger.earlier.selections
         self._selections = select_rows(engine, known, _digest(code, self._scoring, job.needs))
         self._store = engine.store
+        self._scored: dict[str, Partition] = {}  # by draft, in any of the passes of this run
         self._files = [KnownFile.of(source, engine.store.mask) for source in engine.store.sources]
         self._kept_types = kept_types(engine.store)
         kinds = kinds_of(self._kept_types).items()
@@ -60,8 +61,7 @@ class Night:
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""
         engine, earlier, by = self._engine, self._ledger.earlier, self.job.by
-        if self.job.key:
-            keys.check_keys(self._options, engine, run)
+        self._keys = start_check(self._options, engine, run)
         if self._options.scaling == "mean":
             same = (earlier.recipe, earlier.files) == (self._recipe, self._files)
             same = same and all(file.identity for file in self._files)
@@ -73,7 +73,7 @@ class Night:
             self.job = self.job.with_ratios(ratios)
         # Sites are counted while scoring, so a pass of their own is made only on suspicion.
         hides_sites = bool(by and earlier.hides_sites and holds_ids(engine, by))
-        steps = self._score(hides_sites)
+        steps = self._keys.around(lambda: self._score(hides_sites))
         if by and self._baseline.whole.may_name_ids and holds_ids(engine, by):
             hides_sites = True
             steps = self._score(hides_sites)
@@ -99,7 +99,9 @@ class Night:
         key = _digest(self._recipe, [score.odds_ratios for score in job.scores], hides_sites)
         workers, full = self._engine.workers.count, self._options.full
         steps = self._ledger.plan(store, key, workers, full, self._baseline.kinds, job.use_pages)
-        reducer = ScoreBatches(job, self._kept_types, drafts, self._options.format)
+        reducer = ScoreBatches(
+            job, self._kept_types, drafts, self._options.format, self._keys.indexer
+        )
         parts = self._engine.each(
             reducer, [s.reduced() if isinstance(s, Entry) else s for s in steps]
         )
@@ -107,15 +109,17 @@ class Night:
         self.newly_scored = 0
         for part, step in zip(parts, steps, strict=True):
             if isinstance(step, Partition):
-                self.newly_scored += part.account.used
-                step = Entry.of(drafts, key, step, part)
+                self._keys.add(partition := step, part.state.keys)
+                step = Entry.of(drafts, key, partition, part)
+                self._scored[step.scores["file"]] = partition
                 self._ledger.record(step)
                 self._result.settle(step.scores)
+            self.newly_scored += part.account.used * (step.scores["file"] in self._scored)
             tally = part.state.tally
             self.tally: Tally = self.tally.add(tally) if self._entries else tally
             self._entries.append(step)
             self._baseline.add(step.identities[0], tally.profile)
-        return steps
+        return [self._scored.get(entry.scores["file"], entry) for entry in self._entries]
 
     def _describe_work(self, steps: list[Entry | Partition]) -> dict[str, int]:
         """Say how the input differs from that of the earlier run, and what was done about it."""

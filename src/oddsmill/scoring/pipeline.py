@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from oddsmill.engine.engine import Engine, Reduced
 from oddsmill.engine.runs import start_run
 from oddsmill.errors import HeldError
 from oddsmill.options.scoring import SITE, ScoreOptions
@@ -14,17 +15,18 @@ from oddsmill.results.keeping import deliver_night, stage_copies
 from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import refuse_if_in_use
 from oddsmill.results.result import Result
-from oddsmill.scoring.batches import ScoreBatches
+from oddsmill.scoring.batches import ScoreBatches, Scored
 from oddsmill.scoring.formula_check import check_formula
 from oddsmill.scoring.job import Job
-from oddsmill.scoring.nightly import Night, keys
+from oddsmill.scoring.keys import NoKey, start_check
+from oddsmill.scoring.nightly import Night
 from oddsmill.scoring.planning import describe_options, make_job
 from oddsmill.scoring.reducers import matching_ratios
 from oddsmill.scoring.summary import summarise, table_holds_ids
 from oddsmill.scoring.tally import Tally
 from oddsmill.sources.kept import kept_types, with_key
 from oddsmill.sources.pandas_frames import with_index
-from oddsmill.sources.partitions import plan_partitions
+from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 
@@ -49,13 +51,11 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         else:
             select_rows(engine)
             store = engine.store
-            if job.key:
-                keys.check_keys(options, engine, run)
+            keys = start_check(options, engine, run)
             if options.scaling == "mean":
                 job = job.with_ratios(matching_ratios(engine, job))
             engine.partitions = plan_partitions(store, engine.workers.count, taper=False)
-            reducer = ScoreBatches(job, kept_types(store), None, options.format)
-            parts = [part.state for part in engine.each(reducer)]
+            parts = _score_in_memory(job, engine, keys)
             scores = with_index(join_parts([part.scores for part in parts]), options.records, store)
             run.parts = {"scores": [scores], "rejected": engine.account.rejected}
             tally = functools.reduce(Tally.add, (part.tally for part in parts))
@@ -83,6 +83,21 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
     if result.summary.get("held"):
         raise HeldError.of(result)
     return result
+
+
+def _score_in_memory(job: Job, engine: Engine, keys: NoKey) -> list[Scored]:
+    done: dict[Partition, Reduced[Scored]] = {}
+
+    def score() -> None:
+        """A second pass takes only the partitions that have superseded rows."""
+        steps = [done[p] if p in done and not len(p.superseded()) else p for p in engine.partitions]
+        reducer = ScoreBatches(job, kept_types(engine.store), None, "arrow", keys.indexer)
+        for part, partition in zip(engine.each(reducer, steps), engine.partitions, strict=True):
+            done[partition] = part
+            keys.add(partition, part.state.keys)
+
+    keys.around(score)
+    return [part.state for part in done.values()]
 
 
 def _copy_of_preparation(store: Store, job: Job) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Before anything is scored, refuse blank and repeated keys, or mark the rows that are superseded.
+"""Refuse blank and repeated keys, or mark the rows that are superseded.
 
 A result keeps an index of hashes for each stretch of rows, and a table of the rows whose key
 repeats. So a night reads the keys of new files, and of old ones only where a hash is shared.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,8 +24,11 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstIntegers, Integers
 from oddsmill.options.scoring import ScoreOptions
 from oddsmill.results import journal
+from oddsmill.results.manifest import KEY_INDEX
 from oddsmill.results.parts import Part, read_part, write_draft
+from oddsmill.scoring.keys import NoKey, Outcome
 from oddsmill.scoring.keys.hashing import (
+    Indexed,
     IndexKeys,
     KeyColumn,
     ReadSuspects,
@@ -36,12 +39,12 @@ from oddsmill.scoring.keys.searching import repeated_hashes
 from oddsmill.sources.ahead import Fetch
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.partitions import Partition, pack
-from oddsmill.sources.source import Marks, Needs, Piece
+from oddsmill.sources.source import Marks, Needs, Piece, Source
 from oddsmill.sources.types import Types, kinds_of
 from oddsmill.system.imports import pl
 from oddsmill.version import code_version
 
-KEYS, LEDGER = "key_index", ".keys.lines"
+LEDGER = ".keys.lines"
 # The keys behind so many repeated hashes are held at a time.
 MOST_SUSPECTS = 1 << 22
 NAMED_FILES = 5
@@ -84,49 +87,130 @@ class _OfKeys(Partition):
         return [f for p in self.pieces for f in p.source.fetch(p.start, p.stop, self.needs.kept)]
 
 
-def check_keys(options: ScoreOptions, engine: Engine, run: Run) -> None:
-    """Give each source of the store its `superseded` rows."""
-    check = _Check(options, engine, run)
-    repeats = check.find()
-    latest, counts = repeats.latest()
-    if len(latest) and not options.latest_wins:
-        raise InputError(
-            f"The key {options.key!r} repeats: {np.count_nonzero(repeats.row == latest):,} of its "
-            f"values are on {len(counts):,} rows, {check.files_of(repeats.row)}. Nothing was "
-            "published. Remove the repeats, or give `latest_wins=True` to set the earlier rows "
-            "aside."
-        )
-    earlier = np.sort(repeats.row[repeats.row < latest])
-    of_sources = np.split(earlier, earlier.searchsorted(check.starts[1:]))
-    for source, start, rows in zip(check.sources, check.starts, of_sources, strict=False):
-        if len(rows):
-            marks = np.zeros(source.rows, np.bool_)
-            marks[rows - start] = True
-            source.superseded = Marks(len(rows), np.packbits(marks))
-    check.stage(repeats)
+class KeyCheck(NoKey):
+    """Gives each source of the store its `superseded` rows, or raises an error."""
 
-
-class _Check:
     def __init__(self, options: ScoreOptions, engine: Engine, run: Run) -> None:
         store, key = engine.store, str(options.key)
-        self._engine, self._run, types = engine, run, kept_types(store)
+        self._engine, self._run, self._latest_wins = engine, run, options.latest_wins
+        types = kept_types(store)
         own = Types({key: kinds_of(types)[key]}, lambda: {key: types[key]})
         self._column = KeyColumn(key, own, options.decoder == "pages")
-        self.sources = [source for source in store.sources if source.rows]
-        self.starts = [0, *itertools.accumulate(source.rows for source in self.sources)]
+        self._sources = [source for source in store.sources if source.rows]
+        self._starts = [0, *itertools.accumulate(source.rows for source in self._sources)]
         steps = store.facts.get("preparation", {}).get("digest")
         facts = [code_version(), own.kinds, steps, store.needs.required]
         self._recipe = xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
         self._earlier: Stored | None = None  # its table of repeats
-        self._steps = self._plan(self._reusable(options.full))
-        self._bounds = np.cumsum([0, *(partition.rows for partition, _ in self._steps)])
+        self._known = self._reusable(options.full)
+        # Without earlier indexes, the pass that scores is given the `indexer`, since reading the
+        # keys twice would double their cost. A mean must leave out superseded rows from the start.
+        self.indexer: IndexKeys | None = IndexKeys(self._column, run.drafts)
+        if self._known or (options.latest_wins and options.scaling == "mean"):
+            self._settle()
 
-    def find(self) -> Repeats:
+    def add(self, partition: Partition, indexed: Indexed | None) -> None:
+        if indexed:
+            self._known.append((partition.pieces, indexed))
+
+    def around(self, score: Callable[[], Outcome]) -> Outcome:
+        """Score, and again if rows turn out to be superseded."""
+        if self.indexer:
+            try:
+                outcome = score()
+            except InputError:  # The rows at fault may be among the superseded.
+                if not (self._latest_wins and self._settle()):
+                    raise
+            else:
+                if not self._settle():
+                    return outcome
+        return score()
+
+    def _settle(self) -> bool:
+        """Return whether any row is superseded."""
+        self.indexer, self._steps = None, self._index_all()
+        self._bounds = np.cumsum([0, *(partition.rows for partition, _ in self._steps)])
+        self._refuse_blanks()
+        repeats = self._find_repeats()
+        latest, _ = repeats.latest()
+        if len(latest) and not self._latest_wins:
+            counts = np.bincount(np.searchsorted(self._starts, repeats.row, "right") - 1).tolist()
+            files = _by_file(zip((source.name for source in self._sources), counts, strict=False))
+            raise InputError(
+                f"The key {self._column.name!r} repeats: {(repeats.row == latest).sum():,} of its "
+                f"values are on {len(latest):,} rows, {files}. Nothing was published. Remove the "
+                "repeats, or give `latest_wins=True` to set the earlier rows aside."
+            )
+        earlier = np.sort(repeats.row[repeats.row < latest])
+        of_sources = np.split(earlier, earlier.searchsorted(self._starts[1:]))
+        for source, start, rows in zip(self._sources, self._starts, of_sources, strict=False):
+            if len(rows):
+                marks = np.zeros(source.rows, np.bool_)
+                marks[rows - start] = True
+                source.superseded = Marks(len(rows), np.packbits(marks))
+        self._stage(repeats)
+        return len(earlier) > 0
+
+    def _reusable(self, full: bool) -> list[tuple[Sequence[Piece], Indexed]]:
+        result = self._run.staged
+        if full or not result:
+            return []
+        names = (name for name in result.earlier.other_files if name.endswith(LEDGER))
+        for line in (line for name in names for line in journal.entries(result.folder / name)):
+            indexes = (Stored(result.folder, [part], *rest) for part, *rest in line["indexes"])
+            reuse, repeats = Reuse(result, indexes), Stored(result.folder, [line["repeats"]])
+            if line["keys"] == self._recipe and reuse.is_intact(repeats):
+                self._earlier, sources = repeats, {s.identity: s for s in self._sources}
+                return [
+                    (
+                        [Piece(sources[identity], *ends) for identity, *ends in step.pieces],
+                        Indexed(step.folder, step.parts[0], earlier_row=step.first_row),
+                    )
+                    for step in reuse.cover(self._sources)
+                    if isinstance(step, Stored)
+                ]
+        return []
+
+    def _index_all(self) -> list[tuple[Partition, Indexed]]:
+        """Index the rows between those that are known. Return all partitions, in order."""
+        key, engine = self._column.name, self._engine
+        covered = collections.defaultdict[Source, list[int]](list)
+        for piece in (piece for pieces, _ in self._known for piece in pieces):
+            covered[piece.source] += [piece.start, piece.stop]
+        stretches: list[list[Piece]] = [[]]
+        for source in self._sources:
+            edges = [0, *covered[source], source.rows]
+            for start, stop in zip(edges[::2], edges[1::2], strict=True):
+                stretches[-1] += [Piece(source, start, stop)] * (start < stop)
+                stretches += [[]] if stop < source.rows else []
+        packed = pack(stretches, Needs(kept=(key,)), engine.workers.count, False, cuts_blocks=True)
+        new = [_OfKeys(p.pieces, key, engine.store.needs) for each in packed for p in each]
+        made = engine.each(IndexKeys(self._column, self._run.drafts), new) if new else ()
+        steps = [(partition, part.state) for part, partition in zip(made, new, strict=True)]
+        steps += [
+            (_OfKeys(pieces, key, engine.store.needs), known) for pieces, known in self._known
+        ]
+        starts = dict(zip(self._sources, self._starts, strict=False))
+        return sorted(
+            steps, key=lambda step: starts[(first := step[0].pieces[0]).source] + first.start
+        )
+
+    def _refuse_blanks(self) -> None:
+        blanks = collections.Counter[str]()
+        for partition, indexed in self._steps:
+            for piece, count in zip(partition.pieces, indexed.blanks, strict=False):
+                blanks[piece.source.name] += count
+        if blanks.total():
+            raise InputError(
+                f"The key {self._column.name!r} is blank on {blanks.total():,} rows, "
+                f"{_by_file(blanks.items())}. Nothing was published. Give every record a key, or "
+                "leave those rows out with `filter=`."
+            )
+
+    def _find_repeats(self) -> Repeats:
         """Return every row whose key another has too."""
-        self._indexes, repeats = self._index(), self._earlier_repeats()
-        tables = (read_part(*each) if each[0] else each[1] for each in self._indexes)
-        indexes = [as_numbers(table["hash"]) for table in tables]
-        is_new = [stored is None for _, stored in self._steps]
+        indexes, repeats = [indexed.load() for _, indexed in self._steps], self._earlier_repeats()
+        is_new = [indexed.earlier_row is None for _, indexed in self._steps]
         hashes, holders = repeated_hashes(indexes, is_new, self._run.executor)
         for start in range(0, len(hashes), MOST_SUSPECTS):
             found = self._compare(hashes[start : start + MOST_SUSPECTS], holders)
@@ -136,74 +220,24 @@ class _Check:
             repeats = Repeats(*map(np.concatenate, zip(others, found, strict=True)))
         return repeats.where(repeats.latest()[1] > 1)
 
-    def stage(self, repeats: Repeats) -> None:
+    def _stage(self, repeats: Repeats) -> None:
         if result := self._run.staged:
-            drafts = [
-                (result.drafts, write_draft(as_table(**repeats._asdict()), result.drafts, "arrow"))
+            tables = [
+                (indexed.folder or result.drafts, indexed.index) for _, indexed in self._steps
             ]
-            *parts, table = result.stage_parts(KEYS, [*self._indexes, *drafts])
+            draft = write_draft(as_table(**repeats._asdict()), result.drafts, "arrow")
+            *parts, table = result.stage_parts(KEY_INDEX, [*tables, (result.drafts, draft)])
             spans = (spans_of(partition) for partition, _ in self._steps)
             indexes = list(zip(parts, spans, self._bounds.tolist(), strict=False))
             line = {"keys": self._recipe, "indexes": indexes, "repeats": table}
             journal.append(result.stage_file(f"_ledger/{result.run}{LEDGER}"), line)
 
-    def files_of(self, rows: ConstIntegers) -> str:
-        counts = np.bincount(np.searchsorted(self.starts, rows, "right") - 1).tolist()
-        return _by_file(zip((source.name for source in self.sources), counts, strict=False))
-
-    def _reusable(self, full: bool) -> Iterable[Stored | Piece]:
-        result = None if full else self._run.staged
-        for name in result.earlier.other_files if result else ():
-            assert result
-            for line in journal.entries(result.folder / name) if name.endswith(LEDGER) else ():
-                indexes = (Stored(result.folder, [part], *rest) for part, *rest in line["indexes"])
-                reuse, repeats = Reuse(result, indexes), Stored(result.folder, [line["repeats"]])
-                if line["keys"] == self._recipe and reuse.is_intact(repeats):
-                    self._earlier = repeats
-                    return reuse.cover(self.sources)
-        return [Piece(source, 0, source.rows) for source in self.sources]
-
-    def _plan(self, covered: Iterable[Stored | Piece]) -> list[tuple[Partition, Stored | None]]:
-        """Return the store's partitions in order, each with its index if it has one."""
-        key, needs, steps = self._column.name, self._engine.store.needs, []
-        known = {source.identity: source for source in self.sources} if self._earlier else {}
-        runs: list[list[Any]] = [list(run) for _, run in itertools.groupby(covered, type)]
-        new = [run for run in runs if isinstance(run[0], Piece)]
-        packed = iter(
-            pack(new, Needs(kept=(key,)), self._engine.workers.count, False, cuts_blocks=True)
-        )
-        for run in runs:
-            if isinstance(run[0], Piece):
-                steps += [(partition.pieces, None) for partition in next(packed)]
-            else:
-                steps += [([Piece(known[n], *ends) for n, *ends in s.pieces], s) for s in run]
-        return [(_OfKeys(pieces, key, needs), stored) for pieces, stored in steps]
-
-    def _index(self) -> list[tuple[Any, Any]]:
-        """Return each partition's folder and part, or None and its table."""
-        drafts, blanks = self._run.drafts, collections.Counter[str]()
-        new = [partition for partition, stored in self._steps if not stored]
-        made = collections.deque[tuple[Any, Any]]()
-        for part, partition in zip(
-            self._engine.each(IndexKeys(self._column, drafts), new), new, strict=True
-        ):
-            made.append((drafts, part.state.index))
-            for piece, count in zip(partition.pieces, part.state.blanks, strict=True):
-                blanks[piece.source.name] += count
-        if blanks.total():
-            raise InputError(
-                f"The key {self._column.name!r} is blank on {blanks.total():,} rows, "
-                f"{_by_file(blanks.items())}. Nothing was published. Give every record a key, or "
-                "leave those rows out with `filter=`."
-            )
-        return [(s.folder, s.parts[0]) if s else made.popleft() for _, s in self._steps]
-
     def _earlier_repeats(self) -> Repeats:
         """Return the earlier result's repeats among the rows that remain, at their new places."""
         kept = sorted(
-            (stored.first_row, partition.rows, start)
-            for (partition, stored), start in zip(self._steps, self._bounds, strict=False)
-            if stored
+            (indexed.earlier_row, partition.rows, start)
+            for (partition, indexed), start in zip(self._steps, self._bounds, strict=False)
+            if indexed.earlier_row is not None
         )
         if not (kept and self._earlier and self._earlier.parts[0]["rows"]):
             return Repeats()

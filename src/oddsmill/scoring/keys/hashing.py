@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from oddsmill.engine.reducer import Reducer
 from oddsmill.errors import InputError
 from oddsmill.kernels import keys as kernels
 from oddsmill.kernels.arrays import ConstIntegers, Integers, allocate
-from oddsmill.results.parts import write_draft
+from oddsmill.results.parts import read_part, write_draft
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.types import FLOATS, INTEGERS, NUMERIC, TEXTS, kinds_of
 from oddsmill.sources.wrapped import to_series
@@ -34,8 +34,8 @@ class KeyColumn:
     types: Mapping[str, pl.DataType]
     uses_pages: bool
 
-    def read(self, batch: Batch) -> pa.Array:
-        """Return integers, or text with 64-bit offsets."""
+    def read(self, batch: Batch, kept: pa.ChunkedArray | None = None) -> pa.Array:
+        """Return integers, or text with 64-bit offsets. `kept` is the column, if it was read."""
         name, source = self.name, batch.partition.pieces[0].source
         stored = batch.partition.kinds.get(name, "String")
         if stored not in (*NUMERIC, *TEXTS, "Null"):
@@ -45,7 +45,7 @@ class KeyColumn:
             )
         if stored in FLOATS:
             _check_whole(batch.kept(name)[name].fill_nan(None), source.name)
-        chunks = batch.kept_arrays(self.types)[name].chunks
+        chunks = (batch.kept_arrays(self.types)[name] if kept is None else kept).chunks
         keys = pa.concat_arrays(chunks) if chunks[1:] else chunks[0]
         if (kind := kinds_of(self.types)[name]) in FLOATS:
             return to_series(name, keys).cast(pl.Int64, strict=False).to_arrow()
@@ -110,8 +110,13 @@ def as_numbers(column: pa.ChunkedArray) -> Any:
 
 @dataclass(frozen=True)
 class Indexed:
-    index: Any  # the table, or the draft that holds it
-    blanks: list[int]  # in each piece
+    folder: Path | None
+    index: Any  # the part in that folder, or else the table
+    blanks: Sequence[int] = ()  # in each piece
+    earlier_row: int | None = None  # where its rows began, if it is an earlier night's
+
+    def load(self) -> Any:
+        return as_numbers((read_part(self.folder, self.index) if self.folder else self.index)[0])
 
 
 class IndexKeys(Reducer[Indexed]):
@@ -120,14 +125,16 @@ class IndexKeys(Reducer[Indexed]):
     def __init__(self, column: KeyColumn, drafts: Path | None) -> None:
         self._column, self._drafts, self.uses_pages = column, drafts, column.uses_pages
 
-    def reduce(self, batch: Batch) -> Indexed:
+    def reduce(self, batch: Batch, kept: pa.ChunkedArray | None = None) -> Indexed:
         index = allocate(len(EXTENT) + batch.partition.rows, np.int64)
         extent, ordered = np.split(index, [len(EXTENT)])
         extent[:] = EXTENT
-        hashes, blank = hash_keys(self._column.read(batch), extent)
+        hashes, blank = hash_keys(self._column.read(batch, kept), extent)
         kernels.into_buckets(hashes, np.zeros(kernels.BUCKETS, np.int32), ordered)
         blanks = np.diff(blank.searchsorted(batch.partition.bounds)).tolist()
-        return Indexed(write_draft(as_table(hash=index), self._drafts, "arrow"), blanks)
+        return Indexed(
+            self._drafts, write_draft(as_table(hash=index), self._drafts, "arrow"), blanks
+        )
 
 
 class ReadSuspects(Reducer["pl.DataFrame"]):
