@@ -17,6 +17,7 @@ def expand(block, codec, size):
     stored = np.frombuffer(block + bytes(layouts.MARGIN), np.uint8)
     pages, room = np.zeros(1, layouts.PAGE), np.zeros(size + layouts.MARGIN, np.uint8)
     pages["size"], pages["full_size"], pages["codec"] = len(block), size, CODECS[codec]
+    pages["stored_size"] = len(block)
     chunks, none = np.zeros(1, layouts.CHUNK), stored[:0]
     verdict, _ = opening.open_pages(stored, chunks, pages, none, none, room)
     return room[:size].tobytes() if verdict == layouts.SOUND else None

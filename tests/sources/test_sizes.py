@@ -12,7 +12,7 @@ import xlsxwriter
 import oddsmill
 from oddsmill import InputError, UsageError
 from oddsmill.sources import frames, partitions, spool
-from oddsmill.sources.parquet import cursors, files
+from oddsmill.sources.parquet import cursors
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from tests import samples, twins
@@ -77,7 +77,6 @@ def test_arrow_batches_are_cut_unless_they_are_compressed(tmp_path, monkeypatch,
 @pytest.fixture
 def long_chunks(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_BYTES", 100_000)
-    monkeypatch.setattr(files, "LONGEST_CHUNK", 1 << 20)
     monkeypatch.setattr("oddsmill.sources.parquet.listing.LONGEST_CHUNK", 1 << 20)
     frame, path = RECORDS.with_columns(note=NOTES["distinct"]), tmp_path / "a.parquet"
     options = {"compression": None, "write_page_checksum": True, "data_page_size": 1 << 14}

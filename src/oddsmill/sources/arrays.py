@@ -13,7 +13,7 @@ from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import CATEGORIES, PLAIN_NUMBERS, TEXT
 from oddsmill.sources.values import to_numbers
 from oddsmill.sources.wrapped import to_series
-from oddsmill.system.imports import pl
+from oddsmill.system.imports import compute, pl
 
 NUMBER_TYPES = {
     pa.int8().id: layouts.INT8,
@@ -40,6 +40,8 @@ STORED_AS_INTEGERS = {*CATEGORIES, "Date", "Datetime", "Time"}
 MOST_CHUNKS = 32
 # Python looks at each value of a dictionary, which pays only if few are unused.
 SPARE_ENTRIES = 256
+# Joining fewer texts takes less time than importing Arrow's `take`.
+WORTH_AN_IMPORT = 1 << 15
 
 
 def to_chunks(series: pl.Series, level: pl.CompatLevel | None = None) -> list[pa.Array]:
@@ -106,7 +108,11 @@ def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Page
 
 
 def text_array(texts: Sequence[str | None], places: Any = slice(None)) -> pa.Array:
-    """Return the texts at these places. `pa.array` would import pandas, and `take` far more."""
+    """Return the texts at these places. `pa.array` would import pandas."""
+    if np.size(places) > WORTH_AN_IMPORT:
+        data = [None, pa.py_buffer(np.ascontiguousarray(places, np.int64))]
+        indices = pa.Array.from_buffers(pa.int64(), len(places), data)
+        return compute.call_function("take", [text_array(texts), indices])
     spelled = [(text or "").encode() for text in texts]
     is_filled = np.array([text is not None for text in texts], bool)[places]
     buffers = (
@@ -136,7 +142,7 @@ def _page(array: pa.Array, kind: int, row: int, held: list[Any]) -> tuple[int, .
         table = places.address, len(texts)
     held.append(array)
     head = -1, kind, cell_type, row, len(array), -1
-    return (*head, *_place(cells), 0, 0, *levels, array.offset, *table)
+    return (*head, *_place(cells), 0, 0, *levels, array.offset, *table, 0, 0, 0, 0)
 
 
 def _place(buffer: pa.Buffer | None) -> tuple[int, int]:

@@ -37,7 +37,7 @@ from oddsmill.system.stages import stage
 
 # Columns are loaded in groups, so that memory does not grow with a model's width. Pages are best
 # used while they are in the cache, and each call to Polars has a price.
-GROUP_BYTES, READ_SHARE = 8 << 20, 4
+GROUP_BYTES, READ_SHARE, STREAMED_SHARE = 8 << 20, 4, 8
 TEXT_CELL, OTHER_CELL = 16, 8
 # Groups that a later model may need are held up to here, and past it are read again.
 MOST_GROUPS = 4
@@ -159,17 +159,17 @@ class Batch:
         groups: list[list[Use]] = []
         room = 0
         for use in dict.fromkeys(uses):
-            if (size := self._size(use.column)) > room or not groups:
+            if (size := self._size(use)) > room or not groups:
                 groups.append([])
                 room = GROUP_BYTES
             groups[-1].append(use)
             room -= size
         return groups
 
-    def _size(self, column: str) -> int:
+    def _size(self, use: Use) -> int:
         """Return about what a column adds to the bytes of its group."""
-        if self.pages.takes(column):
-            return self.pages.sizes[column]
+        if self.pages.takes(column := use.column):
+            return self.pages.sizes[column] // (STREAMED_SHARE if self.pages.streams(use) else 1)
         is_text = self.partition.kinds.get(column) == TEXT
         if column in self._arrays:
             return self.partition.rows * CODE_BYTES * is_text

@@ -25,7 +25,7 @@ from oddsmill.system.stages import stage
 
 # The room for distinct values starts small, since it must be cleared, and grows when it is full.
 FEW_VALUES, MANY_VALUES, BYTES_PER_VALUE, GROWTH = 1 << 9, 1 << 15, 64, 16
-BYTES_PER_TEXT = 48
+BYTES_PER_TEXT, CELLS_PER_RECENT = 48, 32
 
 
 @dataclass
@@ -145,7 +145,7 @@ class Encoded:
         pages, rows = self.pages[column.first : column.end], self.partition.rows
         offsets, table = allocate(rows + 1, np.int64), allocate(2 * column.entries, np.int64)
         # A guess. Room that is not used is never touched.
-        size = BYTES_PER_TEXT * rows + column.is_parquet * int(pages["size"].sum())
+        size = BYTES_PER_TEXT * rows + column.is_parquet * int(pages["full_size"].sum())
         while True:
             text = allocate(size, np.uint8)
             self._run(gathering.gather_texts, column, [offsets, text], table)
@@ -169,6 +169,10 @@ class Encoded:
         codes = allocate(int((before[1::2] - before[::2]).sum()), np.int32)
         listed = min(sum(column.entries for column in columns.values()), MANY_VALUES)
         words, most = allocate(self.room, np.int64), max(FEW_VALUES, 2 << listed.bit_length())
+        recent_bits = min(
+            (len(codes) // CELLS_PER_RECENT + FEW_VALUES).bit_length(),
+            dictionaries.MOST_RECENT_BITS,
+        )
         while True:
             pages, used = self.pages.view(np.int64).copy().view(layouts.PAGE), np.zeros(4, np.int64)
             values, spellings = (
@@ -176,7 +180,7 @@ class Encoded:
                 allocate(most * BYTES_PER_VALUE, "u1"),
             )
             slots = np.zeros(4 * most, np.int32)
-            recent = filled(dictionaries.RECENT_FIELDS << dictionaries.RECENT_BITS, 0, np.int64)
+            recent = filled(dictionaries.RECENT_FIELDS << recent_bits, 0, np.int64)
             room = self.rows, self.codes, words, recent, used
             verdict, culprit = dictionaries.code_pages(
                 pages, spans, slots, values, spellings, codes, *room

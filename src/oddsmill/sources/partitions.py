@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,10 @@ from oddsmill.kernels.arrays import ConstIntegers, Integers
 from oddsmill.kernels.pages import layouts
 from oddsmill.sources.ahead import Fetch
 from oddsmill.sources.source import Needs, Piece, reader_errors
-from oddsmill.sources.store import Store
 from oddsmill.system.imports import pl
+
+if TYPE_CHECKING:
+    from oddsmill.sources.store import Store
 
 FEWEST_ROWS = 1 << 16
 # A partition has a fixed cost, so none shrinks below this part of a worker's rows.

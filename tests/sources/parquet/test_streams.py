@@ -122,6 +122,15 @@ def test_pages_that_claim_more_than_the_footer_are_not_expanded_together(tmp_pat
     assert pa.default_memory_pool().max_memory() < 20 * claim
 
 
+def test_a_kept_page_is_not_sampled_at_the_size_that_it_claims(tmp_path):
+    claim = (1 << 31) - 1
+    first = handmade.page(2, {1: 1, 2: 0}, pa.compress(b"\1\0\0\0a", "snappy", True), {2: claim})
+    path = handmade.write(tmp_path / "a.parquet", 800, [first, SOUND], changes={4: 1})
+    with pytest.raises(InputError, match="impossible size"):
+        samples.run(path, model=MODEL, keep="x")
+    assert pa.default_memory_pool().max_memory() < claim
+
+
 def test_long_headers_of_a_kept_column_are_read(tmp_path):
     notes = [f"{number:03d}" * 1000 for number in range(99)]
     table = pa.table({"x": ["b"] * 99, "note": notes})

@@ -66,6 +66,7 @@ def test_random_tables_give_the_same_bits_and_rejects(tmp_path, monkeypatch, wri
         table, terms, keep = random_table(generator, rows)
         write(table, tmp_path / "a.parquet", writer, codec, generator)
         workers = int(generator.choice([1, 1, 5]))
+        monkeypatch.setattr(decoder, "STREAMED_CHUNK", (0, 1000, 1 << 30)[seed % 3])
         run = assert_decoders_agree(tmp_path, samples.model(*terms), workers=workers, keep=keep)
         assert_as_the_twin(run, table, terms, keep)
         on_pages += run.summary.column_chunks["pages"]

@@ -24,6 +24,7 @@ from oddsmill.kernels.pages.cells import (
     set_rows,
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
+from oddsmill.kernels.pages.opening import fetch
 from oddsmill.kernels.pages.slopes import (
     BLANKS,
     HIGH,
@@ -327,13 +328,16 @@ def add_terms(
                 page = pages[term["next_page"]]
                 if page["kind"] == layouts.DICTIONARY:
                     empty_tally(target, table, term["entries"] + 1)
-                    is_sound = read_dictionary(term, page, its_marks, coded, table, scratch)
+                    is_sound = fetch(page) and read_dictionary(
+                        term, page, its_marks, coded, table, scratch
+                    )
                 elif page["first_row"] + page["count"] <= limit:
                     is_sound = term["form"] == layouts.SLOPE and add_four_slopes(
                         total, terms[number:], pages, marks, rows
                     )
-                    is_sound = is_sound or add_page(
-                        target, term, page, its_marks, coded, table, scratch
+                    is_sound = is_sound or (
+                        fetch(page)
+                        and add_page(target, term, page, its_marks, coded, table, scratch)
                     )
                 else:
                     limit = min(limit, page["first_row"])

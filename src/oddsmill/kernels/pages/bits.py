@@ -91,10 +91,13 @@ def find_rows(page: Record, blank: bool, rows: Codes) -> int:
     levels = array_at(page["levels_at"], page["levels_size"], np.uint8)
     if page["levels"] == layouts.BITMAP:
         found = list_packed(levels, page["skip"], 0, count, int(blank), rows, 0)
-    elif page["levels"] == layouts.RUNS:
+    elif page["levels"] == layouts.RUNS or page["levels"] == layouts.RUNS_INSIDE:
         found = find_bits(levels, count, int(blank), rows)
     nulls = found if blank else count - found
-    return -1 if found < 0 or 0 <= page["nulls"] != nulls else found
+    if found < 0 or 0 <= page["nulls"] != nulls:
+        return -1
+    page["nulls"] = nulls
+    return found
 
 
 @step

@@ -17,7 +17,7 @@ from oddsmill.kernels.pages.cells import find_text, is_arrow, read_integers, spa
 
 # A cell that was met lately is known by its key, without a search for its text. An entry of that
 # table has the code, what the key belongs to, and the key: one or two words, or a text's bytes.
-RECENT_BITS, RECENT_FIELDS = 11, 8
+MOST_RECENT_BITS, RECENT_FIELDS = 14, 8
 KEY_BYTES = 32
 WORD_MASKS = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(KEY_BYTES)], np.uint64)
 OTHER_FACTOR = 0x2545F4914F6CDD1D
@@ -76,8 +76,8 @@ def code_of(vocabulary: Vocabulary, column: int, address: int, size: int) -> int
 @step
 def entry_of(recent: Integers, first: int, second: int) -> int:
     """Return the address of the entry that two words hash to."""
-    hashed = np.uint64(first * GOLDEN + second * OTHER_FACTOR) >> np.uint64(64 - RECENT_BITS)
-    return int(address_of(recent) + 8 * RECENT_FIELDS * np.int64(hashed))
+    hashed = np.uint64(first * GOLDEN + second * OTHER_FACTOR) >> np.uint64(64 - MOST_RECENT_BITS)
+    return int(address_of(recent) + 8 * (RECENT_FIELDS * np.int64(hashed) & len(recent) - 1))
 
 
 @step
@@ -212,7 +212,7 @@ def code_pages(
 
     `spans` has the first page and the end of each column. A distinct value goes to `values`, and
     its bytes to `spellings`, with eight for any number. `slots` is a hash table, whose size is a
-    power of two above that of `values`. That table, `recent` and `used` start as zeros.
+    power of two above that of `values`, and so is that of `recent`. They and `used` start as zeros.
     Return a verdict, and the page at fault.
     """
     vocabulary, scratch = (slots, values, spellings, used), (rows, spare, words, recent)

@@ -21,6 +21,7 @@ from oddsmill.kernels.pages.cells import (
     set_rows,
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
+from oddsmill.kernels.pages.opening import fetch
 
 
 @step
@@ -70,6 +71,8 @@ def gather(out: Any, pages: layouts.Pages, table: Any, scratch: Any, blank: Any)
     entries = 0
     for number in range(len(pages)):
         page = pages[number]
+        if not fetch(page):
+            return number
         if page["kind"] == layouts.DICTIONARY:
             entries = page["count"]
             is_sound, table[entries] = read_cells(page, entries, table, scratch[1], blank), blank
@@ -109,7 +112,8 @@ def list_blanks(out: Codes, pages: layouts.Pages, rows: Codes) -> int:
     """List the blanks of sound pages, among as many rows as `out` has. Return their number."""
     blanks = 0
     for page in pages:
-        found = 0 if page["kind"] == layouts.DICTIONARY else find_rows(page, True, rows)
+        has_none = page["kind"] == layouts.DICTIONARY or page["nulls"] == 0
+        found = 0 if has_none or not fetch(page) else find_rows(page, True, rows)
         start, stop = rows_inside(rows, found, page, len(out)) if found > 0 else (0, 0)
         for index in range(start, stop):
             row = page["first_row"] + (index if found == page["count"] else rows[index])
@@ -204,6 +208,8 @@ def gather_texts(
     scratch = rows, codes, table
     for number in range(len(pages)):
         page = pages[number]
+        if not fetch(page):
+            return number
         present = find_rows(page, False, rows)
         is_sound = present >= 0
         if page["kind"] == layouts.DICTIONARY:

@@ -25,6 +25,7 @@ CHUNK = _table(
     "rows",
     "handled",  # cleared by the first kernel that meets something it leaves to Polars
     "resumes",  # whether it goes on with the dictionary of the chunk before it
+    "descriptor",  # of its open file, or IN_MEMORY
 )
 # A page of a Parquet file, or a stretch of an Arrow array.
 PAGE = _table(
@@ -44,6 +45,11 @@ PAGE = _table(
     "skip",  # the cells of an Arrow array that come before it
     "texts_at",  # a table of the address and size of each buffer of an Arrow array's text
     "texts",
+    # A streamed page stays in its file, and is read into its room each time that it is used.
+    "room_at",  # or 0 if it is in memory
+    "descriptor",
+    "stored_at",
+    "stored_size",
 )
 TERM = _table(
     "form",
@@ -79,7 +85,7 @@ NO_LEVELS, RUNS, RUNS_INSIDE, NO_BITMAP, BITMAP = range(5)
 # TEXT is Parquet's, with a length before each. The types after it are Arrow's.
 INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT32, FLOAT64 = range(10)
 BITS, BIT_RUNS, TEXT, STRINGS, LARGE_STRINGS, VIEWS = range(10, 16)
-OPAQUE = -1
+OPAQUE = IN_MEMORY = -1
 CELL_SIZES = (1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 0, 0, 0, 4, 8, 16)
 LEVELS, SLOPE, BANDS, CURVE = range(4)
 

@@ -1,12 +1,15 @@
 """Expand a Parquet file's pages, and give each the addresses of its levels and its values."""
 
-from oddsmill.kernels.arrays import Bytes, ConstBytes
-from oddsmill.kernels.compile import kernel
-from oddsmill.kernels.machine import address_of, load
+import numpy as np
+
+from oddsmill.kernels.arrays import Bytes, ConstBytes, Record
+from oddsmill.kernels.compile import kernel, routine, step
+from oddsmill.kernels.machine import address_of, array_at, load, pread
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.blocks import expand_lz4, expand_snappy
 
 GZIP_SMALLEST = 18
+ROOM_MARGIN = 2 * layouts.MARGIN
 
 
 @kernel
@@ -35,6 +38,42 @@ def join_frames(
     return size, made
 
 
+@step
+def find_values(page: Record, at: int, size: int) -> bool:
+    """Point a page at its expanded bytes. Version 1 levels come first, behind their length."""
+    data, ahead = array_at(at, size, np.uint8), 0
+    if page["levels"] == layouts.RUNS_INSIDE:
+        if size < 4 or load(data, 0, 4) > size - 4:
+            return False
+        page["levels_at"], page["levels_size"] = at + 4, load(data, 0, 4)
+        ahead = 4 + page["levels_size"]
+    page["at"], page["size"] = at + ahead, size - ahead
+    return True
+
+
+@step
+def expand(page: Record, source: ConstBytes, room: Bytes) -> bool:
+    if page["codec"] == layouts.SNAPPY:
+        return expand_snappy(source, page["stored_size"], room, page["full_size"])
+    return expand_lz4(source, page["stored_size"], room, page["full_size"])
+
+
+@routine
+def fetch(page: Record) -> bool:
+    """Read and expand a streamed page, in place of the last one. Return whether it is sound."""
+    if not page["room_at"]:
+        return True
+    levels, size = page["levels_size"] * (page["levels"] == layouts.RUNS), page["stored_size"]
+    room = array_at(page["room_at"], levels + size + page["full_size"] + ROOM_MARGIN, np.uint8)
+    if pread(page["descriptor"], room, levels + size, page["stored_at"] - levels) != levels + size:
+        return False
+    page["levels_at"], source = address_of(room), room[levels:]
+    if page["codec"] == layouts.UNCOMPRESSED:
+        return find_values(page, address_of(source), size)
+    room = source[size + layouts.MARGIN :]
+    return expand(page, source, room) and find_values(page, address_of(room), page["full_size"])
+
+
 @kernel
 def open_pages(
     stored: ConstBytes,
@@ -44,33 +83,25 @@ def open_pages(
     of_gzip: ConstBytes,
     room: Bytes,
 ) -> tuple[int, int]:
-    """Take each page from the stored bytes or an expanded stream, or expand it into `room`.
+    """Take each page in memory from the stored bytes or a stream, or expand it into `room`.
 
     Return a verdict, and the chunk at fault.
     """
     for page in pages:
-        source, size, full_size = stored[page["at"] :], page["size"], page["full_size"]
+        if page["room_at"]:
+            continue
+        source, size = stored[page["at"] :], page["full_size"]
         page["levels_at"] = address_of(source) - page["levels_size"]
         if page["codec"] == layouts.UNCOMPRESSED:
-            data = source[:size]
+            at, size = address_of(source), page["size"]
         elif page["codec"] == layouts.ZSTD:
-            data, of_zstd = of_zstd[:full_size], of_zstd[full_size:]
+            at, of_zstd = address_of(of_zstd), of_zstd[size:]
         elif page["codec"] == layouts.GZIP:
-            data, of_gzip = of_gzip[:full_size], of_gzip[full_size:]
+            at, of_gzip = address_of(of_gzip), of_gzip[size:]
+        elif expand(page, source, room):
+            at, room = address_of(room), room[size:]
         else:
-            if page["codec"] == layouts.SNAPPY:
-                is_sound = expand_snappy(source, size, room, full_size)
-            else:
-                is_sound = expand_lz4(source, size, room, full_size)
-            if not is_sound:
-                return layouts.BAD_STREAM, page["chunk"]
-            data, room = room[:full_size], room[full_size:]
-        if page["levels"] == layouts.RUNS_INSIDE and chunks[page["chunk"]]["handled"]:
-            # Version 1 levels precede the values, behind their length.
-            if len(data) < 4 or load(data, 0, 4) > len(data) - 4:
-                return layouts.BAD_VALUES, page["chunk"]
-            page["levels"], page["levels_size"] = layouts.RUNS, load(data, 0, 4)
-            page["levels_at"] = address_of(data) + 4
-            data = data[4 + page["levels_size"] :]
-        page["at"], page["size"] = address_of(data), len(data)
+            return layouts.BAD_STREAM, page["chunk"]
+        if chunks[page["chunk"]]["handled"] and not find_values(page, at, size):
+            return layouts.BAD_VALUES, page["chunk"]
     return layouts.SOUND, 0

@@ -22,7 +22,6 @@ EXPANSION = (1, 22, 1032, 256, 1 << 31, 255, 1 << 15, 255)
 # A longer page goes to Polars, which bounds the decoder's scratch space.
 LONGEST_PAGE = 1 << 22
 
-IN_MEMORY = -1
 USUAL_HEADER = 1 << 10
 CHECKSUM_BLOCK = 1 << 18
 
@@ -45,7 +44,7 @@ def read_header(data: ConstBytes, at: int, end: int, fields: Integers) -> int:
 
 @step
 def header_at(stored: Bytes, descriptor: int, at: int, end: int, fields: Integers) -> int:
-    if descriptor == IN_MEMORY:
+    if descriptor == layouts.IN_MEMORY:
         return read_header(stored, at, end, fields)
     size = USUAL_HEADER
     while True:
@@ -58,12 +57,10 @@ def header_at(stored: Bytes, descriptor: int, at: int, end: int, fields: Integer
 
 
 @routine
-def next_page(
-    stored: Bytes, descriptor: int, at: int, chunk: Record, fields: Integers
-) -> tuple[int, int]:
+def next_page(stored: Bytes, at: int, chunk: Record, fields: Integers) -> tuple[int, int]:
     """Read the header at a place in a chunk. Return a verdict, and where the page starts."""
     end = chunk["start"] + chunk["size"]
-    body = header_at(stored, descriptor, at, end, fields)
+    body = header_at(stored, chunk["descriptor"], at, end, fields)
     if body < 0:
         return layouts.BAD_HEADER, 0
     fits = 0 <= fields[SIZE] <= end - body and fields[FULL_SIZE] <= chunk["full_size"]
@@ -72,7 +69,7 @@ def next_page(
 
 @step
 def checksum_at(stored: Bytes, descriptor: int, at: int, end: int) -> int:
-    if descriptor == IN_MEMORY:
+    if descriptor == layouts.IN_MEMORY:
         return crc32(stored, at, end, 0)
     checksum = 0
     while at < end:
@@ -141,8 +138,8 @@ def overlaps(page: Record, chunk: Record, rows: int) -> bool:
 
 @kernel
 def list_pages(
-    stored: Bytes,
-    descriptor: int,
+    in_memory: Bytes,
+    window: Bytes,
     chunks: layouts.Chunks,
     rows: int,
     fields: Integers,
@@ -150,20 +147,20 @@ def list_pages(
 ) -> tuple[int, int]:
     """Check the pages that a partition of `rows` rows needs, and list those of handled chunks.
 
-    The chunks lie in `stored` if `descriptor` is IN_MEMORY. Otherwise they lie in that open file,
-    of which only headers and checksummed pages are read, into `stored`.
+    Of a chunk in an open file, only headers and checksummed pages are read, into the `window`.
     Return SOUND and the number listed, or another verdict and the chunk at fault.
     """
     listed, has_dictionary = 0, False
     for index in range(len(chunks)):
         chunk = chunks[index]
-        at, end = chunk["start"], chunk["start"] + chunk["size"]
-        if not 0 <= at <= end or (descriptor == IN_MEMORY and end > len(stored)):
+        at, end, descriptor = chunk["start"], chunk["start"] + chunk["size"], chunk["descriptor"]
+        stored = in_memory if descriptor == layouts.IN_MEMORY else window
+        if not 0 <= at <= end or (descriptor == layouts.IN_MEMORY and end > len(stored)):
             return layouts.BAD_SIZE, index
         first_page, values, expanded = listed, 0, 0
         has_dictionary = has_dictionary and chunk["resumes"] == 1
         while at < end:
-            verdict, body = next_page(stored, descriptor, at, chunk, fields)
+            verdict, body = next_page(stored, at, chunk, fields)
             if verdict != layouts.SOUND:
                 return verdict, index
             at = body + fields[SIZE]
@@ -177,6 +174,8 @@ def list_pages(
             verdict = describe(page, chunk, fields)
             if verdict != layouts.SOUND:
                 return verdict, index
+            page["room_at"], page["descriptor"] = 0, descriptor
+            page["stored_at"], page["stored_size"] = page["at"], page["size"]
             if page["kind"] == layouts.DICTIONARY:
                 if has_dictionary or values:
                     return layouts.BAD_HEADER, index
@@ -203,9 +202,9 @@ def list_pages(
 
 @kernel
 def narrow_chunks(
-    window: Bytes, descriptor: int, pairs: layouts.Chunks, rows: int, fields: Integers
+    window: Bytes, pairs: layouts.Chunks, rows: int, fields: Integers
 ) -> tuple[int, int]:
-    """Cut chunks of an open file down to the pages that a partition of `rows` rows needs.
+    """Cut chunks of open files down to the pages that a partition of `rows` rows needs.
 
     Each is given twice. The first becomes its dictionary, if those pages use it, and the second
     becomes the pages. Return a verdict, and the chunk at fault.
@@ -217,7 +216,7 @@ def narrow_chunks(
         uses_dictionary = False
         rest["size"] = rest["full_size"] = rest["values"] = 0
         while at < end:
-            verdict, body = next_page(window, descriptor, at, head, fields)
+            verdict, body = next_page(window, at, head, fields)
             count = (
                 fields[COUNT] if fields[TYPE] == DATA_PAGE or fields[TYPE] == DATA_PAGE_V2 else 0
             )

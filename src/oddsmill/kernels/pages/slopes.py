@@ -106,6 +106,7 @@ def start_beside(term: Record, pages: layouts.Pages, model: Record, rows: Codes)
     page = pages[term["next_page"]]
     is_alike = page["first_row"] == model["first_row"] and page["count"] == model["count"]
     is_alike &= page["kind"] == layouts.PLAIN and page["type"] == model["type"]
+    is_alike &= not page["room_at"]
     if is_alike and not is_arrow(page):
         is_alike = page["levels_size"] <= ONE_RUN and find_rows(page, True, rows) == 0
     return cells_at(page, page["count"]) if is_alike else 0

@@ -9,7 +9,7 @@ import numpy as np
 from oddsmill.kernels.arrays import Bytes
 from oddsmill.kernels.pages import layouts
 from oddsmill.sources.parquet import listing
-from oddsmill.sources.parquet.expanding import CODECS, open_pages
+from oddsmill.sources.parquet.expanding import CODECS, OF_KERNELS, open_pages
 from oddsmill.sources.parquet.files import ParquetSource
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Use
@@ -19,6 +19,9 @@ from oddsmill.system.stages import stage
 MOST_BYTES = 128 << 20
 # Opening small files again for each group of columns would cost more than reading them.
 READ_AT_ONCE = 8 << 20
+# A column of numbers or kept values whose chunks are this long is streamed: kernels read each page
+# as they come to it, so it never leaves the cache. Its files stay open meanwhile.
+STREAMED_CHUNK, MOST_OPEN_FILES = 1 << 15, 8
 
 OTHER_TYPE = "It holds {}. Write numbers as integers or floats, and levels or ids as text."
 OTHER_CODEC = "Its codec is not snappy, zstd, gzip or LZ4_RAW. Write it with snappy."
@@ -51,6 +54,7 @@ class PageDecoder:
         self._partition = partition
         # About how many bytes each column takes, of those that are taken.
         self.sizes: dict[str, int] = {}
+        self._streamed: set[str] = set()
         self._reasons: dict[str, str] = {}
         self._decoded: set[str] = set()
         self._checked: set[str] = set()
@@ -70,9 +74,13 @@ class PageDecoder:
         sizes = np.add.reduceat(np.maximum(chunks["size"], chunks["full_size"]) * shares, firsts)
         opaque = np.logical_or.reduceat(chunks["type"] == layouts.OPAQUE, firsts)
         packed = np.logical_and.reduceat(np.isin(chunks["codec"], CODECS), firsts)
-        facts = (each.tolist() for each in (numbers, firsts, sizes, opaque, packed))
+        simple = np.logical_and.reduceat(np.isin(chunks["codec"], OF_KERNELS), firsts)
+        simple &= self._stored is None and len(partition.pieces) <= MOST_OPEN_FILES
+        facts = (each.tolist() for each in (numbers, firsts, sizes, opaque, packed, simple))
         ends = [*firsts[1:].tolist(), len(chunks)]
-        for number, first, size, is_opaque, has_codec, end in zip(*facts, ends, strict=True):
+        for number, first, size, is_opaque, has_codec, is_simple, end in zip(
+            *facts, ends, strict=True
+        ):
             name = names[number]
             self._chunks[name] = chunks[first:end]
             if is_opaque:
@@ -81,10 +89,15 @@ class PageDecoder:
                 self._reasons[name] = OTHER_CODEC
             elif enabled:
                 self.sizes[name] = int(size)
+                if is_simple and size >= STREAMED_CHUNK * (end - first):
+                    self._streamed.add(name)
 
     def takes(self, column: str) -> bool:
         """Go by the footer. A column's pages can still show that Polars must read it."""
         return column in self.sizes
+
+    def streams(self, use: Use) -> bool:
+        return use.column in self._streamed and not use.as_levels
 
     def load(self, uses: Sequence[Use]) -> Paged:
         """Return the pages of those columns that it takes."""
@@ -99,7 +112,8 @@ class PageDecoder:
             sizes = np.bincount(columns, np.maximum(chunks["size"], chunks["full_size"]))
             chunks["handled"] = sizes[columns] <= MOST_BYTES
             if chunks["handled"].all():
-                stored = self._stored
+                stored, is_streamed = self._stored, np.array(list(map(self.streams, uses)))
+                files = listing.leave_in_files(partition, chunks, is_streamed[columns])
                 stored = listing.read_chunks(partition, chunks) if stored is None else stored
                 pages = listing.list_pages(partition, stored, chunks)
                 with stage("decompress"):
@@ -111,7 +125,7 @@ class PageDecoder:
             return self.load(uses)
         self._decoded.update(use.column for use in uses)
         firsts = columns[pages["chunk"]].searchsorted(np.arange(len(uses)))
-        return Paged(uses, firsts.tolist(), pages, held)
+        return Paged(uses, firsts.tolist(), pages, (held, files))
 
     def check(self, columns: Sequence[str]) -> None:
         """Check the columns that Polars is about to read."""

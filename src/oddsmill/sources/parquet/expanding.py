@@ -2,16 +2,17 @@
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import ConstBytes, allocate
 from oddsmill.kernels.pages import layouts, opening
-from oddsmill.sources.parquet.listing import damage
+from oddsmill.sources.parquet.listing import NO_BYTES, damage
 from oddsmill.sources.partitions import Partition
 
 # pyarrow expands these, all pages in one call, and kernels the other two.
 STREAMS = {layouts.ZSTD: "zstd", layouts.GZIP: "gzip"}
-CODECS = [layouts.UNCOMPRESSED, layouts.SNAPPY, layouts.LZ4, *STREAMS]
-NO_BYTES = np.zeros(0, np.uint8)
+OF_KERNELS = [layouts.UNCOMPRESSED, layouts.SNAPPY, layouts.LZ4]
+CODECS = [*OF_KERNELS, *STREAMS]
 
 
 def open_pages(
@@ -25,12 +26,24 @@ def open_pages(
         except (OSError, pa.ArrowException):
             culprit = _find_culprit(stored, chunks, pages, codec)
             raise damage(partition, chunks, culprit, layouts.BAD_STREAM) from None
-    size = pages["full_size"] @ ((codecs == layouts.SNAPPY) | (codecs == layouts.LZ4))
+    is_held = pages["descriptor"] == layouts.IN_MEMORY
+    rooms = [] if is_held.all() else [_give_room(pages, ~is_held)]
+    size = pages["full_size"] @ (is_held & ((codecs == layouts.SNAPPY) | (codecs == layouts.LZ4)))
     memory = [*streams.values(), allocate(int(size) + layouts.MARGIN, np.uint8)]
     verdict, culprit = opening.open_pages(stored, chunks, pages, *memory)
     if verdict != layouts.SOUND:
         raise damage(partition, chunks, culprit, verdict)
-    return [stored, *memory]
+    return [stored, *memory, *rooms]
+
+
+def _give_room(pages: layouts.Pages, is_streamed: NDArray[np.bool_]) -> ConstBytes:
+    """Streamed pages share one room, and their dictionaries another, since texts point into it."""
+    sizes = pages["levels_size"] + pages["size"] + pages["full_size"]
+    size = int(sizes[is_streamed].max()) + opening.ROOM_MARGIN
+    rooms = allocate(2 * size, np.uint8)
+    places = rooms.ctypes.data + size * (pages["kind"] == layouts.DICTIONARY)
+    pages["room_at"] = places * is_streamed
+    return rooms
 
 
 def _expand(

@@ -23,12 +23,9 @@ from oddsmill.kernels.pages.footer import FACTS, SMALLEST_CHUNK, UNREADABLE, loc
 from oddsmill.kernels.pages.thrift import SCRATCH
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
-from oddsmill.sources.parquet import cursors
+from oddsmill.sources.parquet import cursors, listing, widths
 from oddsmill.sources.source import (
     ARROW_ERRORS,
-    CELL_BYTES,
-    SAMPLED_ROWS,
-    VARYING,
     Needs,
     Piece,
     reader_errors,
@@ -59,12 +56,6 @@ LONGEST_ROW_GROUP = (1 << 31) - 1
 LONG_FOOTER = 32
 USUAL_FOOTER = 1 << 14
 RECENT_LAYOUTS = 8
-FULL_SIZE = 2  # among a chunk's facts
-# Polars loads a whole chunk for any of its rows, so those past this size are read page by page.
-LONGEST_CHUNK = 64 << 20
-# One text that is longer than this is taken to be an exception among a dictionary's.
-LONGEST_USUAL_TEXT = 1 << 12
-LONG_DICTIONARY = 1 << 20
 INCONSISTENT = "its schema repeats a column or is inconsistent"
 
 
@@ -81,6 +72,7 @@ class Layout:
     flat: NDArray[np.bool_]  # whether each has one value for each row
     stored_schema: bytes | None  # the Arrow schema that the first file's writer stored
     first_file: ParquetSource
+    needs: Needs
     wrapping: Wrapping
     owners: list[str]  # the column that each leaf belongs to
     old_times: set[str]  # the columns with INT96 timestamps
@@ -180,23 +172,7 @@ class ParquetSource(FileSource):
         return super().read_pieces(pieces, columns)
 
     def row_bytes(self, kept: Sequence[str]) -> Sequence[int]:
-        owners, widths = self.layout.owners, []
-        sampled = [c for c in kept if c in owners and self.kinds[c] in VARYING]
-        for group, sizes in enumerate(self.facts[:, :, FULL_SIZE].tolist()):
-            rows, width = (
-                max(self.bounds[group + 1] - self.bounds[group], 1),
-                CELL_BYTES * len(kept),
-            )
-            for column in sampled:
-                size = sum(n for n, owner in zip(sizes, owners, strict=True) if owner == column)
-                # A dictionary stores a repeated text once, so the footer's size can be far short.
-                look = (column, size.bit_length(), rows.bit_length())
-                if look not in self.layout.cell_bytes:
-                    self.layout.cell_bytes[look] = self._sample_cell_bytes(column, group, size)
-                width += max(size // rows, self.layout.cell_bytes[look])
-            # A damaged footer can give any size, and must not make a partition of each row.
-            widths.append(min(max(width, max(sizes, default=0) // rows), LONGEST_CHUNK >> 6))
-        return widths
+        return widths.row_bytes(self, kept)
 
     def extremes(self, column: str) -> tuple[pl.Series, pl.Series] | None:
         layout = self.layout
@@ -220,26 +196,8 @@ class ParquetSource(FileSource):
     @functools.cached_property
     def long_columns(self) -> set[str]:
         """Those with a chunk that is too long to load whole."""
-        is_long = (self.facts[:, :, FULL_SIZE] > LONGEST_CHUNK).any(axis=0)
+        is_long = (self.facts[:, :, listing.FULL_SIZE] > listing.LONGEST_CHUNK).any(axis=0)
         return set(itertools.compress(self.layout.owners, np.ravel(is_long)))
-
-    def _sample_cell_bytes(self, column: str, group: int, size: int) -> int:
-        """Go by the first rows and the longest of the dictionary. Damage is reported later."""
-        # pyarrow makes no dictionary of DELTA-encoded text, and is slow to make a long one.
-        for coded in ([column], None) if size < LONG_DICTIONARY else (None,):
-            with contextlib.suppress(*ARROW_ERRORS, StopIteration, KeyError):
-                path = self.on_disk(self.extents([column], range(group, group + 1)))
-                file = cursors.open_file(path, read_dictionary=coded)
-                batches = file.iter_batches(SAMPLED_ROWS, [group], [column], use_threads=False)
-                (head := next(batches)).validate(full=True)
-                if not pa.types.is_dictionary((cells := head.column(0)).type):
-                    return int(head.nbytes // len(head))
-                texts, places = cells.dictionary, cells.indices.to_pylist()
-                width = np.int64 if str(texts.type).startswith("large") else np.int32
-                lengths = np.diff(np.frombuffer(texts.buffers()[1], width)[: len(texts) + 1])
-                usual = lengths[[at for at in places if at is not None]].sum() // len(head)
-                return int(max(usual, min(lengths.max(initial=0), LONGEST_USUAL_TEXT)))
-        return 0
 
     def _suits_polars(self, column: str) -> bool:
         is_paged = column in self.layout.old_times or column in self.long_columns
@@ -325,6 +283,7 @@ class ParquetSource(FileSource):
             np.array(flat, bool),
             stored,
             self,
+            needs,
             wrapping,
             [owners[leaf] for leaf in leaves],
             old_times,

@@ -2,30 +2,37 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Bytes, Integers, allocate
 from oddsmill.kernels.pages import layouts, page_headers, thrift
-from oddsmill.sources.parquet.files import LONGEST_CHUNK, ParquetSource
 from oddsmill.sources.partitions import Partition
 
+if TYPE_CHECKING:
+    from oddsmill.sources.parquet.files import ParquetSource
+
+FULL_SIZE = 2  # among a chunk's facts
+# Polars loads a whole chunk for any of its rows, so those past this size are read page by page.
+LONGEST_CHUNK = 64 << 20
 # Reading the bytes between two chunks costs less than another call, up to here.
 SMALL_GAP = SMALL_CHUNK = 1 << 14
 # Reading a shorter chunk whole takes less time than finding its pages.
 NARROWED_CHUNK = 1 << 19
 # A header holds its page's least and greatest value, which can be long text.
 LONGEST_HEADER = 16 << 20
+NO_BYTES = np.zeros(0, np.uint8)
 
 
 def partition_chunks(partition: Partition) -> layouts.Chunks:
     """Return the partition's chunks by column, then by row, checked against their files' sizes."""
     facts, groups = [], []
     for number, piece in enumerate(partition.pieces):
-        source = cast(ParquetSource, piece.source)
+        source = cast("ParquetSource", piece.source)
         blocks, shift = (
             source.blocks(piece.start, piece.stop),
             partition.bounds[number] - piece.start,
@@ -40,7 +47,7 @@ def partition_chunks(partition: Partition) -> layouts.Chunks:
     chunks = source.layout.template.repeat(len(rows)).reshape(start.shape)
     chunks["piece"], chunks["first_row"], chunks["rows"] = numbers, first_rows, rows
     chunks["start"], chunks["size"], chunks["full_size"] = start, size, full_size
-    chunks["values"], chunks["codec"] = values, codec
+    chunks["values"], chunks["codec"], chunks["descriptor"] = values, codec, layouts.IN_MEMORY
     sound = (start >= 0) & (size >= 0) & (size <= file_sizes - start) & (full_size >= 0)
     sound &= (values == rows) | ~source.layout.flat[:, None]
     sound &= (codec >= layouts.UNCOMPRESSED) & (codec <= layouts.LZ4)
@@ -51,8 +58,10 @@ def partition_chunks(partition: Partition) -> layouts.Chunks:
 
 
 def read_chunks(partition: Partition, chunks: layouts.Chunks) -> Bytes:
-    """Read the chunks into one buffer, and point their `start` at it."""
+    """Read the chunks that have no open file into one buffer, and point their `start` at it."""
     order = np.lexsort((chunks["start"], chunks["piece"]))
+    if not len(order := order[chunks["descriptor"][order] == layouts.IN_MEMORY]):
+        return NO_BYTES
     pieces, starts = chunks["piece"][order], chunks["start"][order]
     ends = starts + chunks["size"][order]
     gaps = starts[1:] - ends[:-1]
@@ -64,24 +73,19 @@ def read_chunks(partition: Partition, chunks: layouts.Chunks) -> Bytes:
     stored = allocate(int(span_sizes.sum()) + layouts.MARGIN, np.uint8)
     spans = np.column_stack([pieces[opens], span_starts, span_sizes, places]).tolist()
     for piece, start, size, place in spans:
-        source = cast(ParquetSource, partition.pieces[piece].source)
+        source = cast("ParquetSource", partition.pieces[piece].source)
         source.read_into(stored.data[place : place + size], start)
     return stored
 
 
-def list_pages(
-    partition: Partition,
-    stored: Bytes,
-    chunks: layouts.Chunks,
-    descriptor: int = page_headers.IN_MEMORY,
-) -> layouts.Pages:
+def list_pages(partition: Partition, stored: Bytes, chunks: layouts.Chunks) -> layouts.Pages:
     """Check the chunks' headers and checksums, and return the pages of those still handled."""
-    fields = np.empty(thrift.SCRATCH, np.int64)
+    fields, window = np.empty(thrift.SCRATCH, np.int64), _window(chunks)
     room = 4 * len(chunks) + int(chunks["values"] @ chunks["handled"]) // 8192
     while True:
-        pages = allocate(min(room, len(stored)) + 1, layouts.PAGE)
+        pages = allocate(min(room, int(chunks["size"].sum())) + 1, layouts.PAGE)
         verdict, number = page_headers.list_pages(
-            stored, descriptor, chunks, partition.rows, fields, pages
+            stored, window, chunks, partition.rows, fields, pages
         )
         if verdict == layouts.SOUND:
             return pages[:number]
@@ -98,8 +102,8 @@ def check_chunks(partition: Partition, chunks: layouts.Chunks) -> None:
         list_pages(partition, read_chunks(partition, small), small)
     # pyarrow checks the long ones as it reads them, and not again for each of their partitions.
     is_walked = ~is_small & (chunks["full_size"] <= LONGEST_CHUNK)
-    for places, window, descriptor in _by_file(partition, chunks, is_walked):
-        list_pages(partition, window, chunks.take(places), descriptor)
+    for _, walked in _by_file(partition, chunks, is_walked):
+        list_pages(partition, NO_BYTES, walked)
 
 
 def narrow(partition: Partition, chunks: layouts.Chunks) -> layouts.Chunks:
@@ -109,11 +113,12 @@ def narrow(partition: Partition, chunks: layouts.Chunks) -> layouts.Chunks:
     if not is_cut.any():
         return chunks
     chunks, is_cut = chunks.repeat(1 + is_cut), is_cut.repeat(1 + is_cut)
-    for places, window, descriptor in _by_file(partition, chunks, is_cut):
-        pairs, fields = chunks.take(places), np.empty(thrift.SCRATCH, np.int64)
-        verdict, at = page_headers.narrow_chunks(window, descriptor, pairs, partition.rows, fields)
+    for places, pairs in _by_file(partition, chunks, is_cut):
+        fields = np.empty(thrift.SCRATCH, np.int64)
+        verdict, at = page_headers.narrow_chunks(_window(pairs), pairs, partition.rows, fields)
         if verdict != layouts.SOUND:
             raise damage(partition, pairs, at, verdict)
+        pairs["descriptor"] = layouts.IN_MEMORY
         chunks[places] = pairs
     return chunks
 
@@ -123,14 +128,32 @@ def damage(partition: Partition, chunks: layouts.Chunks, index: int, verdict: in
     return partition.damage(chunks["piece"][index], column, verdict)
 
 
+def leave_in_files(
+    partition: Partition, chunks: layouts.Chunks, chosen: NDArray[np.bool_]
+) -> list[pa.OSFile]:
+    """Give the chosen chunks a descriptor, which lasts as long as the files that are returned."""
+    files = []
+    for number in sorted(set(chunks["piece"][chosen].tolist())):
+        source = cast("ParquetSource", partition.pieces[number].source)
+        places = np.flatnonzero(chosen & (chunks["piece"] == number))
+        extents = (range(at, at + n) for at, n in chunks[["start", "size"]][places].tolist())
+        with source.reading():
+            files.append(pa.OSFile(source.on_disk(extents)))
+        chunks["descriptor"][places] = files[-1].fileno()
+    return files
+
+
 def _by_file(
     partition: Partition, chunks: layouts.Chunks, chosen: NDArray[np.bool_]
-) -> Iterator[tuple[Integers, Bytes, int]]:
-    """Yield the places of each file's chosen chunks, room for a header, and the open file."""
+) -> Iterator[tuple[Integers, layouts.Chunks]]:
+    """Yield the places of each file's chosen chunks, and a copy of those, with that file open."""
     for number in sorted(set(chunks["piece"][chosen].tolist())):
-        source = cast(ParquetSource, partition.pieces[number].source)
-        places = np.flatnonzero(chosen & (chunks["piece"] == number))
-        window = allocate(min(int(chunks["size"][places].max()), LONGEST_HEADER), np.uint8)
-        extents = (range(at, at + n) for at, n in chunks[["start", "size"]][places].tolist())
-        with source.reading(), source.open(extents) as file:
-            yield places, window, file.fileno()
+        some = chunks.take(places := np.flatnonzero(chosen & (chunks["piece"] == number)))
+        with leave_in_files(partition, some, chosen[places])[0]:
+            yield places, some
+
+
+def _window(chunks: layouts.Chunks) -> Bytes:
+    """Return room for a header of those chunks that are in open files."""
+    longest = chunks["size"].max(initial=0, where=chunks["descriptor"] != layouts.IN_MEMORY)
+    return allocate(min(int(longest), LONGEST_HEADER), np.uint8) if longest else NO_BYTES

@@ -1,0 +1,72 @@
+"""Estimate the bytes that a row of a Parquet file takes once it is read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from oddsmill.errors import InputError
+from oddsmill.sources.parquet import cursors, listing
+from oddsmill.sources.partitions import Partition
+from oddsmill.sources.source import ARROW_ERRORS, CELL_BYTES, SAMPLED_ROWS, VARYING, Piece
+
+if TYPE_CHECKING:
+    from oddsmill.sources.parquet.files import ParquetSource
+
+# One text that is longer than this is taken to be an exception among a dictionary's.
+LONGEST_USUAL_TEXT = 1 << 12
+LONG_DICTIONARY = 1 << 20
+# A damaged footer can give any size, and must not make a partition of each row.
+WIDEST_ROW = 1 << 20
+
+
+def row_bytes(source: ParquetSource, kept: Sequence[str]) -> list[int]:
+    """Return a width for each row group."""
+    owners, known, widths = source.layout.owners, source.layout.cell_bytes, []
+    sampled = [c for c in kept if c in owners and source.kinds[c] in VARYING]
+    for group, sizes in enumerate(source.facts[:, :, listing.FULL_SIZE].tolist()):
+        rows = max(source.bounds[group + 1] - source.bounds[group], 1)
+        width = CELL_BYTES * len(kept)
+        for column in sampled:
+            size = sum(n for n, owner in zip(sizes, owners, strict=True) if owner == column)
+            # A dictionary stores a repeated text once, so the footer's size can be far short.
+            look = (column, size.bit_length(), rows.bit_length())
+            if look not in known:
+                known[look] = _sample_cell_bytes(source, column, group, size)
+            width += max(size // rows, known[look])
+        widths.append(min(max(width, max(sizes, default=0) // rows), WIDEST_ROW))
+    return widths
+
+
+def _sample_cell_bytes(source: ParquetSource, column: str, group: int, size: int) -> int:
+    """Go by the first rows and the longest of the dictionary. Damage is reported later."""
+    # pyarrow makes no dictionary of DELTA-encoded text, and is slow to make a long one.
+    for coded in ([column], None) if size < LONG_DICTIONARY else (None,):
+        with contextlib.suppress(*ARROW_ERRORS, InputError, StopIteration, KeyError):
+            _check_pages(source, column, group)
+            path = source.on_disk(source.extents([column], range(group, group + 1)))
+            file = cursors.open_file(path, read_dictionary=coded)
+            batches = file.iter_batches(SAMPLED_ROWS, [group], [column], use_threads=False)
+            (head := next(batches)).validate(full=True)
+            if not pa.types.is_dictionary((cells := head.column(0)).type):
+                return int(head.nbytes // len(head))
+            texts, places = cells.dictionary, cells.indices.to_pylist()
+            width = np.int64 if str(texts.type).startswith("large") else np.int32
+            lengths = np.diff(np.frombuffer(texts.buffers()[1], width)[: len(texts) + 1])
+            usual = lengths[[at for at in places if at is not None]].sum() // len(head)
+            return int(max(usual, min(lengths.max(initial=0), LONGEST_USUAL_TEXT)))
+    return 0
+
+
+def _check_pages(source: ParquetSource, column: str, group: int) -> None:
+    """pyarrow allocates whatever a page's header claims."""
+    start, needs = source.bounds[group], source.layout.needs
+    stop = min(start + SAMPLED_ROWS, source.bounds[group + 1])
+    if start < stop:
+        head = Partition([Piece(source, start, stop)], needs)
+        chunks = listing.partition_chunks(head)
+        listing.check_chunks(head, chunks.compress(chunks["column"] == needs.columns.index(column)))
