@@ -25,7 +25,8 @@ class IpcSource(FileSource):
     partition_rows, is_columnar = 1 << 18, True
     lends_memory = True
 
-    def __init__(self, found: RecordFile, needs: Needs) -> None:
+    def __init__(self, found: RecordFile, needs: Needs, alike: dict[bytes, IpcSource]) -> None:
+        """`alike` holds the store's first file of each schema, and may grow."""
         super().__init__(found)
         with self.reading(), self.open() as file:
             self._is_stream = (head := file.read(8))[:6] != b"ARROW1"
@@ -42,7 +43,9 @@ class IpcSource(FileSource):
             schema = (reader := self._open(file, [])).schema
             self.is_compressed = _is_compressed(file, None if self._is_stream else described)
             self._names: list[str] = schema.names
-            self.types = self.layout = self.polars_types(schema, needs)
+            if (first := alike.setdefault(schema.serialize().to_pybytes(), self)) is self:
+                self.types = self.polars_types(schema, needs)
+            self.types, self.wrapping, self.layout = first.types, first.wrapping, first.types
             if self._is_stream or self.is_compressed:
                 reader = self._open(file, self._names[:1])
             if not self._is_stream:
@@ -89,7 +92,9 @@ class IpcSource(FileSource):
         So in a private mapping, their names get a capital, which makes them unknown to pyarrow.
         """
         if not self._pandas_types:
-            return pa.memory_map(self.on_disk())
+            # From a buffer, pyarrow reads at once. From a file, it waits for a thread of its own.
+            with pa.memory_map(self.on_disk()) as whole:
+                return pa.BufferReader(whole.read_buffer())
         with self.open() as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         for place in self._pandas_types:

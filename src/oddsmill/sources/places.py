@@ -53,6 +53,7 @@ def open_places(records: Any, request: Request) -> Opened | None:
 
 def open_files(files: Sequence[RecordFile], needs: Needs, text: TextOptions) -> list[Source]:
     layouts: dict[bytes, Layout] = {}
+    schemas: dict[bytes, Any] = {}
     ahead = ReadAhead((file for file in files if not isinstance(file.path, Path)), _fetch_to_open)
 
     def open_file(file: RecordFile) -> Source:
@@ -64,7 +65,7 @@ def open_files(files: Sequence[RecordFile], needs: Needs, text: TextOptions) -> 
         if file.format == "ipc":
             from oddsmill.sources.arrow import IpcSource
 
-            return IpcSource(file, needs)
+            return IpcSource(file, needs, schemas)
         if file.format == "package":
             from oddsmill.sources.packages.files import PackageSource
 
