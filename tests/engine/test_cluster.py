@@ -253,6 +253,10 @@ def test_any_executor_will_do(store):
 
 def test_simulations_equal_the_local_ones(client, tmp_path):
     grid = {"classifiers": {"x": {"a": [1, 2]}}, "true_prevalences": 0.1, "records": 20_000}
+    samples.records(500).write_parquet(tmp_path / "records.parquet")
+    model = {"model": samples.model(), "records": tmp_path / "records.parquet"}
+    grid["classifiers"] |= {"m": model, "p": model | {"patient": "age", "most_records": 300}}
+    grid["replicates"] = 50
     local = oddsmill.simulate_sweep(grid, per_replicate=True)
     remote = oddsmill.simulate_sweep(grid, per_replicate=True, executor=client, out=tmp_path / "a")
     assert (remote.scenarios, remote.replicates) == (local.scenarios, local.replicates)

@@ -65,6 +65,13 @@ def test_outcomes_can_be_drawn_from_any_model(model):
     assert is_calibrated(frame(oddsmill.simulate_registry(50_000, model=model)), model)
 
 
+@pytest.mark.parametrize("keys", [{}, {"range": [50, 70]}, {"missing": 0.0}])
+def test_no_age_is_drawn_that_the_model_reads_as_a_blank(keys):
+    model = samples.model({"column": "age", "slope": -0.05, "blanks": [50, 55, 56], **keys})
+    ages = set(frame(oddsmill.simulate_registry(3000, model=model))["age"])
+    assert ages & {50, 54, 55, 56, 57} == {54, 57}
+
+
 @pytest.mark.parametrize("faults", [False, True])
 def test_match_finds_the_truth_that_was_planted(tmp_path, faults):
     drawn = oddsmill.simulate_registry(60_000, prevalence=0.05, faults=faults, out=tmp_path / "a")

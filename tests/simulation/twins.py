@@ -1,6 +1,7 @@
 """Simulated studies in plain NumPy, with every record drawn."""
 
 import numpy as np
+from scipy.special import expit, logit
 from scipy.stats import norm
 
 
@@ -41,3 +42,72 @@ def paired_study(generator, records, prevalence, first, second, correlation):
     difference = one[0].mean() - other[0].mean()
     se = np.sqrt(variance(one[0] - other[0], one[1] - other[1]))
     return {"difference": difference, "difference_se": se, "power": abs(difference) > 1.959964 * se}
+
+
+def fast_placements(cases, controls):
+    def below(these, others):
+        others = np.sort(others)
+        return (others.searchsorted(these) + others.searchsorted(these, "right")) / 2 / len(others)
+
+    return below(cases, controls), 1 - below(controls, cases)
+
+
+def calibration_line(x, y):
+    design, line = np.column_stack([np.ones(len(x)), x]), np.array([0.0, 1.0])
+    for _ in range(12):
+        fitted = expit(design @ line)
+        inverse = np.linalg.inv(design.T * (fitted * (1 - fitted)) @ design)
+        line = line + inverse @ design.T @ (y - fitted)
+    return line[1], inverse[1, 1], (design @ inverse[1]) * (y - fitted)
+
+
+def validation(risks, second, y, patients, threshold):
+    """Measure one study. With `patients`, errors are sandwiches, and Obuchowski's for the areas."""
+    n, cases, z = len(y), y.sum(), 2 * 1.959964
+    units = np.arange(n) if patients is None else patients
+    members = np.where(y, len(set(units[y])), len(set(units[~y])))
+
+    unbiased = 1 if patients is None else 1 + 1 / units.max()
+
+    def error(influences, factor=unbiased):
+        return np.sqrt(factor * (np.bincount(units, influences) ** 2).sum())
+
+    def area(scores):
+        of_cases, of_controls = fast_placements(scores[y], scores[~y])
+        influences = np.empty(n)
+        influences[y], influences[~y] = (
+            (placed - placed.mean()) / len(placed) for placed in (of_cases, of_controls)
+        )
+        return of_cases.mean(), influences * np.sqrt(members / (members - 1))
+
+    (auc, of_auc), (other, of_other), flagged = area(risks), area(second), risks >= threshold
+    worth = flagged * np.where(y, 1, -threshold / (1 - threshold))
+    ratio, (slope, variance, of_slope) = cases / risks.sum(), calibration_line(logit(risks), y)
+    tpf = flagged[y].mean()
+    size = min(tpf * (1 - tpf) / error(y * (flagged - tpf) / cases) ** 2, cases)
+    return {
+        "cases": cases,
+        "auc": auc,
+        "auc_se": error(of_auc, 1),
+        "tpf": tpf,
+        "tpf_width": wilson_width(tpf, size),
+        "fpf": flagged[~y].mean(),
+        "net_benefit": worth.mean(),
+        "net_benefit_width": z * error((worth - worth.mean()) / n),
+        "standardised_net_benefit_width": z * error((worth - y * worth.sum() / cases) / cases),
+        "observed_over_expected": ratio,
+        "observed_over_expected_width": 2
+        * ratio
+        * np.sinh(z / 2 * error(y / cases - risks / risks.sum())),
+        "slope": slope,
+        "slope_width": z * (np.sqrt(variance) if patients is None else error(of_slope)),
+        "difference": auc - other,
+        "difference_se": error(of_auc - of_other, 1),
+    }
+
+
+def wilson_width(p, n, z=1.959964):
+    """With continuity correction, as Newcombe (1998) prints it."""
+    low = 2 * n * p + z * z - 1 - z * np.sqrt(z * z - 2 - 1 / n + 4 * p * (n * (1 - p) + 1))
+    high = 2 * n * p + z * z + 1 + z * np.sqrt(z * z + 2 - 1 / n + 4 * p * (n * (1 - p) - 1))
+    return (high - low) / (2 * (n + z * z))

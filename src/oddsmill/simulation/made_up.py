@@ -11,7 +11,7 @@ from oddsmill.model.basis import NumberBasis, Term, of_numbers
 from oddsmill.model.model import Model
 from oddsmill.model.ranges import limits
 from oddsmill.simulation import lexicon
-from oddsmill.simulation.population import AGES, Levels, Population
+from oddsmill.simulation.population import AGES, Array, Levels, Population
 
 # No model may replace these, and none may read the others.
 STRUCTURE = ("reader", "exam_type", "side", "quadrant", "birads")
@@ -37,10 +37,11 @@ def add_columns(generator: np.random.Generator, population: Population, model: M
             numeric = of_numbers(terms)
             population.columns[column] = _draw_numbers(generator, numeric, len(population.exams))
     ages = _ages_in_range(model)
-    if ages and ages != AGES and isinstance(population.columns["age"], np.ndarray):
+    if len(ages) and isinstance(population.columns["age"], np.ndarray):
         # Squeezing keeps the order of women, and of each one's exams.
         shares = (population.columns["age"] - AGES[0]) / (AGES[1] - AGES[0])
-        population.columns["age"] = np.rint(ages[0] + shares * (ages[1] - ages[0])).astype(np.int32)
+        squeezed = np.rint(ages[0] + shares * (ages[-1] - ages[0]))
+        population.columns["age"] = ages[ages.searchsorted(squeezed)]
 
 
 def foreign_columns(model: Model, population: Population) -> dict[str, list[Term]]:
@@ -67,7 +68,7 @@ def foreign_columns(model: Model, population: Population) -> dict[str, list[Term
 
 def _suits(model: Model, term: Term, column: object) -> bool:
     if not term.reads_levels:
-        return isinstance(column, np.ndarray) and _ages_in_range(model) is not None
+        return isinstance(column, np.ndarray) and len(_ages_in_range(model)) > 0
     if not isinstance(column, Levels):
         return False
     variable = lexicon.OF_WOMEN.get(term.column)
@@ -76,11 +77,12 @@ def _suits(model: Model, term: Term, column: object) -> bool:
     return not np.isnan(term.effects_of([*column.names, *([] if is_filled else [""])])).any()
 
 
-def _ages_in_range(model: Model) -> tuple[int, int] | None:
-    """Return the ends of the population's ages that the model takes, if it takes any."""
-    low, high = _ends([term for term in of_numbers(model.terms) if term.column == "age"])
-    first, last = math.ceil(max(low, AGES[0])), math.floor(min(high, AGES[1]))
-    return (first, last) if first <= last else None
+def _ages_in_range(model: Model) -> Array:
+    """Return the population's ages that the model takes, and does not read as blanks."""
+    terms = [term for term in of_numbers(model.terms) if term.column == "age"]
+    (low, high), ages = _ends(terms), np.arange(AGES[0], AGES[1] + 1, dtype=np.int32)
+    blanks = [blank for term in terms for blank in term.blanks or ()]
+    return ages[(low <= ages) & (ages <= high) & ~np.isin(ages, blanks)]
 
 
 def _ends(terms: Sequence[NumberBasis]) -> tuple[float, float]:
