@@ -49,6 +49,12 @@ class ColumnSummary:
         if values is not None:
             self.spans.add(values)
 
+    def place_knots(self, numbers: Any) -> None:
+        """Place them among numbers that are all at hand."""
+        ranks, transformed = Ranks(), self.reader.terms[0].transformed(numbers)
+        ranks.settle(Bins.within([EVERYTHING], transformed, np.zeros(0, np.int64)))
+        self.knots = place_knots(ranks, self.reader.predictor.knot_count)
+
     def merge(self, later: "ColumnSummary") -> None:
         self.records += later.records
         self.cases += later.cases

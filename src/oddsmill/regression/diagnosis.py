@@ -12,6 +12,14 @@ from oddsmill.regression.variables import Group, Vocabulary
 MOST_NAMED = 5
 
 
+class Separated(InputError):
+    """A coefficient would be infinite."""
+
+
+class Collinear(InputError):
+    """A term adds nothing to the others."""
+
+
 def _describe_separation(vocabulary: Vocabulary, groups: Sequence[Group], fit: Fit) -> str:
     """Name the levels that hold one class only or, with none, the coefficients that ran away."""
     variables = {group[0]: vocabulary.variables[group[0]] for group in groups if len(group) == 1}
@@ -45,21 +53,21 @@ def check_estimate(name: str, estimate: Solution) -> Iterator[str]:
             cause = "does not vary" if vocabulary.has_number[feature] else "has no records"
             aliased[feature] = f"{subject} {cause}"
         if len(features[feature]) == 1 and vocabulary.variables[features[feature][0][0]].bends:
-            raise InputError(
+            raise Collinear(
                 f"In {name!r}, {aliased[feature]}, so that curve cannot be estimated. Give it "
                 "fewer knots, all among its values, or a lower degree. If it is very skewed, add "
                 "`log=`. If another predictor repeats it, leave that out."
             )
         group = vocabulary.of_group[tuple(variable for variable, _ in features[feature])]
         if (others or vocabulary.has_number[feature]) and set(group) <= set(estimate.constraints):
-            raise InputError(
+            raise Collinear(
                 f"In {name!r}, {aliased[feature]}, so its effect cannot be estimated. Leave out "
                 "one of those terms."
             )
     if separated := estimate.fit if estimate.fit.runaway is not None else estimate.separated:
         cause = _describe_separation(vocabulary, estimate.groups, separated)
         if not estimate.separated:
-            raise InputError(
+            raise Separated(
                 f"In {name!r} there is separation: {cause}. A coefficient would be infinite, so no "
                 "model was saved. Use `firth=True`, or merge levels."
             )

@@ -263,8 +263,12 @@ def _descend(
     raise _not_converged()
 
 
+class NotConverged(InputError):
+    """The steps ran out, or none made the fit better."""
+
+
 def _not_converged() -> InputError:
-    return InputError(
+    return NotConverged(
         "The fit did not converge, so no model was saved. Look for extreme values in the "
         "continuous predictors, and for predictors that are nearly the same."
     )

@@ -75,6 +75,9 @@ class Summable(Protocol):
     @property
     def pilot(self) -> Subset | None: ...
 
+    def climb(self, problem: Any, at: Floats, penalty: Floats | None, enough: float) -> Any:
+        """Return a `Fit` with no information, if there is a quicker way to it than by probes."""
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -102,7 +105,7 @@ class Encoder:
         ]
 
 
-class Records:
+class Records(Summable):
     """A store's usable rows, encoded. Sums are added in the rows' order, whatever the workers."""
 
     def __init__(

@@ -15,7 +15,7 @@ from oddsmill.regression.coefficients import unscaling
 from oddsmill.regression.newton import Fit
 from oddsmill.regression.probes import Algorithm, together
 from oddsmill.regression.sample import Subset
-from oddsmill.regression.summing import Probe
+from oddsmill.regression.summing import Probe, Sums
 from oddsmill.regression.training import Solution, Training
 from oddsmill.regression.variables import Group
 from oddsmill.stats.aliasing import TOLERANCE
@@ -49,11 +49,17 @@ class Ridge:
         self._unit = records * (change.T * variances.clip(0) @ change)[np.ix_(kept, kept)]
         self._problem = replace(training.problem(groups), features=features[kept])
         self._at = training.spread(training.empty, features[kept])
-        self._sums = null.part(np.flatnonzero(kept))
+        self._sums: Sums | None = null.part(np.flatnonzero(kept))
 
     def fit(self, penalty: float, enough: float = newton.CONVERGED) -> Algorithm[Fit]:
+        problem, matrix = self._problem, penalty * self._unit
+        fit: Fit | None = self._training.records.climb(problem, self._at, matrix, enough)
+        if fit:
+            self._at, self._sums = fit.coefficients, None
+            return fit
+        sums = self._sums or (yield problem.at(self._at))[0]
         fit, self._at, self._sums = yield from newton.maximise_penalised(
-            self._problem, self._at, self._sums, penalty * self._unit, enough
+            problem, self._at, sums, matrix, enough
         )
         return fit
 

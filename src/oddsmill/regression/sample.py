@@ -17,6 +17,10 @@ from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Counts
 
 
+class TooFewCases(InputError):
+    """Some training records would lack cases or controls."""
+
+
 @dataclass(frozen=True)
 class Subset:
     """All records but those of a fold, or each unit so many `times`. `rate` of them are cases."""
@@ -146,7 +150,7 @@ class SampleDesign:
         held, dealt = np.zeros((count, 2), np.int64), np.empty(len(order), np.uint8)
         deal_folds(cases[order], controls[order], held.ravel(), dealt)
         if not (held.sum(axis=1).all() and (held < held.sum(axis=0)).all()):
-            raise InputError(
+            raise TooFewCases(
                 f"There are too few {self._noun} for {count} folds: each must hold some, and leave "
                 "both cases and controls to train on."
             )

@@ -113,6 +113,8 @@ class Training:
     ) -> Algorithm[Fit]:
         """`sums` may give those of all `features` at `start`."""
         at, places = self.spread(start, problem.features), self.places[problem.features]
+        if found := self.records.climb(problem, at, None, newton.FLAT / 10):
+            return found  # type: ignore[no-any-return]
         first = sums.part(places) if sums else (yield problem.at(at))[0]
         return (yield from newton.least_deviance(problem, at, first, self._ridge(problem), matters))
 
@@ -128,7 +130,8 @@ class Training:
         start, sums = yield from self._first(problem)
         plain = functools.partial(newton.maximise, settled=pilot.SETTLED if self.pilot else 0)
         method = newton.maximise_firth if firth else plain
-        fit = yield from method(problem, start, sums)
+        fit = None if firth else self.records.climb(problem, start, None, newton.CONVERGED)
+        fit = fit or (yield from method(problem, start, sums))
         separated = fit if fit.runaway is not None and falls_back else None
         if separated:
             fit = yield from newton.maximise_firth(problem, start, sums)

@@ -62,6 +62,7 @@ class Variable:
     scalings: Sequence[tuple[float, float]] = ()  # each feature's centre and scale
     reader: int = 0  # the place of its column among the study's predictors
     percentiles: dict[int, float] = field(default_factory=dict)  # exact only for a curve
+    preferred: Sequence[int] = ()  # the levels that come before the commonest as the reference
     bends: range = range(0)  # the features that a curve adds to its first, if that is straight
 
     @property
@@ -76,6 +77,15 @@ class Variable:
     def reference_share(self) -> float:
         records = [level.records for level in self.levels]
         return 0 if self.reference is None else records[self.reference] / max(sum(records), 1)
+
+    def reference_among(self, records: Sequence[int]) -> int:
+        """Return the reference level, where each has so many records."""
+        present = (place for place in self.preferred if records[place])
+        return next(present, max(range(len(records)), key=records.__getitem__))
+
+    def referenced(self) -> "Variable":
+        records = [level.records for level in self.levels]
+        return dataclasses.replace(self, reference=self.reference_among(records))
 
     def members(self, place: int) -> Sequence[Any]:
         """Return the parts of the basis that have the coefficient at this place."""
@@ -266,11 +276,11 @@ def _factor(column: str, predictor: Predictor, summary: ColumnSummary) -> Variab
             f"No usable record has {predictor.reference!r}, the reference of {column!r}."
         )
     choices = [wanted, predictor.level_of(""), level_key(NOT_PRESENT)]
-    reference = next((order.index(key) for key in choices if key in order), _commonest(found))
+    preferred = [order.index(key) for key in choices if key in order]
     places = {spelling: order.index(key) for spelling, key in keys.items()}
     members = [member for level in found for member in level.members]
     basis = Factor.declare(column, missing=predictor.missing).learn(members)
-    return Variable(basis, predictor, found, reference, places)
+    return Variable(basis, predictor, found, places=places, preferred=preferred).referenced()
 
 
 def _banded(basis: Basis, predictor: Predictor, summary: ColumnSummary) -> Variable:
@@ -278,7 +288,7 @@ def _banded(basis: Basis, predictor: Predictor, summary: ColumnSummary) -> Varia
         Level(name, [part], summary.records[str(at)], summary.cases[str(at)])
         for at, (name, part) in enumerate(zip(basis.labels(), basis.parts(), strict=True))
     ]
-    reference = _commonest(levels)
+    preferred = []
     if predictor.reference is not None:
         try:
             value = float(predictor.reference)
@@ -289,9 +299,6 @@ def _banded(basis: Basis, predictor: Predictor, summary: ColumnSummary) -> Varia
                 f"The reference of {basis.column!r}, which is in bands, must be a number in its "
                 "band."
             )
-        reference = wanted if levels[wanted].records else reference
-    return Variable(basis, predictor, levels, reference, {str(at): at for at in range(len(levels))})
-
-
-def _commonest(levels: list[Level]) -> int:
-    return max(range(len(levels)), key=lambda at: levels[at].records)
+        preferred.append(wanted)
+    places = {str(at): at for at in range(len(levels))}
+    return Variable(basis, predictor, levels, places=places, preferred=preferred).referenced()

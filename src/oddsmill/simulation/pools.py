@@ -8,7 +8,7 @@ sampled apart from controls, which keeps rare ones.
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -29,7 +29,7 @@ from oddsmill.options.shared import ReadsRecords
 from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
 from oddsmill.simulation.scenarios import Grid, Origin, Reweighting
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.studies.outcomes import Outcome
@@ -50,7 +50,7 @@ class Pool:
     weights: Floats  # how many of the store's records it stands for
     patients: Codes | None  # numbered from 0
     loads: dict[str, Floats]  # by reweighting: 1 on its levels and 0 off them, or its weight
-    columns: pl.DataFrame  # those asked for with `keep`, as they are stored
+    columns: pl.DataFrame  # what any further readers gave
 
     @functools.cached_property
     def digest(self) -> str:
@@ -82,19 +82,20 @@ class Pools:
         name: str,
         origin: Origin,
         models: Sequence[Model] = (),
-        keep: Sequence[str] = (),
+        more: Sequence[str] = (),
         is_again: bool = False,
     ) -> "Request":
         """Open the store. With no truth and no outcome, the first model is the truth.
 
         If other requests list the same rows as set aside, this one `is_again`, and lists none.
+        `more` names the columns of any further readers.
         """
         truth = [] if origin.truth is None else [self.model(origin.truth)]
         outcome = origin.outcome and Outcome.named(origin.outcome, origin.positive, origin.negative)
-        study = Study(outcome or None, (*models, *truth), patient=origin.patient, kept=tuple(keep))
+        study = Study(outcome or None, (*models, *truth), patient=origin.patient)
         loads = tuple(_Load(reweighting) for reweighting in self._reweightings.values())
         study = dataclasses.replace(study, sampling_weight=origin.weight, predictors=loads)
-        study.check_columns()
+        study.check_columns(*more)
         records = origin.records
         given: Any = {key: value for key, value in origin if key in ReadsRecords.declared} | {
             "records": [*map(self._beside, records)]
@@ -102,10 +103,9 @@ class Pools:
             else self._beside(records),
             "prepare": self._beside(origin.prepare),
         }
-        numbers = tuple(load.of.column for load in loads if not load.labels)
-        needs = dataclasses.replace(study.needs, measures=study.needs.measures + numbers)
+        needs = _with(study.needs, measures=[load.of.column for load in loads if not load.labels])
         text = TextOptions.of_terms(study.terms)
-        store = open_records(_Reads(**given), needs, self._out, text)
+        store = open_records(_Reads(**given), _with(needs, labels=more), self._out, text)
         self.requests.append(
             Request(name, origin, study, store, list(self._reweightings), is_again)
         )
@@ -130,6 +130,11 @@ class Pools:
         return self.folder / Path(given).expanduser() if is_path else given
 
 
+def _with(needs: Needs, **more: Sequence[str]) -> Needs:
+    joined: Any = {role: (*getattr(needs, role), *columns) for role, columns in more.items()}
+    return dataclasses.replace(needs, **joined)
+
+
 class _Reads(ReadsRecords):
     verb = "simulate sweep"
 
@@ -144,8 +149,8 @@ class Request:
     is_again: bool
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def read(self, run: Run) -> Pool:
-        """Make the one pass over the store."""
+    def read(self, run: Run, readers_of: Callable[[Engine], Sequence[Any]] | None = None) -> Pool:
+        """Make the one pass over the store. Each further reader picks some named columns."""
         origin, study, store = self.origin, self.study, self.store
         if store.sources[0].location is None:  # A frame is read here, even beside a cluster.
             workers = Workers(run.executor, run.settings.workers)
@@ -153,8 +158,12 @@ class Request:
         else:
             engine = run.engine(store)
         select_rows(engine)
-        types = {name: kept_types(engine.store)[name] for name in study.kept}
-        study = dataclasses.replace(study, predictors=(_Rows(types), *study.predictors))
+        more = readers_of(engine) if readers_of else ()
+        study = dataclasses.replace(study, predictors=(_Rows(len(more)), *more, *study.predictors))
+        if more:
+            engine = engine.for_needs(
+                dataclasses.replace(study.needs, measures=store.needs.measures)
+            )
         survey, most = Survey(study, run, engine), origin.most_records
         sample = survey.collect("Reading", functools.partial(_Sample, most, origin), 4 * most)
         pool = self._pool(sample)
@@ -193,22 +202,20 @@ class Request:
         else:
             truth = risks[0] if origin.truth is None else risks.pop()
         loads = zip(self._reweightings, numbered("load", len(self._reweightings)), strict=True)
-        columns = held["kept"].struct.unnest() if self.study.kept else pl.DataFrame()
+        columns = held["kept"].struct.unnest() if "kept" in held.columns else pl.DataFrame()
         return Pool(risks, truth, weights, patients, dict(loads), columns)
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Reads each row's number in the store, and its kept columns."""
+    """Reads each row's number in the store, and tells how many further readers follow."""
 
-    types: Mapping[str, pl.DataType]
+    more: int
     terms = labels = ()
 
     def read(self, batch: Batch) -> Picker:
-        partition, kept = batch.partition, batch.kept(*self.types) if self.types else {}
-        rows = np.arange(partition.first_row, partition.first_row + partition.rows)
-        frame = pl.DataFrame([cast_kept(kept[n], to, partition) for n, to in self.types.items()])
-        return lambda used: (rows[used], frame, rows[used] - partition.first_row)
+        rows = np.arange(batch.partition.rows) + batch.partition.first_row
+        return lambda used: (rows[used], self.more)
 
 
 @dataclass(frozen=True)
@@ -240,7 +247,8 @@ class _Sample:
         self.seen = np.zeros(2, np.int64)
 
     def add(self, seen: Observations) -> None:
-        (rows, kept, places), *loads = seen.predictors
+        (rows, count), *rest = seen.predictors
+        kept, loads = {k: v for named in rest[:count] for k, v in named.items()}, rest[count:]
         keys = (pl.Series(rows) if seen.patients is None else seen.patients).hash().to_numpy()
         strata = (seen.is_case & self._by_class).view(np.uint8)
         self.seen += np.bincount(strata, minlength=2)
@@ -250,8 +258,8 @@ class _Sample:
         columns |= {f"load{n}": load for n, load in enumerate(loads)}
         chosen = np.flatnonzero(keys < self._bounds[strata])
         part = pl.DataFrame({name: values[chosen] for name, values in columns.items()})
-        if kept.width:
-            part = part.with_columns(kept[places[chosen]].to_struct("kept"))
+        if kept:
+            part = part.with_columns(pl.DataFrame(kept)[chosen].to_struct("kept"))
         self._hold([part])
 
     def merge(self, later: Self) -> None:

@@ -127,6 +127,40 @@ class Classifier(Origin):
         return [(None, None)] if self.model else list(itertools.product(self.a, self.b))
 
 
+def _penalties(given: Any) -> list[Any]:
+    values = [v if v == "auto" else _values(v) for v in listed(given)]
+    found = [one for value in values for one in listed(value)]
+    if not found or not all(
+        v == "auto" or (type(v) in (int, float) and 0 <= v <= 1e6) for v in found
+    ):
+        raise ValueError('each should be "auto", or a number from 0 to a million')
+    return [v if v == "auto" else float(v) for v in found]
+
+
+class Refit(Origin):
+    """A specification: a file, or `predictors`. Its other keys here override the file's."""
+
+    spec: Any = None
+    predictors: Any = None
+    interactions: Any = None
+    select: Any = None
+    entry: Any = None
+    force: Any = None
+    firth: Any = None
+    ridge: Annotated[tuple[Any, ...], BeforeValidator(_penalties)] = (0.0,)
+    most_records: Annotated[Whole, Field(ge=100, le=10**7)] = 100_000
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.records is None:
+            raise ValueError("a refit needs 'records'")
+        if (self.spec is None) == (self.predictors is None):
+            raise ValueError("a refit has either a 'spec' or 'predictors'")
+        if self.truth is None and not self.outcome:
+            raise ValueError("a refit needs a model as its 'truth', or an 'outcome' column")
+        return self
+
+
 class Pair(Frozen):
     first: str
     second: str
@@ -186,7 +220,8 @@ class Shift:
 
 
 class Grid(Frozen):
-    classifiers: dict[str, Classifier] = Field(min_length=1)
+    classifiers: dict[str, Classifier] = Field(default_factory=dict)
+    refits: dict[str, Refit] = Field(default_factory=dict)
     pairs: tuple[Pair, ...] = ()
     true_prevalences: Annotated[tuple[Share, ...], Several] = ()
     true_intercepts: Annotated[tuple[Annotated[Number, Field(ge=-20, le=20)], ...], Several] = ()
@@ -209,6 +244,8 @@ class Grid(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not self.origins:
+            raise ValueError("it needs 'classifiers' or 'refits'")
         for pair in self.pairs:
             self._check_pair(pair)
         if not self.true_prevalences and any(c.records is None for c in self.classifiers.values()):

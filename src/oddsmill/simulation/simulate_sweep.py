@@ -125,7 +125,12 @@ def simulate_sweep(options: SimulateSweepOptions) -> Result:
 
 def _planners(grid: Grid, pools: Pools) -> list[Planner]:
     """Return one for each kind of study that the grid has."""
-    return [StudyPlanner(grid, pools)] if grid.classifiers else []
+    planners: list[Planner] = [StudyPlanner(grid, pools)] if grid.classifiers else []
+    if grid.refits:
+        from oddsmill.simulation.refitting.planning import RefitPlanner
+
+        planners.append(RefitPlanner(grid, pools))
+    return planners
 
 
 def _tasks(experiments: Sequence[Experiment], replicates: int) -> Iterator[Task]:

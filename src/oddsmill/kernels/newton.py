@@ -1,0 +1,171 @@
+"""Newton's method on a design matrix that fits the cache, with no return to Python between steps.
+
+The matrix lies row by row. Its lines are padded with zeros to the length of the coefficients, a
+multiple of WIDTH, and its rows to such a multiple with some that count 0.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oddsmill.kernels.arrays import ConstBytes, ConstCodes, ConstFloats, ConstIntegers, Floats
+from oddsmill.kernels.cholesky import factorise, substitute
+from oddsmill.kernels.compile import kernel, operation, routine
+from oddsmill.kernels.dense import add_squares
+from oddsmill.kernels.likelihood import weigh
+from oddsmill.kernels.machine import address_of, ir, types
+from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
+
+STRETCH, AHEAD = 128, 12
+# The numbers that `sum_rows` works in. `climb` needs two lines and a matrix more.
+ROOM = 3 * STRETCH + WIDTH
+MOST_STEPS = 40
+# A column that the others leave less than this share of, or a long step that gains less than FLAT,
+# is a matter for `regression.newton`, whose own limits are a hundred times finer.
+DOUBTFUL, FLAT, LONG = 1e-9, 1e-5, 0.2
+# The information is kept from step to step once the gain is this small, and falls as fast.
+NEAR = 0.02
+SHORT = 1e-4
+
+
+@operation
+def add_lanes(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, place = arguments[0], ir.IntType(32)
+        for half in (4, 2, 1):
+            halves = (ir.VectorType(place, half)([*range(at, at + half)]) for at in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, h) for h in halves))
+        return builder.extract_element(total, place(0))
+
+    return types.float64(vector), emit
+
+
+@kernel
+def take_rows(matrix: ConstFloats, side: int, rows: ConstCodes, out: Floats) -> None:
+    for at in range(len(rows)):
+        later = address_of(matrix) + 8 * side * rows[min(at + AHEAD, len(rows) - 1)]
+        for left in range(0, side, WIDTH):
+            prefetch(later + 8 * left)
+            store(out, at * side + left, vector_at(matrix, rows[at] * side + left))
+
+
+@kernel
+def take_columns(matrix: ConstFloats, side: int, columns: ConstIntegers, out: Floats) -> None:
+    """Leave the padding of `out` as it is."""
+    rows = len(matrix) // side
+    for row in range(rows):
+        line, into = matrix[row * side :], out[row * (len(out) // rows) :]
+        for place in range(len(columns)):
+            into[place] = line[np.uint64(columns[place])]
+
+
+@routine
+def sum_rows(
+    matrix: ConstFloats,
+    outcomes: ConstBytes,
+    counts: ConstFloats,
+    at: ConstFloats,
+    room: Floats,
+    gradient: Floats,
+    squares: Floats,
+) -> float:
+    """Return the deviance. Set the gradient, and the information's lower half if there is room."""
+    side, deviances = len(at), room[3 * STRETCH : ROOM]
+    deviances[:], gradient[:], squares[:] = 0, 0, 0
+    for first in range(0, len(counts), STRETCH):
+        size, tile = min(STRETCH, len(counts) - first), matrix[first * side :]
+        log_odds, residuals = room[:size], room[STRETCH : STRETCH + size]
+        weights = room[2 * STRETCH : 2 * STRETCH + size]
+        for row in range(0, size, 4):
+            a = b = c = d = times(0.0, 0.0)
+            for left in range(0, side, WIDTH):
+                slopes, cell = vector_at(at, left), row * side + left
+                a = multiply_add(vector_at(tile, cell), slopes, a)
+                b = multiply_add(vector_at(tile, cell + side), slopes, b)
+                c = multiply_add(vector_at(tile, cell + 2 * side), slopes, c)
+                d = multiply_add(vector_at(tile, cell + 3 * side), slopes, d)
+            four = log_odds[row:]
+            four[0], four[1] = add_lanes(a), add_lanes(b)
+            four[2], four[3] = add_lanes(c), add_lanes(d)
+        weigh(log_odds, outcomes[first:], counts[first:], residuals, weights, deviances)
+        for left in range(0, side, WIDTH):
+            a, b = vector_at(gradient, left), times(0.0, 0.0)
+            c = d = b
+            for row in range(0, size, 4):
+                four, cell = residuals[row:], row * side + left
+                a = multiply_add(vector_at(tile, cell), four[0], a)
+                b = multiply_add(vector_at(tile, cell + side), four[1], b)
+                c = multiply_add(vector_at(tile, cell + 2 * side), four[2], c)
+                d = multiply_add(vector_at(tile, cell + 3 * side), four[3], d)
+            store(
+                gradient, left, multiply_add(multiply_add(a, 1.0, b), 1.0, multiply_add(c, 1.0, d))
+            )
+        if len(squares):
+            add_squares(tile, weights, side, squares)
+    return float(add_lanes(vector_at(deviances, 0)))
+
+
+@kernel
+def sum_matrix(
+    matrix: ConstFloats,
+    outcomes: ConstBytes,
+    counts: ConstFloats,
+    at: ConstFloats,
+    room: Floats,
+    gradient: Floats,
+    squares: Floats,
+) -> float:
+    return sum_rows(matrix, outcomes, counts, at, room, gradient, squares)
+
+
+@kernel
+def climb(
+    matrix: ConstFloats,
+    outcomes: ConstBytes,
+    counts: ConstFloats,
+    size: int,
+    penalty: ConstFloats,
+    enough: float,
+    at: Floats,
+    room: Floats,
+) -> float:
+    """Move the first `size` coefficients to the least deviance + b' penalty b, which is unique.
+
+    The last step gains less than `enough`. Return the deviance, or NaN if the optimum is not plain.
+    """
+    side = len(at)
+    gradient, step = room[ROOM : ROOM + side], room[ROOM + side : ROOM + 2 * side]
+    squares = room[ROOM + 2 * side : ROOM + (2 + side) * side]
+    least, last_gain, renews = math.inf, math.inf, True
+    step[:] = 0
+    for _ in range(MOST_STEPS):
+        wanted = squares[: len(squares) if renews else 0]
+        loss = deviance = sum_rows(matrix, outcomes, counts, at, room, gradient, wanted)
+        for row in range(size if len(penalty) else 0):
+            for column in range(size):
+                cell = penalty[row * size + column]
+                gradient[row] -= cell * at[column]
+                loss += cell * at[row] * at[column]
+                squares[row * side + column] += cell if renews else 0.0
+        if not loss <= least + 1e-12 * (deviance + 1e3):
+            for row in range(size):
+                step[row] /= 2
+                at[row] -= step[row]
+            renews = True
+            continue
+        if renews and not factorise(squares, size, side, DOUBTFUL):
+            break
+        for row in range(size):
+            step[row] = gradient[row]
+        substitute(squares, size, side, step)
+        gain = longest = 0.0
+        for row in range(size):
+            at[row] += step[row]
+            gain, longest = gain + step[row] * gradient[row], max(longest, abs(step[row]))
+        if gain < enough and longest < SHORT:
+            return deviance - gain
+        if gain < FLAT and longest > LONG and not len(penalty):
+            break
+        least, last_gain, renews = loss, gain, gain > NEAR * min(last_gain, 1.0)
+    return math.nan

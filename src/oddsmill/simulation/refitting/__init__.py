@@ -1,0 +1,1 @@
+"""Studies that fit a specification, whose model is then judged on the whole population."""

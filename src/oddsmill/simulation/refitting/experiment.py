@@ -1,0 +1,180 @@
+"""One scenario's replicates: draw records, fit them as `fit` would, and judge the model."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oddsmill.errors import InputError
+from oddsmill.kernels.arrays import Floats, allocate
+from oddsmill.kernels.judging import multiply_lanes
+from oddsmill.kernels.vectors import WIDTH
+from oddsmill.regression.diagnosis import Collinear, Separated, check_estimate
+from oddsmill.regression.in_memory import InMemory, climb, design_matrix, pad, sum_matrix
+from oddsmill.regression.newton import NotConverged
+from oddsmill.regression.plans import Plan
+from oddsmill.regression.sample import TooFewCases
+from oddsmill.regression.summing import NOTHING
+from oddsmill.regression.training import Training
+from oddsmill.simulation.refitting.judge import Judge, Verdict
+from oddsmill.simulation.refitting.population import Drawn, Population
+
+CAUSES = {
+    TooFewCases: "too_few_cases",
+    Separated: "separation",
+    Collinear: "collinearity",
+    NotConverged: "no_convergence",
+    InputError: "no_knots",
+}
+FAILURES = tuple(f"failed_{cause}" for cause in CAUSES.values())
+MEASURES = (
+    *("cases", "failed", *FAILURES, "coefficients", "penalty", "unscored"),
+    *(*Verdict._fields, "auc_loss", "net_benefit_loss", "slope_near_1"),
+)
+NEAR_1 = (0.9, 1.1)
+
+
+class Refitted(NamedTuple):
+    """A model as the `slopes` of the population's matrix, or else as its `log_odds` there."""
+
+    coefficients: int
+    penalty: float
+    slopes: Floats | None = None
+    log_odds: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    key: Any
+    exact: Mapping[str, float]
+    population: Population
+    plan: Plan
+    stream: int
+    records: int
+    fixed_cases: int  # or -1
+    threshold: float
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """One climb on the population's own features gives the fit, unless it is in doubt."""
+        predictors, spec, ridge = self.population.predictors, self.plan.spec, self.plan.ridge
+        vocabulary = predictors.vocabulary
+        # The penalty of a product of centred numbers is no diagonal matrix.
+        has_products = (vocabulary.has_number & ~vocabulary.encoding.is_dense).any()
+        is_long = spec.selects or spec.firth or ridge == "auto" or (ridge and has_products)
+        return not (is_long or predictors.learnt)
+
+    @property
+    def cost(self) -> float:
+        predictors, spec = self.population.predictors, self.plan.spec
+        features = len(predictors.vocabulary.features)
+        fits = (1 + spec.selects * len(self.plan.groups) * 3) * (
+            30 if self.plan.ridge == "auto" else 1
+        )
+        each = 4 * self.records * features + (2e4 if self.is_plain else 5e5)
+        return float(fits * each + 3 * predictors.size)
+
+    def draw(self, replicate: int) -> Drawn:
+        return self.population.draw(self.stream, replicate, self.records, self.fixed_cases)
+
+    def run(self, first: int, count: int) -> Floats:
+        population, matrix = self.population, self.population.predictors.matrix
+        mix, size = population.mix, population.predictors.size
+        judge = Judge(mix.weights, mix.risks, population.best, self.threshold)
+        room = None if matrix is None else allocate(WIDTH * (len(matrix) + WIDTH), np.float64)
+        measured: list[dict[str, float]] = []
+        for start in range(first, first + count, WIDTH):
+            # The models of several replicates share a pass over the population.
+            slopes, lanes = np.zeros((len(population.predictors.vocabulary.features), WIDTH)), {}
+            for lane, replicate in enumerate(range(start, min(start + WIDTH, first + count))):
+                row, model = self._attempt(self.draw(replicate))
+                measured.append(row)
+                if model and model.slopes is not None:
+                    slopes[:, lane], lanes[lane] = model.slopes, row
+                elif model:
+                    row |= _judged(judge, model.log_odds, np.isnan(model.log_odds))
+            if lanes and matrix is not None and room is not None:
+                multiply_lanes(matrix.ravel(), matrix.shape[1], slopes.ravel(), room)
+                for lane, row in lanes.items():
+                    row |= _judged(judge, room[lane * len(matrix) :][:size])
+        return np.array([[row.get(name, math.nan) for name in MEASURES] for row in measured])
+
+    def _attempt(self, drawn: Drawn) -> tuple[dict[str, float], Refitted | None]:
+        cases = np.count_nonzero(drawn.outcomes)
+        row = dict.fromkeys(("failed", *FAILURES, "slope_near_1"), 0.0) | {"cases": cases}
+        try:
+            if not 0 < cases < self.records:
+                raise TooFewCases("A fit needs both cases and controls.")
+            model = self.fit(drawn)
+        except InputError as error:
+            cause = next(cause for kind, cause in CAUSES.items() if isinstance(error, kind))
+            return row | {"failed": 1, f"failed_{cause}": 1}, None
+        return row | {"coefficients": model.coefficients, "penalty": model.penalty}, model
+
+    def fit(self, drawn: Drawn) -> Refitted:
+        predictors, plan, rows = self.population.predictors, self.plan, drawn.rows
+        matrix = None if predictors.learnt else self.population.matrix_of(rows)
+        is_quick = matrix is not None and self.is_plain
+        if is_quick and not plan.ridge and (model := self._climb(matrix, drawn)):
+            return model
+        vocabulary = predictors.vocabulary_of(rows, bool(plan.ridge))
+        is_shared = vocabulary is predictors.vocabulary
+        if is_quick and plan.ridge and is_shared and (model := self._climb(matrix, drawn)):
+            return model
+        values = functools.cache(lambda: predictors.values(vocabulary, rows))
+        matrix = matrix if is_shared else design_matrix(vocabulary, values(), len(rows))
+        given = drawn.outcomes[: len(rows)].view(np.bool_), drawn.patients
+        records = InMemory(vocabulary, values, matrix, *given, resamples=plan.ridge == "auto")
+        fitted = records.run(plan.fit(records.run(Training.start(records, plan.groups))))
+        estimate, fit = fitted.estimate, fitted.estimate.fit
+        list(check_estimate(plan.name, estimate))
+        model = Refitted(len(fit.features) - 1, fitted.penalty or math.nan)
+        if is_shared and matrix is not None and not estimate.constraints:
+            return model._replace(slopes=vocabulary.spread(fit.features, fit.coefficients))
+        return model._replace(log_odds=predictors.log_odds(estimate))
+
+    def _climb(self, matrix: Floats, drawn: Drawn) -> Refitted | None:
+        start, ridge, penalty = self.population.start, self.plan.ridge, NOTHING
+        size, given = len(start), (matrix, drawn.outcomes, self._counts)
+        if ridge:
+            # With no effects, each record's weight is a quarter.
+            squares = 4 * sum_matrix(*given, np.zeros(matrix.shape[1]), True).information
+            penalty = np.diag(ridge * (squares.diagonal() - squares[0] ** 2 / self.records)[:size])
+            penalty[0, 0] = 0
+        elif len(self._levels):
+            are_cases = drawn.outcomes[: self.records] > 0
+            rarer = np.flatnonzero(are_cases if are_cases.mean() < 0.5 else ~are_cases)
+            lacking = self._levels[~matrix[rarer].any(axis=0)[self._levels]]
+            if len(lacking) and matrix[:, lacking].any():
+                raise Separated("A level has only cases, or none.")
+        at, deviance = climb(*given, start, penalty)
+        return None if math.isnan(deviance) else Refitted(size - 1, ridge or math.nan, at)
+
+    @functools.cached_property
+    def _counts(self) -> Any:
+        return pad(np.ones(self.records))
+
+    @functools.cached_property
+    def _levels(self) -> Any:
+        return np.flatnonzero(self.population.predictors.vocabulary.factor_of)
+
+
+def _judged(whole: Judge, log_odds: Floats, unscored: Any = None) -> dict[str, float]:
+    """Records with no risk are left out for the best risks too."""
+    judge, share = whole, 0.0
+    if unscored is not None and unscored.any():
+        log_odds[unscored] = log_odds[np.argmin(unscored)]
+        others, share = whole.without(unscored)
+        if not others:
+            return {"unscored": share}
+        judge = others
+    verdict = judge.verdict(log_odds)
+    return verdict._asdict() | {
+        "unscored": share,
+        "auc_loss": judge.best.auc - verdict.auc,
+        "net_benefit_loss": judge.best.net_benefit - verdict.net_benefit,
+        "slope_near_1": NEAR_1[0] <= verdict.calibration_slope <= NEAR_1[1],
+    }
