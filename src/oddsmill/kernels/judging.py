@@ -1,47 +1,45 @@
-"""How well some log-odds do on a whole population, with no sorting."""
+"""How well models do on a whole population, with no sorting.
+
+A model's log-odds are counted as u, their distance from a centre in spreads. Each doubling of
+1 + |u| has 2**STEPS bins. A bin counts its cases and its controls, and sums the u of each.
+"""
+
+from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats
-from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import add_four, bits_of, pick
+from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers
+from oddsmill.kernels.compile import kernel, operation, routine, step
+from oddsmill.kernels.machine import _address, address_of, bits_of, ir, pick, types
 from oddsmill.kernels.probabilities import exp_of_negative
-from oddsmill.kernels.vectors import WIDTH, multiply_add, store, times, vector_at
+from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
 
-# With u the distance of log-odds from their centre, in spreads, each doubling of 1 + |u| has
-# 2**STEPS bins.
 STEPS, DOUBLINGS = 6, 16
 BINS = 2 * DOUBLINGS << STEPS
-STRETCH, GLANCE = 512, 256
+STRETCH = 256
+# The numbers to work in: u, and the log-odds of WIDTH models.
+ROOM = (1 + WIDTH) * STRETCH
 # Beside this, a number within 2 of 0 is a whole number of units, and sums of those vectorise.
 ANCHOR, UNIT = 6.0, 2.0**-50
+# A model's totals, in those units: its risks, their distances from the best, the squares of
+# those, and the gains of the records that reach the cut.
+TOTALS = 4
 
 
-@kernel
-def multiply_lanes(matrix: ConstFloats, side: int, slopes: ConstFloats, out: Floats) -> None:
-    """Give WIDTH models their log-odds, one model after another, on a matrix of `kernels.newton`.
+@operation
+def add_moments(typing: Any, bins: Any, at: Any, pairs: Any, start: Any, u: Any) -> Any:
+    """Add a pair of numbers, and u times each, to four bins."""
 
-    `slopes` holds a vector for each column. `out` ends with a tile of WIDTH vectors to work in.
-    """
-    rows = len(matrix) // side
-    tile = out[WIDTH * rows :]
-    for first in range(0, rows, WIDTH):
-        a = b = c = d = e = f = g = h = times(0.0, 0.0)
-        for column in range(len(slopes) // WIDTH):
-            vector, x = vector_at(slopes, WIDTH * column), matrix[first * side + column :]
-            down = np.uint64(side)
-            a, b = multiply_add(vector, x[0], a), multiply_add(vector, x[down], b)
-            c = multiply_add(vector, x[np.uint64(2) * down], c)
-            d = multiply_add(vector, x[np.uint64(3) * down], d)
-            e = multiply_add(vector, x[np.uint64(4) * down], e)
-            f = multiply_add(vector, x[np.uint64(5) * down], f)
-            g = multiply_add(vector, x[np.uint64(6) * down], g)
-            h = multiply_add(vector, x[np.uint64(7) * down], h)
-        for row, total in enumerate((a, b, c, d, e, f, g, h)):
-            store(tile, WIDTH * row, total)
-        for lane in range(WIDTH):
-            for row in range(WIDTH):
-                out[np.uint64(lane * rows + first + row)] = tile[WIDTH * row + lane]
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        into = _address(context, builder, bins, arguments[0], arguments[1], 4)
+        pair = builder.load(_address(context, builder, pairs, *arguments[2:4], 2), align=1)
+        places, factors = ir.VectorType(ir.IntType(32), 4), pair.type([1.0, 1.0])
+        factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(1))
+        twice = builder.shuffle_vector(pair, pair, places([0, 1, 0, 1]))
+        added = builder.fmul(twice, builder.shuffle_vector(factors, factors, places([0, 0, 1, 1])))
+        builder.store(builder.fadd(builder.load(into, align=1), added), into, align=1)
+
+    return types.void(bins, types.int64, pairs, types.int64, types.float64), emit
 
 
 @step
@@ -49,71 +47,152 @@ def units(number: float) -> int:
     return int(bits_of(number + ANCHOR) - bits_of(ANCHOR))
 
 
-@kernel
-def count_bins(
+@routine
+def count_stretch(
     log_odds: ConstFloats,
-    cases: ConstFloats,
-    controls: ConstFloats,
-    best: ConstFloats,
-    cut: float,
+    first: int,
+    population: Any,
+    frame: ConstFloats,
+    room: Floats,
     keys: Codes,
     bins: Floats,
-) -> tuple[float, float, float, float, float, float, float]:
-    """Count each bin's cases and controls, and sum their u. All of them together count 1.
-
-    Return the centre and the spread, and the means of the risk, of its distance from the `best`
-    and of that squared. The last two are the cases and the controls that reach the `cut`.
-    """
-    glance = log_odds[:: max(len(log_odds) // GLANCE, 1)]
-    centre, spread, reach = glance[0], 0.0, 0
-    for value in glance:
-        centre += (value - glance[0]) / len(glance)
-    for value in glance:
-        spread += abs(value - centre) / len(glance)
+    totals: Integers,
+) -> None:
+    pairs, weights, gains, best, cut = population
+    pairs, weights, gains, best = pairs[2 * first :], weights[first:], gains[first:], best[first:]
+    centre, scale = frame[0], 1 / frame[1]
+    risks = errors = squares = gained = 0
     for row in range(len(log_odds)):
-        reach = max(reach, bits_of(abs(log_odds[row] - centre)))
-    spread = max(spread, 2.0 ** ((reach >> 52) - 1021 - DOUBLINGS), 1e-300)
-    bins[:], scale = 0, 1 / spread
-    risks = errors = squares = found = alarms = 0
-    for first in range(0, len(log_odds), STRETCH):
-        some, truths = log_odds[first : first + STRETCH], best[first:]
-        ill, well = cases[first:], controls[first:]
-        for row in range(len(some)):
-            value, weight = some[row], ill[row] + well[row]
-            small = exp_of_negative(-abs(value) if abs(value) < 700.0 else -700.0)
-            risk = (small if value < 0 else 1.0) / (1.0 + small)
-            error = abs(risk - truths[row])
-            risks += units(weight * risk)
-            errors += units(weight * error)
-            squares += units(weight * error * error)
-            found += units(ill[row] if value >= cut else 0.0)
-            alarms += units(well[row] if value >= cut else 0.0)
-            out = (bits_of(1.0 + abs(value - centre) * scale) - bits_of(1.0)) >> (52 - STEPS)
-            keys[row] = 4 * (BINS // 2 + pick(value < centre, ~out, out))
-        for row in range(len(some)):
-            u = (some[row] - centre) * scale
-            add_four(bins, keys[row], ill[row], well[row], ill[row] * u, well[row] * u)
-    return centre, spread, risks * UNIT, errors * UNIT, squares * UNIT, found * UNIT, alarms * UNIT
+        value, weight = log_odds[row], weights[row]
+        small = exp_of_negative(-abs(value) if abs(value) < 700.0 else -700.0)
+        risk = (small if value < 0 else 1.0) / (1.0 + small)
+        error = abs(risk - best[row])
+        risks += units(weight * risk)
+        errors += units(weight * error)
+        squares += units(weight * error * error)
+        gained += pick(value >= cut, units(gains[row]), 0)
+    for place, total in enumerate((risks, errors, squares, gained)):
+        totals[place] += total
+    for row in range(len(log_odds)):
+        room[row] = u = (log_odds[row] - centre) * scale
+        out = min((bits_of(1.0 + abs(u)) - bits_of(1.0)) >> (52 - STEPS), BINS // 2 - 1)
+        keys[row] = 4 * (BINS // 2 + (out ^ (bits_of(u) >> 63)))
+    for row in range(len(log_odds)):
+        add_moments(bins, keys[row], pairs, 2 * row, room[row])
+
+
+@kernel
+def count_log_odds(
+    log_odds: ConstFloats,
+    pairs: ConstFloats,
+    weights: ConstFloats,
+    gains: ConstFloats,
+    best: ConstFloats,
+    cut: float,
+    frame: ConstFloats,
+    room: Floats,
+    keys: Codes,
+    bins: Floats,
+    totals: Integers,
+) -> None:
+    """`pairs` holds each record's weight as a case and as a control, which add up to 1 in all.
+
+    The `frame` is the centre and the spread.
+    """
+    population = pairs, weights, gains, best, cut
+    for first in range(0, len(weights), STRETCH):
+        some = log_odds[first : first + STRETCH]
+        count_stretch(some, first, population, frame, room, keys, bins, totals)
+
+
+@routine
+def multiply(matrix: ConstFloats, side: int, slopes: ConstFloats, out: Floats) -> None:
+    """Give WIDTH models their log-odds on a stretch. `slopes` holds a vector for each column."""
+    for first in range(0, len(matrix) // side, WIDTH):
+        a = b = c = d = e = f = g = h = times(0.0, 0.0)
+        for column in range(len(slopes) // WIDTH):
+            vector, at = vector_at(slopes, WIDTH * column), first * side + column
+            prefetch(address_of(matrix) + 8 * (len(matrix) + first * side + WIDTH * column))
+            a = multiply_add(vector, matrix[np.uint64(at)], a)
+            b = multiply_add(vector, matrix[np.uint64(at + side)], b)
+            c = multiply_add(vector, matrix[np.uint64(at + 2 * side)], c)
+            d = multiply_add(vector, matrix[np.uint64(at + 3 * side)], d)
+            e = multiply_add(vector, matrix[np.uint64(at + 4 * side)], e)
+            f = multiply_add(vector, matrix[np.uint64(at + 5 * side)], f)
+            g = multiply_add(vector, matrix[np.uint64(at + 6 * side)], g)
+            h = multiply_add(vector, matrix[np.uint64(at + 7 * side)], h)
+        for lane, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
+            store(out, lane * STRETCH + first, vector)
+
+
+@operation
+def transposed(typing: Any, vectors: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
+        for bit in (1, 2, 4):
+            for low in (row for row in range(WIDTH) if not row & bit):
+                picks = (
+                    [(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)]
+                    for own in (0, bit)
+                )
+                masks = map(ir.VectorType(ir.IntType(32), WIDTH), picks)
+                pair = rows[low], rows[low + bit]
+                rows[low], rows[low + bit] = (builder.shuffle_vector(*pair, m) for m in masks)
+        return context.make_tuple(builder, vectors, rows)
+
+    return vectors(vectors), emit
+
+
+@kernel
+def count_models(
+    matrix: ConstFloats,
+    side: int,
+    slopes: ConstFloats,
+    pairs: ConstFloats,
+    weights: ConstFloats,
+    gains: ConstFloats,
+    best: ConstFloats,
+    cut: float,
+    frames: ConstFloats,
+    room: Floats,
+    keys: Codes,
+    bins: Floats,
+    totals: Integers,
+) -> None:
+    """Do `count_log_odds` for several models, in one pass over a matrix of `kernels.newton`.
+
+    `slopes` holds them in groups of WIDTH.
+    """
+    population, models = (pairs, weights, gains, best, cut), len(frames) // 2
+    each, out = len(slopes) // -(-models // WIDTH), room[STRETCH:]
+    for first in range(0, len(weights), STRETCH):
+        size, rows = min(STRETCH, len(weights) - first), matrix[first * side :][: STRETCH * side]
+        for model in range(models):
+            if model % WIDTH == 0:
+                multiply(rows, side, slopes[model // WIDTH * each :][:each], out)
+            some, frame = out[model % WIDTH * STRETCH :][:size], frames[2 * model :]
+            own, sums = bins[4 * BINS * model :], totals[TOTALS * model :]
+            count_stretch(some, first, population, frame, room, keys, own, sums)
 
 
 @kernel
 def read_bins(
     bins: ConstFloats, matrix: Floats, outcomes: Bytes, counts: Floats
 ) -> tuple[float, int, int]:
-    """Return the ROC area, the bins that are used, and the rows of a matrix for `kernels.newton`.
+    """Return the ROC area, how many bins are used, and the rows of the `matrix`.
 
-    Each class of a bin is a row: 1, and the mean u.
+    That is one for `kernels.newton`, in which each class of a bin is a row: 1, and the mean u.
     """
     cases = controls = ordered = 0.0
     used = rows = 0
     for at in range(0, len(bins), 4):
-        ordered += bins[at] * (controls + bins[at + 1] / 2)
-        cases, controls = cases + bins[at], controls + bins[at + 1]
-        used += bins[at] + bins[at + 1] > 0
-        for kind in range(2):
-            if bins[at + kind] > 0:
-                matrix[WIDTH * rows + 1] = bins[at + 2 + kind] / bins[at + kind]
-                outcomes[rows], counts[rows] = 1 - kind, bins[at + kind]
-                rows += 1
+        if bins[at] + bins[at + 1] > 0:
+            ordered += bins[at] * (controls + bins[at + 1] / 2)
+            cases, controls, used = cases + bins[at], controls + bins[at + 1], used + 1
+            for kind in range(2):
+                if bins[at + kind] > 0:
+                    matrix[WIDTH * rows + 1] = bins[at + 2 + kind] / bins[at + kind]
+                    outcomes[rows], counts[rows] = 1 - kind, bins[at + kind]
+                    rows += 1
     counts[rows : rows + WIDTH] = 0
     return ordered / (cases * controls), used, -(-rows // WIDTH) * WIDTH

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Floats, allocate
-from oddsmill.kernels.judging import multiply_lanes
-from oddsmill.kernels.vectors import WIDTH
+from oddsmill.kernels.arrays import Floats
 from oddsmill.regression.diagnosis import Collinear, Separated, check_estimate
 from oddsmill.regression.in_memory import InMemory, climb, design_matrix, pad, sum_matrix
 from oddsmill.regression.newton import NotConverged
@@ -19,7 +17,7 @@ from oddsmill.regression.plans import Plan
 from oddsmill.regression.sample import TooFewCases
 from oddsmill.regression.summing import NOTHING
 from oddsmill.regression.training import Training
-from oddsmill.simulation.refitting.judge import Judge, Verdict
+from oddsmill.simulation.refitting.judge import AT_ONCE, Judge, Verdict
 from oddsmill.simulation.refitting.population import Drawn, Population
 
 CAUSES = {
@@ -81,32 +79,28 @@ class Refits:
         return self.population.draw(self.stream, replicate, self.records, self.fixed_cases)
 
     def run(self, first: int, count: int) -> Floats:
-        population, matrix = self.population, self.population.predictors.matrix
-        mix, size = population.mix, population.predictors.size
-        judge = Judge(mix.weights, mix.risks, population.best, self.threshold)
-        room = None if matrix is None else allocate(WIDTH * (len(matrix) + WIDTH), np.float64)
-        measured: list[dict[str, float]] = []
-        for start in range(first, first + count, WIDTH):
-            # The models of several replicates share a pass over the population.
-            slopes, lanes = np.zeros((len(population.predictors.vocabulary.features), WIDTH)), {}
-            for lane, replicate in enumerate(range(start, min(start + WIDTH, first + count))):
+        judge, measured = self.population.judge(self.threshold), []
+        for start in range(first, first + count, AT_ONCE):
+            waiting = []
+            for replicate in range(start, min(start + AT_ONCE, first + count)):
                 row, model = self._attempt(self.draw(replicate))
                 measured.append(row)
                 if model and model.slopes is not None:
-                    slopes[:, lane], lanes[lane] = model.slopes, row
+                    waiting.append((row, model.slopes))
                 elif model:
-                    row |= _judged(judge, model.log_odds, np.isnan(model.log_odds))
-            if lanes and matrix is not None and room is not None:
-                multiply_lanes(matrix.ravel(), matrix.shape[1], slopes.ravel(), room)
-                for lane, row in lanes.items():
-                    row |= _judged(judge, room[lane * len(matrix) :][:size])
+                    row |= _judged(judge, model.log_odds)
+            if waiting:
+                rows, slopes = zip(*waiting, strict=True)
+                matrix: Any = self.population.predictors.matrix
+                for row, verdict in zip(rows, judge.of_slopes(matrix, slopes), strict=True):
+                    row |= _measures(verdict, judge.best)
         return np.array([[row.get(name, math.nan) for name in MEASURES] for row in measured])
 
     def _attempt(self, drawn: Drawn) -> tuple[dict[str, float], Refitted | None]:
         cases = np.count_nonzero(drawn.outcomes)
         row = dict.fromkeys(("failed", *FAILURES, "slope_near_1"), 0.0) | {"cases": cases}
         try:
-            if not 0 < cases < self.records:
+            if not 0 < cases < len(drawn.rows):
                 raise TooFewCases("A fit needs both cases and controls.")
             model = self.fit(drawn)
         except InputError as error:
@@ -138,14 +132,15 @@ class Refits:
 
     def _climb(self, matrix: Floats, drawn: Drawn) -> Refitted | None:
         start, ridge, penalty = self.population.start, self.plan.ridge, NOTHING
-        size, given = len(start), (matrix, drawn.outcomes, self._counts)
+        size, records = len(start), len(drawn.rows)
+        given = matrix, drawn.outcomes, _ones(records)
         if ridge:
             # With no effects, each record's weight is a quarter.
             squares = 4 * sum_matrix(*given, np.zeros(matrix.shape[1]), True).information
-            penalty = np.diag(ridge * (squares.diagonal() - squares[0] ** 2 / self.records)[:size])
+            penalty = np.diag(ridge * (squares.diagonal() - squares[0] ** 2 / records)[:size])
             penalty[0, 0] = 0
         elif len(self._levels):
-            are_cases = drawn.outcomes[: self.records] > 0
+            are_cases = drawn.outcomes[:records] > 0
             rarer = np.flatnonzero(are_cases if are_cases.mean() < 0.5 else ~are_cases)
             lacking = self._levels[~matrix[rarer].any(axis=0)[self._levels]]
             if len(lacking) and matrix[:, lacking].any():
@@ -154,27 +149,30 @@ class Refits:
         return None if math.isnan(deviance) else Refitted(size - 1, ridge or math.nan, at)
 
     @functools.cached_property
-    def _counts(self) -> Any:
-        return pad(np.ones(self.records))
-
-    @functools.cached_property
     def _levels(self) -> Any:
         return np.flatnonzero(self.population.predictors.vocabulary.factor_of)
 
 
-def _judged(whole: Judge, log_odds: Floats, unscored: Any = None) -> dict[str, float]:
-    """Records with no risk are left out for the best risks too."""
-    judge, share = whole, 0.0
-    if unscored is not None and unscored.any():
-        log_odds[unscored] = log_odds[np.argmin(unscored)]
-        others, share = whole.without(unscored)
-        if not others:
-            return {"unscored": share}
-        judge = others
-    verdict = judge.verdict(log_odds)
+@functools.lru_cache(maxsize=2)
+def _ones(count: int) -> Any:
+    return pad(np.ones(count))
+
+
+def _judged(whole: Judge, log_odds: Floats) -> dict[str, float]:
+    """Records that have no risk are left out for the best risks too."""
+    if not (unscored := np.isnan(log_odds)).any():
+        return _measures(whole.of_log_odds(log_odds), whole.best)
+    log_odds[unscored] = log_odds[np.argmin(unscored)]
+    judge, share = whole.without(unscored)
+    return (_measures(judge.of_log_odds(log_odds), judge.best) if judge else {}) | {
+        "unscored": share
+    }
+
+
+def _measures(verdict: Verdict, best: Verdict) -> dict[str, float]:
     return verdict._asdict() | {
-        "unscored": share,
-        "auc_loss": judge.best.auc - verdict.auc,
-        "net_benefit_loss": judge.best.net_benefit - verdict.net_benefit,
+        "unscored": 0.0,
+        "auc_loss": best.auc - verdict.auc,
+        "net_benefit_loss": best.net_benefit - verdict.net_benefit,
         "slope_near_1": NEAR_1[0] <= verdict.calibration_slope <= NEAR_1[1],
     }

@@ -1,7 +1,8 @@
 """What a model's log-odds are worth on a population, beside its best risks."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,12 @@ from oddsmill.kernels import judging
 from oddsmill.kernels.arrays import Floats, allocate, filled
 from oddsmill.kernels.probabilities import to_risks
 from oddsmill.kernels.vectors import WIDTH
-from oddsmill.regression.in_memory import climb
+from oddsmill.regression.in_memory import climb, padded
 
+# So many models share a pass over the population.
+AT_ONCE = 32
+# So many records show where a model's log-odds lie. Any that differ by less than TIED are equal.
+GLANCE, TIED = 256, 1e-9
 # The slope's regression counts as if on so many cases, which sets how closely it converges.
 CASES = 1000
 
@@ -28,41 +33,68 @@ class Judge:
     """Each record is a case and a control by its chance of each, so no outcome has to be drawn."""
 
     def __init__(self, weights: Floats, risks: Floats, best: Floats, threshold: float) -> None:
-        """`best` holds log-odds. A judge has room of its own, and so serves one thread."""
+        """`best` holds log-odds."""
         self._given, self._threshold = (weights, risks, best), threshold
         weights = weights / weights.sum()
-        self._cases, self._controls = weights * risks, weights * (1 - risks)
-        self._prevalence, self._best = float(self._cases.sum()), best.copy()
-        to_risks(self._best)
-        points = 2 * judging.BINS + WIDTH
-        self._keys = allocate(judging.STRETCH, np.int32)
-        self._bins = allocate(4 * judging.BINS, np.float64)
-        self._points = filled(points * WIDTH, 0), filled(points, 0, np.uint8), filled(points, 0)
-        self._points[0][::WIDTH] = 1
-        self.best = self.verdict(best)
+        pairs = np.column_stack([weights * risks, weights * (1 - risks)])
+        self._prevalence, self._step = float(pairs[:, 0].sum()), max(len(best) // GLANCE, 1)
+        to_risks(best_risks := best.copy())
+        gains, cut = weights * (risks - threshold), math.log(threshold / (1 - threshold))
+        self._population = pairs.ravel(), weights, gains, best_risks, cut
+        self.best = self.of_log_odds(best)
 
-    def without(self, unscored: np.ndarray) -> "tuple[Judge | None, float]":
-        """Return the judge of the other records if they hold both classes, and these' share."""
+    def without(self, unscored: Any) -> "tuple[Judge | None, float]":
+        """Return a judge of the others, if they hold both classes, and the share of these."""
         weights, risks, best = self._given
         share = float(weights[unscored].sum() / weights.sum())
         weights = np.where(unscored, 0, weights)
         has_both = (weights * risks).any() and (weights * (1 - risks)).any()
         return Judge(weights, risks, best, self._threshold) if has_both else None, share
 
-    def verdict(self, log_odds: Floats) -> Verdict:
-        odds, prevalence = self._threshold / (1 - self._threshold), self._prevalence
-        given = self._cases, self._controls, self._best, math.log(odds), self._keys, self._bins
-        centre, spread, mean, error, square, found, alarms = judging.count_bins(log_odds, *given)
-        matrix, outcomes, counts = self._points
-        area, used, rows = judging.read_bins(self._bins, matrix, outcomes, counts)
-        slope = math.nan
-        if used > 1:
-            counts = counts[:rows] * (CASES / min(prevalence, 1 - prevalence))
-            points = matrix[: rows * WIDTH].reshape(rows, WIDTH), outcomes, counts
-            for start in ([centre, spread], [math.log(prevalence / (1 - prevalence)), 0]):
-                at, deviance = climb(*points, np.array(start), enough=1e-6)
-                if not math.isnan(deviance):
-                    slope = at[1] / spread
-                    break
-        ratio = prevalence / mean if mean else math.nan
-        return Verdict(area, found - odds * alarms, slope, ratio, error, math.sqrt(square))
+    def of_log_odds(self, log_odds: Floats) -> Verdict:
+        glance = log_odds[None, :: self._step]
+        return self._count(judging.count_log_odds, [log_odds], glance, np.ptp(log_odds))[0]
+
+    def of_slopes(self, matrix: Floats, models: Sequence[Any]) -> list[Verdict]:
+        """Judge the coefficients of some models, for features that lie within about 1 of 0."""
+        slopes = np.zeros((padded(len(models)), len(models[0])))
+        slopes[: len(models)] = models
+        lanes = slopes.reshape(-1, WIDTH, slopes.shape[1]).transpose(0, 2, 1).ravel()
+        seen = matrix[: len(self._given[0]) : self._step, : slopes.shape[1]]
+        glances = np.einsum("mf,rf->mr", slopes[: len(models)], seen)
+        reaches = 2 * np.abs(slopes[: len(models), 1:]).sum(axis=1)
+        given = [matrix.ravel(), matrix.shape[1], lanes]
+        return self._count(judging.count_models, given, glances, reaches)
+
+    def _count(self, kernel: Any, given: list[Any], glances: Floats, reaches: Any) -> list[Verdict]:
+        centres = glances.mean(axis=1)
+        least = np.maximum(reaches * 2.0 ** (1 - judging.DOUBLINGS), TIED * (1 << judging.STEPS))
+        spreads = np.maximum(np.abs(glances - centres[:, None]).mean(axis=1), least)
+        frames, count = np.column_stack([centres, spreads]), len(centres)
+        room = allocate(judging.ROOM, np.float64), allocate(judging.STRETCH, np.int32)
+        bins = filled(count * 4 * judging.BINS, 0)
+        totals = np.zeros((count, judging.TOTALS), np.int64)
+        kernel(*given, *self._population, frames.ravel(), *room, bins, totals.ravel())
+        most, prevalence = 2 * judging.BINS + WIDTH, self._prevalence
+        points = filled(most * WIDTH, 0), filled(most, 0, np.uint8), filled(most, 0)
+        points[0][::WIDTH], verdicts = 1, []
+        sums = (totals * judging.UNIT).tolist()
+        for own, frame, (mean, error, square, gain) in zip(
+            bins.reshape(count, -1), frames, sums, strict=True
+        ):
+            area, used, rows = judging.read_bins(own, *points)
+            slope = self._slope(points, rows, frame) if used > 1 else math.nan
+            benefit, ratio = gain / (1 - self._threshold), prevalence / (mean or math.nan)
+            verdicts.append(Verdict(area, benefit, slope, ratio, error, math.sqrt(square)))
+        return verdicts
+
+    def _slope(self, points: Sequence[Any], rows: int, frame: Floats) -> float:
+        """Start from the model's own line, and if that fails from a flat one."""
+        (matrix, outcomes, counts), prevalence = points, self._prevalence
+        counts = counts[:rows] * (CASES / min(prevalence, 1 - prevalence))
+        given = matrix[: rows * WIDTH].reshape(rows, WIDTH), outcomes, counts
+        at, deviance = climb(*given, frame, enough=1e-3)
+        if math.isnan(deviance):
+            flat = np.array([math.log(prevalence / (1 - prevalence)), 0])
+            at, deviance = climb(*given, flat, enough=1e-3)
+        return math.nan if math.isnan(deviance) else float(at[1] / frame[1])

@@ -26,7 +26,6 @@ from oddsmill.simulation.mixes import mix_of
 from oddsmill.simulation.plans import Measures, Plan, stream_key
 from oddsmill.simulation.pools import Pools, Request
 from oddsmill.simulation.refitting.experiment import CAUSES, MEASURES, Refits
-from oddsmill.simulation.refitting.judge import Judge
 from oddsmill.simulation.refitting.population import Population
 from oddsmill.simulation.refitting.predictors import PoolReader, Predictors
 from oddsmill.simulation.scenarios import MOST_SCENARIOS, Grid, Refit
@@ -76,8 +75,6 @@ class RefitPlanner:
                 f"scenarios. These have {count:,} and {count * each:,}."
             )
         self._specs = {name: _specification(name, r, pools.folder) for name, r in refits.items()}
-        if grid.fixed_cases and any(refit.patient for refit in refits.values()):
-            raise InputError("Whole patients cannot be drawn with 'fixed_cases'.")
         self._requests = [
             pools.request(name, refit, more=list(self._specs[name].predictors))
             for name, refit in refits.items()
@@ -111,7 +108,7 @@ class RefitPlanner:
             )
             digest, prevalence = mix.digest, shift.set_prevalence or mix.prevalence
             for threshold in self._thresholds:
-                best = Judge(mix.weights, mix.risks, population.best, threshold).best
+                best = population.judge(threshold).best
                 exact = {"best_auc": best.auc, "best_net_benefit": best.net_benefit}
                 for ridge, size in itertools.product(refit.ridge, grid.records):
                     fixed = round(size * prevalence) if grid.fixed_cases else -1

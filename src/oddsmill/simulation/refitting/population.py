@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmill.kernels import newton, training_sets
-from oddsmill.kernels.arrays import Bytes, Codes, Floats, allocate
-from oddsmill.regression.in_memory import InMemory, climb, padded
+from oddsmill.kernels.arrays import Bytes, Codes, Floats, Integers, allocate
+from oddsmill.regression.in_memory import InMemory, climb, pad, padded
 from oddsmill.regression.training import Training
 from oddsmill.regression.variables import Group
+from oddsmill.simulation.experiments import Patients
 from oddsmill.simulation.mixes import Mix, log_odds_of
+from oddsmill.simulation.refitting.judge import Judge
 from oddsmill.simulation.refitting.predictors import Predictors
+from oddsmill.simulation.sampling import alias_tables
 
 # Newton's method starts from the fit of so many records, which saves it a few steps.
 PILOT_RECORDS = 1 << 14
@@ -29,23 +32,43 @@ class Population:
         self, predictors: Predictors, mix: Mix, patients: Codes | None, groups: list[Group] | None
     ) -> None:
         """Where the truth is an outcome column, the best risks are those of a fit of `groups`."""
-        self.predictors, self.mix, self._starts = predictors, mix, None
+        self.predictors, self.mix, self._patients = predictors, mix, None
         if patients is not None:
-            self._starts = np.append(0, np.cumsum(np.bincount(patients))).astype(np.int32)
+            starts = np.append(0, np.cumsum(np.bincount(patients)))
+            self._patients = Patients(mix.weights[starts[:-1]], starts, mix.risks)
         self.best = log_odds_of(mix.risks) if groups is None else self._fit_all(groups)
+        self._prevalence = mix.prevalence
+        self._judges: dict[float, Judge] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_chances"}
+        return {k: v for k, v in vars(self).items() if k != "_aliases"} | {"_judges": {}}
+
+    def judge(self, threshold: float) -> Judge:
+        """The last one is kept, since a scenario's replicates follow each other."""
+        judge = self._judges.get(threshold)
+        judge = judge or Judge(self.mix.weights, self.mix.risks, self.best, threshold)
+        self._judges = {threshold: judge}
+        return judge
 
     def draw(self, key: int, replicate: int, size: int, fixed_cases: int = -1) -> Drawn:
-        rows, outcomes = np.empty(size, np.int32), np.zeros(padded(size), np.uint8)
-        head = key, replicate, np.zeros(1, np.int64), *self._chances
-        if self._starts is None:
-            training_sets.draw_records(*head, fixed_cases, rows, outcomes)
+        """Whole patients are as many as bring so many records on average."""
+        patients, table = self._patients, len(self.mix.weights)
+        if patients:
+            size = fixed_cases = patients.count(size)
+            table = len(patients.weights)
+        rows, words = np.empty(size, np.int32), np.empty(size + 1, np.int64)
+        given = self._aliases, table, self._prevalence, fixed_cases, words, rows
+        cases = training_sets.draw_rows(key, replicate, *given)
+        if not patients:
+            outcomes = np.zeros(padded(size), np.uint8)
+            outcomes[:cases] = 1
             return Drawn(rows, outcomes, None)
-        patients = np.empty(size, np.int32)
-        training_sets.draw_patients(*head, self._starts, self.mix.risks, rows, outcomes, patients)
-        return Drawn(rows, outcomes, patients)
+        sizes = patients.starts[rows + 1] - patients.starts[rows]
+        owners = np.repeat(np.arange(size, dtype=np.int32), sizes)
+        records = np.arange(len(owners)) + (patients.starts[rows + 1] - sizes.cumsum())[owners]
+        chances = np.random.default_rng(words[-1:].view(np.uint64)).random(len(records))
+        outcomes = pad(chances < patients.risks[records], np.uint8)
+        return Drawn(records.astype(np.int32), outcomes, owners)
 
     def matrix_of(self, rows: Codes) -> Any:
         if (whole := self.predictors.matrix) is None:
@@ -61,19 +84,16 @@ class Population:
         size, prevalence = len(self.predictors.vocabulary.features), self.mix.prevalence
         null = np.append(math.log(prevalence / (1 - prevalence)), np.zeros(size - 1))
         rows, outcomes, _ = self.draw(0, 0, PILOT_RECORDS)
-        at, deviance = climb(self.matrix_of(rows), outcomes, np.ones(len(rows)), null)
+        at, deviance = climb(self.matrix_of(rows), outcomes, pad(np.ones(len(rows))), null)
         return null if math.isnan(deviance) else at
 
     @functools.cached_property
-    def _chances(self) -> tuple[Floats, Codes]:
+    def _aliases(self) -> Integers:
+        if self._patients:
+            return alias_tables(self._patients.weights, [0, len(self._patients.weights)])
         weights, risks = self.mix.weights, self.mix.risks
-        if self._starts is None:
-            totals = np.cumsum([weights * risks, weights * (1 - risks)])
-        else:
-            totals = np.cumsum(weights[self._starts[:-1]])
-        totals /= totals[-1]
-        guide = totals.searchsorted(np.arange(len(weights)) / len(weights), "right")
-        return totals, guide.astype(np.int32)
+        masses = np.concatenate([weights * risks, weights * (1 - risks)])
+        return alias_tables(masses, [0, len(risks), len(masses)])
 
     def _fit_all(self, groups: list[Group]) -> Floats:
         predictors, vocabulary = self.predictors, self.predictors.vocabulary
