@@ -11,13 +11,14 @@ from oddsmill.cells.notation import read_number
 from oddsmill.errors import InputError, UsageError
 from oddsmill.evaluation import decisions
 from oddsmill.evaluation.binormal_fit import CONVERGED, BinormalFit
-from oddsmill.evaluation.decisions import PrevalencePoint, as_column, implied_rud, worth
+from oddsmill.evaluation.decisions import PrevalencePoint, as_column, implied_rud
 from oddsmill.evaluation.grid import check_size
 from oddsmill.evaluation.tables import Frames, labelled, stack_tables
 from oddsmill.options.evaluation import SweepOptions
 from oddsmill.results.reading import read
 from oddsmill.results.result import Result
 from oddsmill.risks.utilities import Utilities
+from oddsmill.risks.worth import worth
 from oddsmill.stats.binormal import Binormal
 
 WIDEST = 1000

@@ -21,6 +21,7 @@ from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.options.kinds import Scaling
 from oddsmill.risks.scaling import scaled_by
 from oddsmill.risks.utilities import Utilities
+from oddsmill.risks.worth import worth
 from oddsmill.studies.survey import Survey
 
 BY_GROUP = ("sweep", "best")
@@ -190,7 +191,7 @@ class _Layout:
         rud: Any = utilities.rud if utilities and part == "best" else None
         rud = rud or decisions.implied_rud(thresholds, as_column(points, "mismatch"))
         columns = decisions.threshold_columns(part, points, clinical, thresholds)
-        columns |= decisions.worth(tpf, fpf, clinical, rud, utilities)
+        columns |= worth(tpf, fpf, clinical, rud, utilities)
         if self._has_outcomes:
             cells = map(self._counted, (tp, fp, cases - tp, controls - fp))
             columns |= zip(decisions.COUNTS, cells, strict=True)

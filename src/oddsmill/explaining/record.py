@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from oddsmill.prepare.opening import select_rows
 from oddsmill.risks.adding import as_stored
 from oddsmill.risks.design import Feature
 from oddsmill.risks.features import read_features
+from oddsmill.risks.references import baseline_of, term_rows, without_blanks
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Use
@@ -68,7 +69,7 @@ def descriptors(model: Model, record: Partition, z: float) -> Iterator[tuple[Any
     terms that make one curve of a column share a row, since none means anything alone.
     """
     batch = Batch.of(record, model.terms, use_pages=False)
-    row_of = _rows(model)
+    row_of = term_rows(model)
     shared = collections.defaultdict[Any, dict[int, Basis]](dict)
     for number, term in enumerate(model.terms):
         shared[row_of[number]][number] = term
@@ -95,20 +96,6 @@ def descriptors(model: Model, record: Partition, z: float) -> Iterator[tuple[Any
         yield "(interactions)", None, None, *_ratios(rest, math.nan, math.nan)
 
 
-def _rows(model: Model) -> list[str | int]:
-    """Give each term its row: its column, or its place if it has a row to itself.
-
-    Bands join a curve of their column, or a slope that they multiply.
-    """
-    numbers = of_numbers(model.terms)
-    joined = {term.column for term in numbers if term.baselines}
-    joined |= {a for (a, _), (b, _) in (effect.of for effect in model.interactions) if a == b}
-    return [
-        place if t.reads_levels or (t.is_categorical and t.column not in joined) else t.column
-        for place, t in enumerate(model.terms)
-    ]
-
-
 def _read(
     terms: Mapping[int, Basis], batch: Batch, base: Amounts, change: Amounts
 ) -> tuple[str, str, str | None]:
@@ -122,19 +109,16 @@ def _read(
         change[number, int(place)] += 1
         return first.column, first.labels()[place], first.reference
     numbers = of_numbers(terms.values())
-    baseline = _baseline(numbers)
+    baseline = baseline_of(numbers)
     for number, term in terms.items():
         own = _spread(term, read_features(term, batch))
-        start = 0 * own if baseline is None else _spread(term, _bare(term).encode(baseline))
+        start = (
+            0 * own if baseline is None else _spread(term, without_blanks(term).encode(baseline))
+        )
         for place in range(len(own)):
             base[number, place], change[number, place] = start[place], own[place] - start[place]
     reference = None if baseline is None else f"{baseline[0]:.15g}"
     return first.column, _number(numbers[0], batch), reference
-
-
-def _bare(term: Basis) -> Basis:
-    """A slope is against 0 even if 0 is its code for a blank."""
-    return term.model_copy(update={"blanks": None})
 
 
 def _spread(term: Basis, encoded: Any) -> Floats:
@@ -142,19 +126,6 @@ def _spread(term: Basis, encoded: Any) -> Floats:
     if term.is_categorical:
         return np.asarray(np.arange(len(term.labels())) == encoded[0], np.float64)
     return np.ravel(encoded)
-
-
-def _baseline(terms: Sequence[NumberBasis]) -> Floats | None:
-    """Return the first of the terms' baselines that they all take, to four digits.
-
-    Plain slopes have none, and are against 0 whatever their range.
-    """
-    if not any(term.baselines for term in terms):
-        return np.zeros(1)
-    values = np.array([float(f"{value:.4g}") for term in terms for value in term.baselines])
-    for term in terms:
-        values = values[term.takes(values) & ~term.is_blank(values)]
-    return values[:1] if len(values) else None
 
 
 def _number(term: NumberBasis, batch: Batch) -> str:
