@@ -25,7 +25,7 @@ ALLOWED = {
     "fit": READING,
     "evaluate": READING,
     "sweep": READING,
-    "audit": READING,
+    "audit": {*READING, "scipy.special"},
     "ingest": READING,
     "match": READING,
     "simulate registry": READING,

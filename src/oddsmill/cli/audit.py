@@ -5,6 +5,8 @@ import itertools
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import SHOWN_ROWS, shows_result
 from oddsmill.cli.table_printing import Cell, Row, counts, figure, show_table, text, with_interval
+from oddsmill.figures import audits
+from oddsmill.figures.audits import EXAMS, WHOSE
 from oddsmill.results.result import Result
 
 BY_GROUP = {
@@ -13,7 +15,6 @@ BY_GROUP = {
     "sensitivity": "sensitivity",
     "ppv1": "PPV1",
 }
-WHOSE = {"paper": "Chhatwal and others", "bcsc": "the BCSC", "nmd": "the NMD"}
 
 
 @shows_result
@@ -30,7 +31,7 @@ def show(result: Result, output: Output) -> None:
         "diagnostic exams."
     )
     for (by, kind), found in itertools.groupby(rows, lambda row: (row["by"], row["exam_type"])):
-        title = f"{kind.title()} exams" if kind != "unknown" else "Exams of unknown type"
+        title = EXAMS[kind]
         if by:
             _show_groups(f"{title} by {by}", list(found))
         else:
@@ -49,6 +50,10 @@ def show(result: Result, output: Output) -> None:
         names | counts("women", "exams", "cancers"),
         left=2,
     )
+    standings = (audits.Standing(result, by) for by in summary["options"]["by"])
+    groups = (line for one in standings for line in (one.headline(), *one.details()))
+    if verdicts := list(filter(None, [audits.of_practice(result), *groups])):
+        print("", *verdicts, sep="\n")
     if compared:
         print("\nBenchmarks for screening: " + "; ".join(summary["benchmarks"].values()) + ".")
 

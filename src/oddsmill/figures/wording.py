@@ -1,8 +1,11 @@
 """Names and numbers as a clinician would say them."""
 
+import collections
+import itertools
 import math
 import re
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
+from decimal import Decimal
 
 MISSING = "\N{EN DASH}"
 UNNAMED = {"model": "the model", "risk": "the risk score"}
@@ -10,12 +13,36 @@ RADIOLOGISTS = "the radiologists"
 FEW_CANCERS = 30
 LONGEST_NAME = 80
 ROUNDING = 0.035
+DOTS = "\N{HORIZONTAL ELLIPSIS}"
 
 
 def name(text: object, longest: int = LONGEST_NAME) -> str:
     whole = "(blank)" if text is None else str(text)
     words = "".join(c if c.isprintable() else " " for c in whole)
-    return words if len(words) <= longest else words[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    return words if len(words) <= longest else words[: longest - 1] + DOTS
+
+
+def cut(text: object, longest: int = LONGEST_NAME) -> str:
+    """Shorten a name in the middle, since names that are alike tend to differ at the end."""
+    whole, tail = name(text, 10_000), (longest - 1) // 2
+    return whole if len(whole) <= longest else whole[: longest - 1 - tail] + DOTS + whole[-tail:]
+
+
+def distinct(names: Sequence[object], longest: int = LONGEST_NAME) -> list[str]:
+    """Shorten names so that those that differ still do: by where they differ, or by a number."""
+    wholes, alike = [name(text, 10_000) for text in names], collections.defaultdict(list)
+    for whole in dict.fromkeys(wholes):
+        alike[cut(whole, longest)].append(whole)
+    short, head = {}, longest // 3
+    for label, group in alike.items():
+        same = itertools.takewhile(lambda at: len(set(at)) == 1, zip(*group, strict=False))
+        start = max(len(list(same)) - head // 2 - 1, head)
+        for whole in group:
+            rest = name(whole[start:], longest - head - 1)
+            short[whole] = whole[:head] + DOTS + rest if group[1:] else label
+    if len(set(short.values())) < len(short):
+        short = {whole: f"{n}. {cut(whole, longest - 4)}" for n, whole in enumerate(short, 1)}
+    return [short[whole] for whole in wholes]
 
 
 def score_name(score: str, birads: str | None = None) -> str:
@@ -23,7 +50,7 @@ def score_name(score: str, birads: str | None = None) -> str:
         return RADIOLOGISTS
     if score in UNNAMED:
         return UNNAMED[score]
-    return name(re.sub(r"^model(\d+)$", r"Model \1", score.removeprefix("risk_") or score), 40)
+    return cut(re.sub(r"^model(\d+)$", r"Model \1", score.removeprefix("risk_") or score), 40)
 
 
 def opening(text: str) -> str:
@@ -38,6 +65,29 @@ def sentences(*parts: object) -> str:
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listing(names: Sequence[str], most: float = math.inf) -> str:
+    if len(names) > most + 1:
+        names = [*names[: int(most)], f"{len(names) - int(most):,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Give so many digits, and all those before the point, with no exponent."""
+    if not math.isfinite(value):
+        return MISSING
+    rounded = Decimal(round(value) if abs(value) >= 10**digits else f"{value + 0.0:.{digits}g}")
+    return f"{rounded:,f}"
+
+
+def setting(share: float | None) -> str:
+    """Give a threshold or a prevalence with enough digits to tell it from its neighbours."""
+    return f"{number(100 * share, 4)}%" if share and share < 0.9999 else percent(share)
+
+
+def intervals(confidence: float) -> str:
+    return f"Brackets, lines and bands give {setting(confidence)} confidence intervals."
 
 
 def first_of(shown: Sized, whole: Sized) -> str:
@@ -61,7 +111,7 @@ def count(value: float | None) -> str:
         return MISSING
     if value >= 20 or value == 0:
         return f"{value:,.0f}"
-    return f"{value:.1f}" if value >= 0.1 else f"{value:.1g}"
+    return f"{value:.1f}" if value >= 0.1 else number(value, 1)
 
 
 def caution(cancers: int | None) -> str:
@@ -70,18 +120,25 @@ def caution(cancers: int | None) -> str:
     return f" That rests on only {plural(cancers, 'cancer')}, and is very uncertain."
 
 
+def group_size(points: Sequence[tuple[float | None, float | None]]) -> int:
+    """Return how many records keep these cancers per 1,000, found and in all, whole numbers."""
+    known = [(found or 0, cancers) for found, cancers in points if cancers]
+    scale = 1
+    # Rounding must not make the share that is found look better or worse than it is.
+    while any(
+        scale * cancers < 5
+        or abs(round(scale * found) / round(scale * cancers) - found / cancers) > ROUNDING
+        for found, cancers in known
+    ):
+        scale *= 10
+    return 1000 * scale
+
+
 def frequencies(
     unit: str, recalled: float, found: float | None, cancers: float | None, fate: str = "recalled"
 ) -> str:
     """Take counts per 1,000. Where cancers are few, a larger group keeps them whole numbers."""
-    scale = 10 ** max(math.ceil(math.log10(5 / cancers)), 0) if cancers else 1
-    # Rounding must not make the share that is found look better or worse than it is.
-    while (
-        found
-        and cancers
-        and abs(round(scale * found) / round(scale * cancers) - found / cancers) > ROUNDING
-    ):
-        scale *= 10
+    scale = group_size([(found, cancers)]) // 1000
     words = f"of {1000 * scale:,} {unit}, {scale * recalled:,.0f} are {fate}"
     if found is None or not cancers:
         return words

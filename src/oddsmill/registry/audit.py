@@ -8,7 +8,7 @@ from oddsmill.errors import InputError, OutputError, UsageError
 from oddsmill.options.declaring import takes
 from oddsmill.options.registry import AuditOptions
 from oddsmill.prepare.opening import open_records, select_rows
-from oddsmill.registry import benchmarks, measures
+from oddsmill.registry import benchmarks, measures, verdicts
 from oddsmill.registry.audit_counts import AuditCounts, count_audit
 from oddsmill.registry.episodes import shows_work_up
 from oddsmill.registry.exams import (
@@ -39,7 +39,8 @@ def audit(options: AuditOptions) -> Result:
     The records are the result of `match`, or other findings with a column `cancer_in_window`.
 
     Returns:
-        A `Result` with the tables `audit`, `benchmarks` and `population`.
+        A `Result` with the tables `audit`, `benchmarks` and `population`. `verdicts` sets the
+        practice and each group against the acceptable `ranges`, and `funnel` marks the outliers.
 
     Example:
         >>> drawn = oddsmill.simulate_registry(5000, sites=1)
@@ -107,6 +108,7 @@ def audit(options: AuditOptions) -> Result:
                 "diagnostic": ("4", "5"),
             },
             "benchmarks": benchmarks.SOURCES,
+            "acceptable_ranges": verdicts.SOURCE,
         }
         result = run.finish(tables, chosen, facts | store.describe())
     return warn_of_set_aside(result)

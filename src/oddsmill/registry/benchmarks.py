@@ -2,14 +2,14 @@
 
 import polars as pl
 
+from oddsmill.registry import verdicts
 from oddsmill.registry.audit_counts import AuditCounts
-from oddsmill.registry.measures import Measurer
+from oddsmill.registry.measures import EFFECTIVE, RECALLS, Measurer
 
 SOURCES = {
     "bcsc": "Breast Cancer Surveillance Consortium, 2007-13 (Lehman and others 2017, PMC5375631)",
     "nmd": "National Mammography Database, 2008-21 (PubMed 37897646)",
 }
-RECALLS = "abnormal_interpretation_rate"
 PUBLISHED = {
     "bcsc": {
         "cancer_detection_rate": 5.1,
@@ -32,7 +32,7 @@ FIGURE = ("by", "group", "exam_type", "measure", "numerator", "denominator")
 
 
 def compare(measurer: Measurer, totals: AuditCounts, definition: str) -> dict[str, pl.DataFrame]:
-    """Return the audit by the chosen definition, and the screens by that of each benchmark."""
+    """Return the audit by the chosen definition, the screens by each benchmark's, and verdicts."""
     figures = {name: measurer.table(counts) for name, counts in totals.cohorts.items()}
     audit, compared, measure = figures[definition], [], pl.col("measure")
     for source, published in PUBLISHED.items():
@@ -46,4 +46,16 @@ def compare(measurer: Measurer, totals: AuditCounts, definition: str) -> dict[st
         beside = rows.select(*FIGURE, pl.col("benchmark").alias(source))
         beside = beside if definition == "bcsc" else beside.clear()
         audit = audit.join(beside, FIGURE, "left", nulls_equal=True, maintain_order="left")
-    return {"audit": audit, "benchmarks": pl.concat(compared)}
+    screens = compared[0]
+    # Readers are compared by the rules of their verdicts, where the records allow all of those.
+    ranked = figures[definition].with_columns(definition=pl.lit(definition))
+    if not totals.in_doubt("bcsc"):
+        own = screens.drop("source", "benchmark").with_columns(definition=pl.lit("bcsc"))
+        ranked = pl.concat([own, ranked.filter(pl.col("exam_type") != "screening")])
+    return {
+        "audit": audit.drop(EFFECTIVE),
+        "benchmarks": pl.concat(compared).drop(EFFECTIVE),
+        "ranges": verdicts.range_table(),
+        "verdicts": verdicts.verdict_table(screens, measurer.confidence),
+        "funnel": verdicts.funnel_table(ranked, measurer.confidence),
+    }

@@ -21,7 +21,10 @@ POSITIVE = {"paper": ("0", "4", "5"), "bcsc": ("0", "3", "4", "5")}
 FEWEST_EXAMS, FEWEST_CANCERS = 1000, 10
 MINIMAL_MM = 10
 AGE_CUTS = (45, 50, 55, 60, 65)
-PER_1000 = ("cancer_detection_rate", "cancers_per_1000")
+DETECTED, RECALLS = "cancer_detection_rate", "abnormal_interpretation_rate"
+PER_1000 = (DETECTED, "cancers_per_1000")
+# The denominator over its design effect. Verdicts rest on it, and no table shows it by this name.
+EFFECTIVE = "effective"
 
 # Each measure is the first of these counts of exams, as a share of the second.
 SHARES = {
@@ -41,6 +44,7 @@ AUDIT = {
     **dict.fromkeys(("value", "low", "high"), pl.Float64),
     **dict.fromkeys(("numerator", "denominator", "exams", "cancers"), pl.Int64),
     "small_volume": pl.Boolean,
+    EFFECTIVE: pl.Float64,
 }
 
 
@@ -76,6 +80,7 @@ class Measurer:
         counted, out_of = SHARES[measure]
         hits, among, scale = sums[counted], sums[out_of], 1000 if measure in PER_1000 else 1
         share = low = high = math.nan
+        effect = 1.0
         if among:
             effect = 1 if self.independent else _design_effect(counted, out_of, sums)
             share = hits / among
@@ -83,7 +88,7 @@ class Measurer:
         exams, cancers = sums["exams"], sums["cancers"]
         is_small = exams < FEWEST_EXAMS or cancers < FEWEST_CANCERS
         estimate = share * scale, low * scale, high * scale
-        return measure, *estimate, hits, among, exams, cancers, is_small
+        return measure, *estimate, hits, among, exams, cancers, is_small, among / effect
 
 
 def count_population(exams: pl.DataFrame) -> pl.DataFrame:
