@@ -68,7 +68,7 @@ def page_text(result):
 def test_the_report_gives_the_unscaled_threshold_of_the_matched_shift():
     ratio = twins.matching_odds_ratio(REFERRED["p"].to_list(), 0.3)
     text = page_text(sweep(REFERRED, prevalences=0.3, scaling="mean", thresholds=0.4))
-    assert f"{twins.scaled(0.4, 1 / ratio):.0%} the threshold on the unscaled risk" in text
+    assert f"is {twins.scaled(0.4, 1 / ratio):.0%} on the unscaled risk" in text
 
 
 # Of 1,000 women and 1,000 men: cancers flagged and missed, then others flagged and not.

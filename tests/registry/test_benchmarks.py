@@ -92,6 +92,7 @@ def test_category_3_is_a_recall_beside_the_benchmarks_in_the_summary_and_the_rep
     pl.DataFrame(exams | same).write_csv(tmp_path / "a.csv")
     done = samples.command("audit", "a.csv", "--by", "site", "--out", "audit", cwd=tmp_path)
     lines = [line.split() for line in done.stdout.splitlines() if "interpretation" in line]
+    assert "the practice recalls 30.0% of screens" in done.stdout
     assert [(line[3], line[-1]) for line in lines] == [
         ("10.0%", "10"),
         ("30.0%", "11.6%"),
@@ -100,9 +101,9 @@ def test_category_3_is_a_recall_beside_the_benchmarks_in_the_summary_and_the_rep
     report = oddsmill.report(tmp_path / "audit")
     rows = [row for row in report.html.split("<tr") if "11.6%" in row.split("</tr>")[0]]
     assert ["30.0%" in row for row in rows] == [True]
-    for chart in ("audit", "audit_by_site"):
-        drawn = report.figures[chart].axes[1].lines[-2:]
-        assert [line.get_xdata()[0] for line in drawn] == [0.3, 0.116]
+    drawn = report.figures["audit"].axes[1].lines[-2:]
+    assert [line.get_xdata()[0] for line in drawn] == [0.3, 0.116]
+    assert report.figures["audit_by_site"].axes[0].lines[0].get_ydata() == [0.3]
 
 
 def test_a_report_shows_no_benchmark_for_an_audit_that_did_not_count_by_them():

@@ -1,10 +1,35 @@
+import html
+import re
+import shutil
+
 import polars as pl
 import pytest
+from playwright.sync_api import sync_playwright
 
 import oddsmill
 from tests import samples
+from tests.reporting import browsers
 
 HOSTILE = "<script>alert(1)</script> $a_{b$ & \\"
+
+
+def installed(name):
+    return shutil.which(name) or pytest.skip(
+        f"{name} is not installed: the page is not tried in it"
+    )
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = installed("chromium")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=browsers.CHROMIUM_OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    with browsers.open_firefox(installed("firefox-esr"), tmp_path_factory.mktemp("home")) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")
@@ -68,3 +93,9 @@ def hostile(tmp_path_factory):
     oddsmill.simulate_sweep(grid, quiet=True, out=root / "grid")
     folders = [root / name for name in ("fit", "evaluate", "sweep", "audit", "score", "grid")]
     return oddsmill.report(folders, out=root / "report.html", title=HOSTILE), root
+
+
+def words_of(report):
+    """Return the page's text, without its style and script."""
+    body = re.sub("<(style|script).*?</\\1>|<[^>]+>", " ", report.html, flags=re.DOTALL)
+    return " ".join(html.unescape(body).split())

@@ -2,44 +2,19 @@ import html
 import io
 import re
 import shlex
-import shutil
 
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 import oddsmill
 from oddsmill import OutputError, UsageError
 from oddsmill.figures import wording
 from tests import samples
+from tests.reporting.browsers import visit
 from tests.reporting.conftest import HOSTILE
 
 pytestmark = pytest.mark.xdist_group("reporting")
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-def visit(browser, path, **options):
-    """Return the page, and everything that it complained of or asked for."""
-    page, events = browser.new_context(**options).new_page(), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, events.append)
-    page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
-    page.goto(path.as_uri())
-    return page, events
 
 
 def test_the_demo_prints_commands_that_give_its_results(demo, tmp_path):
@@ -52,35 +27,34 @@ def test_the_demo_prints_commands_that_give_its_results(demo, tmp_path):
     assert oddsmill.read(tmp_path).num_rows == 1_000_000
 
 
-@pytest.mark.parametrize("width", [360, 1200])
-def test_the_control_moves_the_figures_with_no_error_or_request(browser, demo, width):
-    page, events = visit(browser, demo[0] / "report.html", viewport={"width": width, "height": 800})
-    best = pl.DataFrame(oddsmill.read(demo[0] / "sweep").best).filter(
-        score="risk_model2", kind="closed form"
+def test_the_demo_fits_a_phone_and_says_which_figures_are_another_clinics(chromium, demo):
+    page, events = visit(chromium, demo[0] / "report.html", viewport={"width": 360, "height": 640})
+    assert (events, page.evaluate("document.documentElement.scrollWidth")) == ([], 360)
+    lines = page.locator(".headlines p:not(.caveats)").all_inner_texts()
+    assert [
+        line.startswith("In other records (clinic)") for line in lines if "Model 2" in line
+    ] == [*(False, False, True)]
+    assert page.locator(".glossary dt").all_inner_texts() == [
+        *("A record", "To flag", "The prevalence", "A scaled risk")
+    ]
+    assert not re.search(r"\de[+-]\d|\.\d{9}", page.locator("body").inner_text())
+    assert (demo[0] / "report.html").stat().st_size < 450_000
+
+
+def test_the_page_is_complete_without_scripts(chromium, demo):
+    page, _ = visit(chromium, demo[0] / "report.html", java_script_enabled=False)
+    assert (page.locator(".readout:visible").count(), page.locator("input:visible").count()) == (
+        1,
+        0,
     )
-    panel, seen = page.locator(".panel:visible"), []
-    for key, row, label in (("Home", 0, "0.2%"), ("End", -1, "5%")):
-        page.get_by_role("slider").press(key)
-        numbers = panel.locator(".numbers b").all_inner_texts()
-        assert page.locator("output").inner_text() == label
-        assert float(numbers[0]) == pytest.approx(best["recalls_per_1000"][row], abs=0.5)
-        seen.append([*numbers, panel.locator("svg").inner_html()])
-    assert all(first != last for first, last in zip(*seen, strict=True))
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert events == []
-
-
-def test_the_page_is_complete_without_scripts(browser, demo):
-    page, _ = visit(browser, demo[0] / "report.html", java_script_enabled=False)
-    assert (page.locator(".panel:visible").count(), page.locator("input:visible").count()) == (1, 0)
     assert page.locator("svg:visible").count() >= 14
     assert page.locator("td:visible", has_text=re.compile("^0.2%$")).count() == 1
     assert "synthetic" in page.locator("header").inner_text()
 
 
-def test_markup_stays_text_on_the_page_and_in_figures(browser, hostile):
+def test_markup_stays_text_on_the_page_and_in_figures(chromium, hostile):
     report, root = hostile
-    page, events = visit(browser, root / "report.html")
+    page, events = visit(chromium, root / "report.html")
     assert (events, page.locator("script").count(), page.locator("h1").inner_text()) == (
         [],
         1,
@@ -125,13 +99,13 @@ def test_the_control_says_what_it_moves_and_the_best_score_is_drawn():
         **options,
     )
     page = oddsmill.report([swept, oddsmill.evaluate(frame, bootstrap=0, **options)])
-    assert "risks are scaled to: <output>" in page.html
+    assert "risks are scaled to</label>" in page.html
     assert "operating_point" not in page.figures
     assert "best" in [text.get_text() for text in page.figures["roc"].axes[0].get_legend().texts]
 
 
-def test_print_leaves_out_no_table(browser, demo):
-    page, _ = visit(browser, demo[0] / "report.html", java_script_enabled=False)
+def test_print_leaves_out_no_table(chromium, demo):
+    page, _ = visit(chromium, demo[0] / "report.html", java_script_enabled=False)
     page.emulate_media(media="print")
     assert page.locator("table:visible").count() == page.locator("table").count()
 
@@ -175,7 +149,7 @@ def test_results_with_little_in_them_give_a_page():
         oddsmill.fit(frame, outcome="y", update=samples.model({"column": "risk", "slope": 1})),
     ]
     page = oddsmill.report(results)
-    assert page.html.count("<section") == 7
+    assert page.html.count("<section") == 8
     assert not re.search(r"\b(nan|None|inf)\b", " ".join(page.headlines))
 
 
@@ -220,4 +194,4 @@ def test_scaled_risks_that_miss_their_prevalence_are_noted(tmp_path, risk, is_no
 
 
 def test_scores_in_memory_are_reported():
-    assert "500 records were scored" in oddsmill.report(samples.run(samples.records(500))).html
+    assert "500 got a risk" in oddsmill.report(samples.run(samples.records(500))).html

@@ -1,5 +1,7 @@
 """Print what `sweep` found."""
 
+from decimal import ROUND_FLOOR, Context
+
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import describe_records, shows_result, some_rows
 from oddsmill.cli.table_printing import Row, figure, show_table, text
@@ -52,5 +54,7 @@ def show(result: Result, output: Output) -> None:
 
 
 def _threshold(row: Row) -> str:
-    """The empirical best stands on a risk, so rounding it could change what it flags."""
-    return format(row["threshold"], "" if row.get("kind") == "empirical" else ".6g")
+    """The empirical best stands on a risk, which it must still flag, so it is rounded down."""
+    if row.get("kind") == "empirical":
+        return f"{float(Context(6, ROUND_FLOOR).create_decimal(repr(row['threshold']))):.6g}"
+    return format(row["threshold"], ".6g")

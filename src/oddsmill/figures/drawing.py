@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -61,6 +62,10 @@ def label(text: object, longest: int = 40) -> str:
     return wording.opening(wording.name(text, longest)).replace("$", r"\$")
 
 
+def labels(names: Sequence[object], longest: int) -> list[str]:
+    return [label(name, 2 * longest) for name in wording.distinct(names, longest)]
+
+
 def canvas(x: str = "", y: str = "", height: float = HEIGHT) -> tuple[Figure, Axes]:
     figure, [axes] = stack(1, height)
     axes.set(xlabel=x, ylabel=y)
@@ -76,7 +81,7 @@ def stack(count: int, height: float, **options: Any) -> tuple[Figure, list[Axes]
 def legend(axes: Axes, place: str = "below", columns: int = 2) -> None:
     """List the lines that have a `gid`, since matplotlib leaves out labels that begin with _."""
     lines = [line for line in axes.lines if line.get_gid()]
-    names = [label(line.get_gid(), 52 // columns) for line in lines]
+    names = labels([line.get_gid() for line in lines], 52 // columns)
     for line in lines:
         line.set_gid(None)
     if lines and place == "below":
@@ -87,12 +92,14 @@ def legend(axes: Axes, place: str = "below", columns: int = 2) -> None:
 
 def in_percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6g}%"))
+        axis.set_major_formatter(
+            FuncFormatter(lambda share, _: f"{wording.number(round(100 * share, 12), 6)}%")
+        )
         axis.set_minor_formatter(NullFormatter())
 
 
 def in_numbers(axis: Any) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: wording.number(round(value, 12), 10)))
     axis.set_minor_formatter(NullFormatter())
 
 
@@ -114,7 +121,7 @@ def evenly(items: Sequence[Any], most: int) -> list[Any]:
 
 def name_rows(axes: Axes, names: Sequence[object], longest: int = 30) -> None:
     """Name the rows 0, 1, 2 and so on, from the top."""
-    axes.set_yticks(range(len(names)), [label(name, longest) for name in names], fontsize=8.5)
+    axes.set_yticks(range(len(names)), labels(names, longest), fontsize=8.5)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params("y", length=0)
     axes.grid(False, axis="y")
@@ -124,4 +131,12 @@ def to_svg(figure: Figure, salt: str) -> str:
     text, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with styled(), matplotlib.rc_context({"svg.hashsalt": salt}):
         figure.savefig(text, format="svg", metadata=no_metadata)
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    svg = text.getvalue()[text.getvalue().index("<svg") :]
+    return re.sub(r"(<[^>]*>)(?:\n *)?", lambda tag: _shorter(tag[1]), svg)
+
+
+def _shorter(tag: str) -> str:
+    """Leave out what the page's style gives or nothing uses, and digits that no one could see."""
+    tag = re.sub(r'(?<=^<g) id="(?!live-)[^"]*"| transform="rotate\(-0 [^"]*"', "", tag)
+    tag = re.sub('font-family: [^;"]*;? ?', "", tag).replace('<g id="live-', '<g data-path="')
+    return re.sub(r' [dxy]="[^"]*"', lambda a: re.sub(r"(\.\d\d)\d+| (?=\n)", r"\1", a[0]), tag)

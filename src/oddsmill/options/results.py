@@ -80,7 +80,11 @@ class ReportOptions(Options):
 
     verb = "report"
     results: Annotated[Converted[Any, list[Any]], Kind("DIR", convert=_to_list, repeats=True)] = (
-        argument("Result folders.", kw_only=False, python="Or `Result`s: one, or a list.")
+        argument(
+            "Result folders, or model files.",
+            kw_only=False,
+            python="Or `Result`s and `Model`s: one, or a list.",
+        )
     )
     out: kinds.OptionalPlace = option(
         "The page to write. It may replace a report that no one has edited, and nothing else.",

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from oddsmill.figures import drawing, wording
-from oddsmill.figures.wording import percent, score_name
+from oddsmill.figures.wording import score_name
 from oddsmill.reporting.content import (
     Columns,
     Row,
@@ -53,12 +53,12 @@ class AccuracySection(Section):
             self.headlines[-1] += (
                 f" These are the training records of {trained}, so expect less on new ones."
             )
-        by_patient = ", and allow for several records of one patient" if summary["patients"] else ""
         self.say(
             f"These figures rest on {summary['records']:,} records, of which {summary['cases']:,} "
             "are cancers. The ROC area is the chance that a cancer scores higher than a benign "
-            "finding: 0.5 is guessing and 1 is perfect. Intervals are "
-            f"{percent(options['confidence'])}{by_patient}."
+            "finding: 0.5 is guessing and 1 is perfect.",
+            wording.intervals(options["confidence"]),
+            summary["patients"] and "They allow for several records of one patient.",
         )
         if options.get("sampling_weight"):
             self.say(
@@ -87,24 +87,28 @@ class AccuracySection(Section):
         return {row["score"]: row for row in reversed(self._points) if row["fixed"] == fixed}
 
     def _headlines(self, scores: list[str], unit: str) -> Iterator[str]:
-        best = max(scores or self._areas, key=self._areas.__getitem__)
-        name, fixed = self._name(best), self._first_points("specificity")
+        ranked = sorted(scores or self._areas, key=lambda score: -self._areas[score])
+        best, fixed = ranked[0], self._first_points("specificity")
+        name, others = self._name(best), ranked[1 : len(drawing.COLOURS)]
+        others += [self._birads] if scores and self._birads else []
         if best not in fixed:
-            times = f"{100 * self._areas[best]:.0f} times in 100"
-            yield f"With {name}, a cancer outscores a benign finding {times}."
+            times = [f"{self._name(s)} {100 * self._areas[s]:.0f}" for s in others]
+            yield (
+                f"With {name}, a cancer outscores a benign finding {100 * self._areas[best]:.0f} "
+                f"times in 100{''.join(f'; with {words}' for words in times)}."
+            )
             return
         point = fixed[best]
         recalled, cancers = point["tp"] + point["fp"], point["tp"] + point["fn"]
         per_1000 = 1000 / (recalled + point["fn"] + point["tn"])
         words = wording.frequencies(unit, *(per_1000 * n for n in (recalled, point["tp"], cancers)))
-        specificity = percent(point["specificity"])
+        specificity = wording.setting(point["specificity"])
         yield f"For {name} at {specificity} specificity, {words}."
-        if scores and self._birads:
-            found, by_eye = (100 * fixed[score]["sensitivity"] for score in (best, self._birads))
-            yield (
-                f"At {specificity} specificity for both, {name} finds {found:.0f} of every 100 "
-                f"cancers, and the radiologists {by_eye:.0f}."
-            )
+        if others:
+            found = {score: f"{100 * fixed[score]['sensitivity']:.0f}" for score in (best, *others)}
+            rest = [f"{self._name(score)} {found[score]}" for score in others]
+            first = f"{name} finds {found[best]} of every 100 cancers"
+            yield f"At {specificity} specificity for each, {wording.listing([first, *rest])}."
 
     def _curves(self, axes: Axes, table: str, x: str, y: str, is_faint: bool = False) -> None:
         frame = pl.DataFrame(self._result[table])
@@ -192,7 +196,7 @@ class AccuracySection(Section):
         for fixed, found in (("specificity", "sensitivity"), ("sensitivity", "specificity")):
             if points := self._first_points(fixed):
                 texts = {score: with_interval(found, ".0%")(row) for score, row in points.items()}
-                target = percent(next(iter(points.values()))[fixed])
+                target = wording.setting(next(iter(points.values()))[fixed])
                 columns[f"{found.title()} at {target} {fixed}"] = cell("score", texts.__getitem__)
         self.add_table("Accuracy", rows_of(result, "auc"), columns)
         if rows := rows_of(result, "comparisons"):

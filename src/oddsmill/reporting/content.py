@@ -15,6 +15,7 @@ Row = Mapping[str, Any]
 Cell = Callable[[Row], str]
 Columns = dict[str, Cell]
 Style = str | Callable[[Any], str]
+View = dict[str, str]
 MOST_ROWS = 150
 
 
@@ -32,16 +33,40 @@ class TextTable:
     rows: Sequence[Row]
     columns: Columns
     is_folded: bool = False
+    kind: str = ""  # "words" for sentences, which a phone stacks
 
 
 @dataclass(frozen=True)
-class Panel:
-    """What the prevalence control shows at one of its stops."""
+class Control:
+    """Two sliders, and all that they can show. The page's script only copies it into place.
 
-    label: str
-    sentence: str
-    numbers: list[tuple[str, str]]
-    chart: Chart | None
+    A view gives texts and SVG paths by name. Each prevalence has one, and one for each threshold.
+    """
+
+    labels: tuple[str, str]
+    stops: list[tuple[View, list[View]]]
+    start: tuple[int, int]
+    sentence: str  # names stand in braces, as do those of the table's cells
+    table: list[list[str]]
+    remark: str
+    charts: list[Chart]
+
+    @property
+    def first(self) -> View:
+        stop, points = self.stops[self.start[0]]
+        return stop | points[self.start[1]]
+
+    @property
+    def packed(self) -> dict[str, Any]:
+        """Name the thresholds' values once, and keep those that no prevalence changes once."""
+        grids = [points for _, points in self.stops]
+        columns = [{name: [point[name] for point in g] for name in g[0]} for g in grids]
+        shared = {n: c for n, c in columns[0].items() if all(own[n] == c for own in columns)}
+        stops = [
+            [stop, {name: "|".join(column) for name, column in own.items() if name not in shared}]
+            for (stop, _), own in zip(self.stops, columns, strict=True)
+        ]
+        return {"shared": {n: "|".join(column) for n, column in shared.items()}, "stops": stops}
 
 
 @dataclass
@@ -50,12 +75,14 @@ class Section:
     headlines: list[str] = field(default_factory=list)  # these open the page
     paragraphs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # to know before trusting the section
-    panels: list[Panel] = field(default_factory=list)
-    first_panel: int = 0
-    control: str = "Prevalence of cancer in your clinic"
+    control: Control | None = None
     charts: list[Chart] = field(default_factory=list)
     tables: list[TextTable] = field(default_factory=list)
     sequels: list["Section"] = field(default_factory=list)  # more sections on the same result
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.paragraphs or self.notes or self.control or self.charts or self.tables)
 
     def say(self, *parts: object) -> None:
         """Add a paragraph of those `sentences` that apply, if any does."""
@@ -66,11 +93,18 @@ class Section:
         self.charts.append(Chart(name, title, figure, sentences(*caption)))
 
     def add_table(
-        self, title: str, rows: Sequence[Row], columns: Columns, is_folded: bool = False
+        self,
+        title: str,
+        rows: Sequence[Row],
+        columns: Columns,
+        is_folded: bool = False,
+        most: int = MOST_ROWS,
     ) -> None:
-        if len(rows) > MOST_ROWS:
-            title += f" (the first {MOST_ROWS} of {len(rows):,})"
-        self.tables.append(TextTable(title, rows[:MOST_ROWS], columns, is_folded))
+        """Add a table, without the columns that would hold only dashes."""
+        if len(rows) > most:
+            title, rows = f"{title} (the first {most} of {len(rows):,})", rows[:most]
+        filled = {h: c for h, c in columns.items() if any(c(row) != MISSING for row in rows)}
+        self.tables.append(TextTable(title, rows, filled or columns, is_folded))
 
 
 def rows_of(result: Result, table: str) -> list[Row]:
@@ -88,7 +122,7 @@ def cell(column: str, style: Style = ",") -> Cell:
 
 
 def name_cell(column: str) -> Cell:
-    return lambda row: wording.name(row[column])
+    return lambda row: wording.cut(row[column], 200)
 
 
 def with_interval(column: str, style: Style, prefix: str = "") -> Cell:

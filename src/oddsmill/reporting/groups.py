@@ -83,6 +83,7 @@ class GroupSection(Section):
             and "Some patients are in several groups, so real differences may be understated.",
             scores > len(self._colours)
             and f"The charts show the {len(self._colours)} scores with the highest areas.",
+            wording.intervals(self._result.summary["options"]["confidence"]),
         )
         if lacking := self._first["reason"].count():
             causes = self._first["reason"].drop_nulls().value_counts().sort("reason").rows()

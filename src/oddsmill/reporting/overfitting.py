@@ -8,11 +8,15 @@ from oddsmill.results.result import Result
 MEASURES = {"auc": "ROC area", "calibration_slope": "Calibration slope", "brier": "Brier score"}
 
 
+def _figure(value: float) -> str:
+    return f"{value:.3f}" if abs(value) >= 0.1 else wording.number(value)
+
+
 def add_overfitting(section: Section, result: Result, name: str) -> None:
     facts = next(facts for facts in result.summary["fits"] if facts["name"] == name)
     if "penalty" in facts:
         section.say(
-            f"Its effects were shrunk by a ridge penalty of {facts['penalty']:g}"
+            f"Its effects were shrunk by a ridge penalty of {wording.number(facts['penalty'], 6)}"
             + (", chosen by cross-validation." if "ridge" in result else "."),
             f"Its {facts['coefficients']:,} coefficients then count as "
             f"{facts['effective_coefficients']:.1f}.",
@@ -32,8 +36,8 @@ def add_overfitting(section: Section, result: Result, name: str) -> None:
     )
     columns = {
         "": cell("measure", MEASURES.__getitem__),
-        "On these records": cell("apparent", "#.3g"),
-        "Optimism": cell("optimism", "#.2g"),
-        "Expected on new ones": cell("corrected", "#.3g"),
+        "On these records": cell("apparent", _figure),
+        "Optimism": cell("optimism", lambda value: wording.number(value, 2)),
+        "Expected on new ones": cell("corrected", _figure),
     }
     section.add_table(f"Optimism of {score_name(name)}", list(rows.values()), columns)

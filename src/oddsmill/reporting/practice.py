@@ -4,16 +4,19 @@ import itertools
 
 from matplotlib.axes import Axes
 
-from oddsmill.figures import drawing, wording
+from oddsmill.figures import audits, drawing, wording
+from oddsmill.figures.audits import CRITERIA, DETECTED, EXAMS, RECALLS, WHOSE
+from oddsmill.figures.wording import MISSING
 from oddsmill.reporting.content import (
     Columns,
     Row,
     Section,
+    TextTable,
     cell,
     name_cell,
     rows_of,
-    with_interval,
 )
+from oddsmill.reporting.readers import MEASURES, ReaderSection, estimate
 from oddsmill.results.result import Result
 
 STATUSES = {
@@ -25,32 +28,46 @@ STATUSES = {
     "benign": "Benign",
     "cancer": "Cancer",
 }
-MEASURES = {
-    "cancer_detection_rate": "Cancers detected per 1,000",
-    "cancers_per_1000": "All cancers per 1,000",
-    "abnormal_interpretation_rate": "Abnormal readings",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "ppv1": "PPV1",
-    "ppv2": "PPV2",
-    "ppv3": "PPV3",
-    "early_stage": "Stage 0 or 1",
-    "minimal_cancers": "Minimal cancers",
-}
-EXAMS = {
-    "screening": "Screening exams",
-    "diagnostic": "Diagnostic exams",
-    "unknown": "Exams of unknown type",
-}
-WHOSE = {"paper": "Chhatwal and others", "bcsc": "the BCSC", "nmd": "the NMD"}
 RULES = {
     "bcsc": "A screen is positive at category 0, 3, 4 or 5, and comes nine months or more after "
     "any other exam. A cancer counts if it follows within a year and before the next screen.",
     "nmd": "A screen is positive at category 0, 3, 4 or 5. A cancer counts if it follows within "
     "a year.",
 }
-CHARTED = ("cancer_detection_rate", "abnormal_interpretation_rate")
-MOST_GROUPS, MOST_CHARTS = 30, 3
+# What each measure is, and which way is good.
+MEANINGS = {
+    DETECTED: ("Positive exams that a cancer followed, per 1,000 exams.", "Higher is better."),
+    "cancers_per_1000": (
+        "Exams that a cancer followed, whether it was found or missed.",
+        "Neither way is better: this describes the patients.",
+    ),
+    RECALLS: (
+        "The share of exams that were read as positive.",
+        "Lower is better, for as long as cancers are still found.",
+    ),
+    "sensitivity": ("The share of cancers whose exam was positive.", "Higher is better."),
+    "specificity": ("The share of exams with no cancer that were negative.", "Higher is better."),
+    "ppv1": (
+        "Positive predictive value 1: the share of positive exams that proved to be cancer.",
+        "Higher is better, unless it comes of missing subtle cancers.",
+    ),
+    "ppv2": (
+        "The share of recommendations for biopsy that proved to be cancer.",
+        "Higher is better, unless it comes of missing subtle cancers.",
+    ),
+    "ppv3": (
+        "The share of biopsies done that found cancer.",
+        "Higher is better, unless it comes of missing subtle cancers.",
+    ),
+    "early_stage": (
+        "The share of the cancers found that were at stage 0 or 1.",
+        "Higher is better.",
+    ),
+    "minimal_cancers": (
+        "The share of the cancers found that were in situ, or invasive and at most 10 mm.",
+        "Higher is better.",
+    ),
+}
 
 
 def matching(result: Result, unit: str) -> Section:
@@ -108,8 +125,10 @@ def audit(result: Result, unit: str) -> Section:
         f"The audit counts {summary['exams']:,} exams with complete follow-up. As defined by "
         f"{WHOSE[definition]}, a screen is positive at category "
         f"{', '.join(summary['positive_categories']['screening'])}, and a diagnostic exam at 4 or "
-        "5."
+        "5.",
+        wording.intervals(summary["options"]["confidence"]),
     )
+    _add_verdicts(section, result)
     # In a result without this table, the benchmarks stand beside figures of other definitions.
     compared = rows_of(result, "benchmarks")
     if not compared:
@@ -121,14 +140,6 @@ def audit(result: Result, unit: str) -> Section:
             "Run it again to compare."
         )
     _add_benchmarks(section, [row for row in compared if row["by"] is None], summary["benchmarks"])
-    groups = [row for row in rows if row["by"] and row["exam_type"] == kind]
-    of_bcsc = [row for row in compared if (row["source"], row["exam_type"]) == ("bcsc", kind)]
-    for by in list(dict.fromkeys(row["by"] for row in groups))[:MOST_CHARTS]:
-        chosen = [row for row in of_bcsc if row["by"] == by]
-        words = f"{EXAMS[kind]}, as defined by the BCSC. The dashed line is its benchmark."
-        if not {row["measure"] for row in chosen}.issuperset(CHARTED):
-            chosen, words = [row for row in groups if row["by"] == by], f"{EXAMS[kind]}."
-        _add_group_chart(section, by, chosen, words)
     for name, found in itertools.groupby(overall, lambda row: row["exam_type"]):
         is_folded = name != kind or (name == "screening" and bool(compared))
         title = f"{EXAMS[name]}, as defined by {WHOSE[definition]}"
@@ -139,7 +150,55 @@ def audit(result: Result, unit: str) -> Section:
     }
     columns |= {name.title(): cell(name) for name in ("women", "exams", "cancers")}
     section.add_table("The population", rows_of(result, "population"), columns, is_folded=True)
+    _add_meanings(section, {row["measure"] for row in overall + compared})
+    for by in dict.fromkeys(row["by"] for row in rows if row["by"]):
+        section.sequels.append(sequel := ReaderSection(result, by, kind))
+        section.headlines += filter(None, [sequel.standing.headline()])
     return section
+
+
+def _add_verdicts(section: Section, result: Result) -> None:
+    if "verdicts" not in result:
+        section.say("Run the audit again to judge it by the acceptable ranges, and find outliers.")
+    if not (verdicts := audits.of_practice(result)):
+        return
+    section.headlines.append(verdicts)
+    section.say(
+        "Screening is acceptable if it meets every range in any one row of a table below, counted "
+        f"by the BCSC's rules. Source: {result.summary['acceptable_ranges']}. A plain verdict of "
+        "inside or outside is beyond what chance could explain at that volume. A qualified one "
+        "says where the figures lie now, and that more exams could change it."
+    )
+    screens = audits.rows_by(result, "benchmarks", None)
+    own = {row["measure"]: estimate(row) for row in screens if row["source"] == "bcsc"}
+    for judged in audits.rows_by(result, "verdicts", None):
+        ranges: dict[int, dict[str, str]] = {}
+        for row in rows_of(result, "ranges"):
+            if row["criteria"] == judged["criteria"]:
+                name = {"": "Or" if row["range"] > 1 else "Acceptable"}
+                ranges.setdefault(row["range"], name)[row["measure"]] = _span(row)
+        rows = [*ranges.values(), dict.fromkeys(ranges[1], MISSING) | own | {"": "This practice"}]
+        columns = {MEASURES.get(key, ""): cell(key, "") for key in ranges[1]}
+        title = f"For {CRITERIA[judged['criteria']]}, the practice is {audits.verdict(judged)}"
+        section.add_table(title, rows, columns)
+
+
+def _span(row: Row) -> str:
+    low, high = row["low"], row["high"]
+    text, most = (wording.number, 1000) if _is_rate(row) else (wording.setting, 1)
+    if high < most:
+        return f"{text(low)} to {text(high)}"
+    return f"{text(low)} or more" if low else "any"
+
+
+def _add_meanings(section: Section, measures: set[str]) -> None:
+    rows = [
+        {"name": MEASURES[measure], "meaning": meaning, "good": good}
+        for measure, (meaning, good) in MEANINGS.items()
+        if measure in measures
+    ]
+    columns = {"": cell("name", ""), "What it is": cell("meaning", ""), "Good": cell("good", "")}
+    section.tables.append(TextTable("What the measures mean", rows, columns, kind="words"))
 
 
 def _add_benchmarks(section: Section, rows: list[Row], citations: dict[str, str]) -> None:
@@ -159,7 +218,7 @@ def _add_measures(
     section: Section, title: str, rows: list[Row], more: Columns, is_folded: bool
 ) -> None:
     title += f": {rows[0]['exams']:,}" + (", a small volume" if rows[0]["small_volume"] else "")
-    columns = {"": cell("measure", MEASURES.__getitem__), "This practice": _estimate, **more}
+    columns = {"": cell("measure", MEASURES.__getitem__), "This practice": estimate, **more}
     section.add_table(title, rows, columns, is_folded)
 
 
@@ -168,11 +227,7 @@ def _is_rate(row: Row) -> bool:
 
 
 def _benchmark(row: Row) -> str:
-    return cell("benchmark", ".1f" if _is_rate(row) else ".1%")(row)
-
-
-def _estimate(row: Row) -> str:
-    return with_interval("value", ".1f" if _is_rate(row) else ".1%")(row)
+    return audits.rate(row["measure"], row["benchmark"])
 
 
 def _interval(axes: Axes, row: Row, place: int, name: str | None = None) -> None:
@@ -198,23 +253,5 @@ def _add_benchmark_chart(section: Section, source: str, rows: list[Row]) -> None
         axes.spines["left"].set_visible(False)
     drawing.legend(strips[0], columns=2)
     key = "audit" if source == "bcsc" else f"audit_{source}"
-    caption = "The line is the practice's interval. Each measure has a scale of its own."
+    caption = "The line is the practice's confidence interval. Each measure has a scale of its own."
     section.add_chart(key, f"Against {WHOSE[source]}, by its definitions", figure, caption)
-
-
-def _add_group_chart(section: Section, by: str, rows: list[Row], words: str) -> None:
-    names = list(dict.fromkeys(row["group"] for row in rows))
-    shown = names[:MOST_GROUPS]
-    figure, _ = drawing.stack(1, 0.9 + 0.26 * len(shown))
-    figure.clear()
-    for axes, measure in zip(figure.subplots(1, 2, sharey=True), CHARTED, strict=True):
-        figures = [row for row in rows if row["measure"] == measure][:MOST_GROUPS]
-        for place, row in enumerate(figures):
-            _interval(axes, row, place)
-        if "benchmark" in figures[0]:
-            axes.axvline(figures[0]["benchmark"], color=drawing.INK, linewidth=1, linestyle="--")
-        axes.set_xlabel(MEASURES[measure].replace("Cancers detected", "Detected"))
-        drawing.name_rows(axes, shown, 16)
-    caption = f"{words} An open dot has under 1,000 exams or 10 cancers."
-    some = wording.first_of(shown, names)
-    section.add_chart(f"audit_by_{by}", f"By {wording.name(by)}", figure, caption, some)

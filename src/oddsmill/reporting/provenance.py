@@ -12,6 +12,8 @@ from oddsmill.reporting.content import TextTable, cell, name_cell
 from oddsmill.results.result import Result
 
 MOST_MODELS = 10
+# Stands in the place of a verb, for a model that was given by itself.
+MODEL_FILE = "model"
 
 
 def source_table(results: Sequence[tuple[str, Result]]) -> TextTable:
@@ -22,7 +24,7 @@ def source_table(results: Sequence[tuple[str, Result]]) -> TextTable:
         "Inputs": cell("summary", _inputs),
         "Models": cell("result", _models),
     }
-    return TextTable("", rows, columns)
+    return TextTable("", rows, columns, kind="words")
 
 
 def without_ids(name: object) -> str:
@@ -30,7 +32,32 @@ def without_ids(name: object) -> str:
     return re.sub(r"\d{5,}", "#", wording.name(name, 160))
 
 
+def have_same_records(one: Result, other: Result) -> bool:
+    """Records in memory have no name, so all counts that both results give must agree too."""
+    counts = {"records", "cases"} & one.summary.keys() & other.summary.keys()
+    keys = ("inputs", *counts)
+    return _filtered(one) == _filtered(other) and all(
+        one.summary.get(key) == other.summary.get(key) for key in keys
+    )
+
+
+def _filtered(result: Result) -> int:
+    return int(result.summary.get("filtered") or 0)
+
+
+def place_of(summary: dict[str, Any]) -> str:
+    """Name the one file, or the folder that holds them all. A partition's name can be an id."""
+    if not (files := [entry["file"] for entry in summary.get("inputs", ()) if entry["file"]]):
+        return ""
+    if earlier := summary.get("read_from"):
+        return without_ids(earlier["folder"])
+    parts = PurePath(os.path.commonpath(files)).parts
+    return without_ids(PurePath(*list(itertools.takewhile(lambda p: "=" not in p, parts))[-2:]))
+
+
 def _maker(summary: dict[str, Any]) -> str:
+    if summary["verb"] == MODEL_FILE:
+        return "A model file"
     return f"oddsmill {summary['verb']}, {summary['started'][:16].replace('T', ' ')} UTC"
 
 
@@ -48,7 +75,6 @@ def _models(result: Result) -> str:
 
 
 def _inputs(summary: dict[str, Any]) -> str:
-    """Name the one file, or the folder that holds them all. A partition's name can be an id."""
     if not (inputs := summary.get("inputs")):
         return wording.MISSING
     rows = sum(entry["rows"] for entry in inputs)
@@ -56,7 +82,5 @@ def _inputs(summary: dict[str, Any]) -> str:
     if not files:
         return f"{rows:,} rows in memory"
     if earlier := summary.get("read_from"):
-        return f"{rows:,} rows from {without_ids(earlier['folder'])} ({_maker(earlier)})"
-    parts = PurePath(os.path.commonpath(files)).parts
-    place = PurePath(*list(itertools.takewhile(lambda part: "=" not in part, parts))[-2:])
-    return f"{rows:,} rows in {wording.plural(len(files), 'file')}: {without_ids(place)}"
+        return f"{rows:,} rows from {place_of(summary)} ({_maker(earlier)})"
+    return f"{rows:,} rows in {wording.plural(len(files), 'file')}: {place_of(summary)}"

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from oddsmill.errors import UsageError
 from oddsmill.figures import drawing, wording
+from oddsmill.model.model import Model
 from oddsmill.options.declaring import takes
 from oddsmill.options.results import ReportOptions
 from oddsmill.reporting import (
@@ -26,7 +27,14 @@ from oddsmill.reporting import (
     throughput,
 )
 from oddsmill.reporting.content import Section
-from oddsmill.reporting.provenance import source_table, without_ids
+from oddsmill.reporting.glossary import glossary
+from oddsmill.reporting.provenance import (
+    MODEL_FILE,
+    have_same_records,
+    place_of,
+    source_table,
+    without_ids,
+)
 from oddsmill.results import drawings
 from oddsmill.results.reading import read_result
 from oddsmill.results.result import Result
@@ -45,6 +53,9 @@ SECTIONS: dict[str, Callable[[Result, str], Section]] = {
     "ingest": scores.store,
     "benchmark": throughput.throughput,
 }
+# These say how a model does on some records, so a reader must be told when the records change.
+OF_A_MODEL = ("sweep", "evaluate", "score")
+WITH_MODELS = ("fit", "score", MODEL_FILE)
 MOST_NOTES = 12
 PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("oddsmill.reporting", "."),
@@ -54,6 +65,8 @@ PAGES = jinja2.Environment(
     lstrip_blocks=True,
 )
 PAGES.filters["opening"] = wording.opening
+PAGES.filters["between_braces"] = re.compile(r"\{(\w+)\}").split
+PAGES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 @dataclass(frozen=True)
@@ -92,20 +105,22 @@ def report(options: ReportOptions) -> Report:
         drawings.check_replaceable(options.out)
     named = list(map(_named, options.results))
     with drawing.styled():
-        sections = list(_sections(named, options.unit))
+        sections = [*_sections(named, options.unit), *_model_sections(named)]
     figures = dict[str, Figure]()
     for number, section in enumerate(sections, 1):
-        for chart in [*section.charts, *(panel.chart for panel in section.panels if panel.chart)]:
+        for chart in [*section.charts, *(section.control.charts if section.control else ())]:
             name = f"{chart.name}_{number}" if chart.name in figures else chart.name
             figures[name] = chart.figure
     headlines = [wording.opening(line) for section in sections for line in section.headlines]
-    headlines = headlines or [line for section in sections for line in section.paragraphs[:1]]
+    headlines = headlines or [part.paragraphs.pop(0) for part in sections if part.paragraphs]
+    sections = [section for section in sections if not section.is_empty]
     labels = dict.fromkeys(filter(None, (result.summary.get("synthetic") for _, result in named)))
     salts = map(str, itertools.count())
     page = PAGES.get_template("page.html").render(
         title=options.title,
         headlines=headlines,
         caveats=list(_caveats([result for _, result in named])),
+        glossary=glossary(headlines, sections, options.unit),
         sections=sections,
         synthetic=[a for a in labels if not any(a in b and a != b for b in labels)],
         sources=source_table(named),
@@ -120,13 +135,23 @@ def report(options: ReportOptions) -> Report:
 
 def _sections(named: list[tuple[str, Result]], unit: str) -> Iterator[Section]:
     verbs, noted = [result.summary["verb"] for _, result in named], set[str]()
+    results, first = [result for _, result in named], None
     for verb, (name, result) in itertools.product(SECTIONS, named):
         if result.summary["verb"] != verb:
             continue
-        section = SECTIONS[verb](result, unit)
+        if verb == "sweep":
+            section: Section = thresholds.ThresholdSection(result, unit, beside=results)
+        else:
+            section = SECTIONS[verb](result, unit)
         if verb == "evaluate" and "sweep" in verbs:
             # Two thresholds in the opening lines would confuse, and the sweep's is chosen.
             del section.headlines[0]
+        if verb in OF_A_MODEL and section.headlines:
+            first = first or result
+            if not have_same_records(first, result):
+                place = place_of(result.summary)
+                other = f"In other records{place and f' ({place})'}, as at another clinic or time:"
+                section.headlines[0] = f"{other} {section.headlines[0]}"
         if verbs.count(verb) > 1:
             for part in (section, *section.sequels):
                 part.title += f": {wording.name(name)}"
@@ -137,13 +162,27 @@ def _sections(named: list[tuple[str, Result]], unit: str) -> Iterator[Section]:
         yield from (section, *section.sequels)
 
 
+def _model_sections(named: list[tuple[str, Result]]) -> Iterator[Section]:
+    """Draw, once each, the models that were given or used and that no fit has drawn."""
+    results = [result for _, result in named if result.summary["verb"] in WITH_MODELS]
+    drawn = {m.digest for r in results if "coefficients" in r for m in r.models.values()}
+    models = {m.digest: m for result in results for m in result.models.values()}
+    return (odds_ratios.of_model(m) for digest, m in models.items() if digest not in drawn)
+
+
 def _named(given: Any) -> tuple[str, Result]:
+    if isinstance(given, Model):
+        return given.name, Result({}, {"verb": MODEL_FILE, "options": {}}, {given.name: given})
     if isinstance(given, Result) and given.summary["verb"] in SECTIONS:
         return given.summary["verb"], given
     folder = getattr(given, "out", given)
     if not isinstance(folder, str | os.PathLike):
-        raise UsageError("A report is drawn from result folders or Results. Give score an out=.")
+        raise UsageError(
+            "A report is drawn from result folders, Results or models. Give score an out=."
+        )
     path = Path(folder)
+    if path.suffix.lower() == ".json" and not path.is_dir():
+        return without_ids(path.name), _named(Model.load(path))[1]
     return without_ids(path.resolve().name), read_result(path, lazy=("heldout", "rejected"))
 
 

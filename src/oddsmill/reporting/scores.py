@@ -1,7 +1,7 @@
 """The sections for scores, with their drift, and for stores of records."""
 
 from oddsmill.figures import drawing, wording
-from oddsmill.figures.wording import count, percent, plural, score_name
+from oddsmill.figures.wording import count, percent, plural, score_name, setting
 from oddsmill.reporting.content import Columns, Row, Section, cell, name_cell, rows_of
 from oddsmill.results.manifest import DRIFT_UNCHECKED
 from oddsmill.results.result import Result
@@ -11,26 +11,23 @@ MOST_CHANGES = 16
 RISK_COLUMNS: Columns = {
     "": cell("name", score_name),
     "Mean risk": cell("mean_risk", percent),
-    "Scaled to": lambda row: "each site's own" if row["sites"] else percent(row["prevalence"]),
+    "Scaled to": lambda row: "each site's own" if row["sites"] else setting(row["prevalence"]),
     "Mean scaled risk": cell("mean_scaled_risk", percent),
-    "Threshold": cell("threshold", percent),
+    "Threshold": cell("threshold", setting),
     "Flagged": cell("flagged"),
 }
 
 
 def scoring(result: Result, unit: str) -> Section:
     summary, section = result.summary, Section("The records that were scored")
-    scored, first, drift = summary["scored"], summary["scores"][0], summary["drift"]
+    scored, drift = summary["scored"], summary["drift"]
     if scored:
-        expected = first["mean_risk" if first["mean_scaled_risk"] is None else "mean_scaled_risk"]
-        words = (
-            f"{score_name(first['name'])} scored {scored:,} {unit}, and expects "
-            f"{count(1000 * expected)} cancers in every 1,000."
-        )
-        if first["flagged"] is not None:
-            words += f" It flags {count(1000 * first['flagged'] / scored)} in every 1,000."
-        section.headlines.append(words)
-    section.say(f"{scored:,} records were scored, and {summary['set_aside']:,} were set aside.")
+        section.headlines += (_headline(row, scored, unit) for row in summary["scores"])
+    section.say(
+        f"Of {summary['rows']:,} rows read, {scored:,} got a risk and {summary['set_aside']:,} "
+        "were set aside. Scoring uses no outcomes, so the cancers here are only those that the "
+        "risks lead one to expect."
+    )
     section.add_table("Risks", summary["scores"], RISK_COLUMNS)
     scaled = [(row["mean_scaled_risk"], row["prevalence"]) for row in summary["scores"]]
     if any(is_wide(mean, prevalence) for mean, prevalence in scaled if mean is not None):
@@ -49,6 +46,24 @@ def scoring(result: Result, unit: str) -> Section:
     elif summary["options"]["drift"] and summary["work"]["new_files"] < summary["work"]["files"]:
         section.say("No drift was reported against the run before.")
     return section
+
+
+def _headline(row: Row, scored: int, unit: str) -> str:
+    expected, scaled = row["mean_scaled_risk"], ""
+    if expected is not None:
+        to = f"a prevalence of {setting(row['prevalence'])}"
+        scaled = (
+            f", with its risks scaled to {'the prevalence of each site' if row['sites'] else to}"
+        )
+    expected = row["mean_risk"] if expected is None else expected
+    words = (
+        f"{score_name(row['name'])} scored {scored:,} {unit}, and expects "
+        f"{count(1000 * expected)} cancers in every 1,000{scaled}."
+    )
+    if row["flagged"] is not None:
+        at = f", at a risk of {setting(row['threshold'])} or more" if row["threshold"] else ""
+        words += f" It flags {count(1000 * row['flagged'] / scored)} in every 1,000{at}."
+    return words
 
 
 def store(result: Result, unit: str) -> Section:

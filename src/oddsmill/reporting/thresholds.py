@@ -1,22 +1,23 @@
-"""The section for `sweep`: what a threshold does at each prevalence."""
+"""The section for `sweep`: what each threshold does at each prevalence."""
 
 import math
+from collections.abc import Sequence
 
 import polars as pl
 
 from oddsmill.figures import drawing, wording
 from oddsmill.figures.histograms import Strip, draw_histograms
-from oddsmill.figures.wording import count, percent, score_name
-from oddsmill.reporting.content import Chart, Panel, Row, Section, cell, name_cell
+from oddsmill.figures.wording import count, percent, score_name, setting
+from oddsmill.reporting.content import Row, Section, cell, name_cell
+from oddsmill.reporting.control import ControlBuilder, Stop, stop_label
+from oddsmill.reporting.provenance import have_same_records
 from oddsmill.results.result import Result
-from oddsmill.stats.odds import odds, odds_ratio, probability
+from oddsmill.stats.odds import odds_ratio
 
 MOST_STOPS, SEVERAL = 21, 3
 # With no utilities, the page takes the threshold nearest to that of Horsch and others.
 USUAL_THRESHOLD = 0.02
-HISTOGRAM_CAPTION = (
-    "Records to the right of the line are recalled. Each class is drawn to its own height."
-)
+RECALLED_CATEGORIES = ("0", "4", "5")
 PER_1000 = {
     "Recalled": cell("recalls_per_1000", ",.1f"),
     "Cancers found": cell("cancers_per_1000", ",.1f"),
@@ -25,11 +26,14 @@ PER_1000 = {
 
 
 class ThresholdSection(Section):
-    """The control and the sentences follow one score: the one that is worth the most."""
+    """The control and the sentences follow one score: the one that is worth the most.
 
-    def __init__(self, result: Result, unit: str) -> None:
+    An evaluation of the same records, `beside` it on the page, gives the radiologists' point.
+    """
+
+    def __init__(self, result: Result, unit: str, beside: Sequence[Result] = ()) -> None:
         super().__init__("Choosing a threshold for a clinic")
-        self._unit, self._summary, self._options = unit, result.summary, result.summary["options"]
+        self._summary, self._options = result.summary, result.summary["options"]
         self._frames = {
             name: pl.DataFrame(result[name])
             for name in ("sweep", "best", "sweep_by_group", "best_by_group", "histograms")
@@ -37,25 +41,31 @@ class ThresholdSection(Section):
         }
         self._points = self._chosen_points().sort("prevalence", maintain_order=True)
         worth = self._points.group_by("score", maintain_order=True).agg(pl.mean("net_benefit"))
-        best = worth.top_k(drawing.MOST_SERIES, by="net_benefit")["score"]
-        shown = (score for score in worth["score"] if score in best)
-        self._colours = dict(zip(shown, drawing.COLOURS, strict=False))
         self._score = worth["score"][worth["net_benefit"].arg_max() or 0]
+        best = worth.sort("net_benefit", descending=True, nulls_last=True, maintain_order=True)
+        shown = (score for score in worth["score"] if score in best["score"][: drawing.MOST_SERIES])
+        self._colours = dict(zip(shown, drawing.COLOURS, strict=False))
         self._stops = drawing.evenly(self._points.filter(score=self._score).to_dicts(), MOST_STOPS)
-        self.panels, self.first_panel = list(map(self._panel, self._stops)), self._usual_stop()
-        caution = wording.caution(self._summary.get("cases"))
-        self.headlines.append(self.panels[self.first_panel].sentence + caution)
-        self._describe(hidden=len(worth) - len(best))
-        self._add_decision_curve()
-        # With a clinical prevalence of its own, only the scale of the risks changes between stops.
-        if self._options["clinical_prevalence"] is None:
-            heading = "Prevalence"
+        start, readers = self._usual_stop(), _radiologists(result, beside)
+        self._first, name = self._stops[start], score_name(self._score)
+        self._has_outcomes = self._first["tpf"] is not None
+        # Without outcomes, or in a clinic of one prevalence, only the scale of the risks changes.
+        varies_clinic = self._has_outcomes and self._options["clinical_prevalence"] is None
+        builder = ControlBuilder(list(map(self._stop, self._stops)), start, self._colours, readers)
+        who = name if "records" in self._summary else f"the curve {name}"
+        self.control = builder.build(who, unit, varies_clinic)
+        self.headlines.append(
+            self.control.sentence.format_map(self.control.first)
+            + self._of_other_scores(builder)
+            + wording.caution(self._summary.get("cases"))
+        )
+        self._describe(len(worth), bool(readers))
+        if varies_clinic:
             self._add_against_prevalence()
-        else:
-            heading, self.control = "Scaled to", "Prevalence that the risks are scaled to"
         self._add_histograms()
-        columns = {heading: _stop_label, "Threshold": cell("threshold", percent), **PER_1000}
-        self.add_table(f"{score_name(self._score)}, per 1,000 {unit}", self._stops, columns)
+        heading = "Prevalence" if varies_clinic else "Scaled to"
+        columns = {heading: stop_label, "Threshold": cell("threshold", setting), **PER_1000}
+        self.add_table(f"{name}, per 1,000 {unit}", self._stops, columns)
         self._add_by_group()
 
     def _chosen_points(self) -> pl.DataFrame:
@@ -75,35 +85,77 @@ class ThresholdSection(Section):
         distances = [abs(math.log((stop["prevalence"] or usual) / usual)) for stop in self._stops]
         return distances.index(min(distances))
 
-    def _describe(self, hidden: int) -> None:
+    def _stop(self, row: Row) -> Stop:
+        scores = self._colours if "sweep" in self._frames else ()
+        grids = {score: self._at("sweep", score, row).sort("threshold") for score in scores}
+        bins = self._at("histograms", self._score, row) if "histograms" in self._frames else None
+        return Stop(row, grids, bins, self._odds_ratio(row["prevalence"]))
+
+    def _odds_ratio(self, scaled: float | None) -> float | None:
+        if scaled and (matched := self._summary.get("odds_ratios")):
+            return float(matched[self._score][self._options["prevalences"].index(scaled)])
+        training = self._options.get("training_prevalence", {}).get(self._score)
+        return odds_ratio(training, scaled) if training and scaled else None
+
+    def _at(self, table: str, score: str, stop: Row) -> pl.DataFrame:
+        at_stop = pl.col("prevalence").eq_missing(stop["prevalence"])
+        return self._frames[table].filter(at_stop, score=score)
+
+    def _of_other_scores(self, builder: ControlBuilder) -> str:
+        rows = self._points.filter(pl.col("prevalence").eq_missing(self._first["prevalence"]))
+        others = []
+        for row in rows.to_dicts():
+            if row["score"] != self._score and row["score"] in self._colours:
+                counts = builder.counts(row)
+                finds = f" and finds {counts['found']}" if self._has_outcomes else ""
+                is_same = math.isclose(row["threshold"], self._first["threshold"])
+                at = "" if is_same else f" at {setting(row['threshold'])}"
+                others.append(f"{score_name(row['score'])} recalls {counts['recalled']}{finds}{at}")
+        return f" In its place, {'; '.join(others)}." if others else ""
+
+    def _describe(self, scores: int, has_readers: bool) -> None:
         records, cases = self._summary.get("records"), self._summary.get("cases")
         basis = "These figures come from binormal curves, and from no records."
         if records:
             outcomes = "with no outcomes" if cases is None else f"of which {cases:,} are cancers"
             basis = f"These figures rest on {records:,} records, {outcomes}."
-        if self._options.get("sampling_weight"):
-            basis += " They are weighted to stand for the patients that they were sampled from."
-        self.say(basis, hidden and f"The {hidden} scores that are worth least are not drawn.")
-        if self._stops[0]["prevalence"]:
+        hidden = scores - len(self._colours)
+        self.say(
+            basis,
+            self._options.get("sampling_weight")
+            and "They are weighted to stand for the patients that they were sampled from.",
+            scores > 1
+            and f"The counts are those of {score_name(self._score)}, the "
+            + ("score with the highest net benefit." if self._has_outcomes else "first score."),
+            hidden and f"{wording.plural(hidden, 'more score')} cannot be drawn as well.",
+            has_readers
+            and "The radiologists read the same records, and recall at category 0, 4 or 5.",
+        )
+        if not self._first["prevalence"]:
+            self.say("The risks are taken as they are, with no scaling to another prevalence.")
+        else:
             self.say(
                 "The same finding is more likely to be cancer where cancer is more common, so "
-                "risks are scaled to the clinic's prevalence before a threshold is applied."
+                "risks are scaled to the clinic's prevalence before a threshold is applied.",
+                self._options.get("scaling") == "mean"
+                and "At each prevalence, the risks are shifted until their mean in these records "
+                "equals it.",
             )
-            if self._options.get("scaling") == "mean":
-                self.say(
-                    "At each prevalence, the risks are shifted until their mean in these records "
-                    "equals it."
+            if not self._has_outcomes:
+                self.notes.append(
+                    "With no outcomes, the prevalence changes only the scale of the risks, and the "
+                    "records stay the same. A clinic that really had more cancers would also have "
+                    "more suspicious findings, and so more recalls than are shown."
                 )
-        else:
-            self.say("The risks are taken as they are, with no scaling to another prevalence.")
         if rud := self._options["rud"]:
             self.say(
-                "The threshold is the best one if the risks are true, and a missed cancer weighs "
-                f"as much as {count(1 / rud)} false alarms."
+                f"The page opens at a threshold of {setting(self._first['threshold'])}, which is "
+                "the best if the risks are true and a missed cancer weighs as much as "
+                f"{count(1 / rud)} false alarms."
             )
 
     def _add_by_group(self) -> None:
-        stop, kind = self._stops[self.first_panel], "best" if "best" in self._frames else "sweep"
+        stop, kind = self._first, "best" if "best" in self._frames else "sweep"
         if f"{kind}_by_group" not in self._frames:
             return
         groups = self._at(f"{kind}_by_group", self._score, stop)
@@ -115,83 +167,28 @@ class ThresholdSection(Section):
             **PER_1000,
             "Cancers among the recalled": cell("ppv", percent),
         }
-        title = f"By {wording.name(self._options['by'])}, per 1,000"
+        title = f"By {wording.name(self._options['by'])}, per 1,000, at a threshold of "
+        title += setting(stop["threshold"])
         if stop["clinical_prevalence"]:
-            title += f", at a prevalence of {percent(stop['clinical_prevalence'])} in all"
+            title += f" and a prevalence of {percent(stop['clinical_prevalence'])} in all"
         self.add_table(title, groups.filter(**place).to_dicts(), columns, is_folded=True)
-
-    def _panel(self, stop: Row) -> Panel:
-        recalled, found, missed = (stop[f"{n}_per_1000"] for n in ("recalls", "cancers", "missed"))
-        clinical, scaled = stop["clinical_prevalence"], stop["prevalence"]
-        cancers = None if found is None else found + missed
-        words = wording.frequencies(self._unit, recalled, found, cancers)
-        where = f" and the prevalence is {percent(clinical)}" if clinical else ""
-        if scaled and scaled != clinical:
-            where = f", scaled to {percent(scaled)}" + (where and f",{where}")
-        name, threshold = score_name(self._score), stop["threshold"]
-        name = name if "records" in self._summary else f"the curve {name}"
-        rule = f"{name} recalls at a risk of {percent(threshold)} or more{where}"
-        numbers = [(count(recalled), "recalled per 1,000")]
-        if found is not None:
-            numbers.append((count(found), "cancers found per 1,000"))
-            numbers.append((count(missed), "cancers missed per 1,000"))
-        if (ratio := self._odds_ratio(scaled)) and threshold < 1:
-            unscaled = probability(odds(threshold) / ratio)
-            numbers.append((percent(unscaled), "the threshold on the unscaled risk"))
-        chart = None
-        if "histograms" in self._frames:
-            figure = draw_histograms([self._strip(stop, "")], height=2)
-            key = f"histograms_at_{scaled or 'training'}"
-            chart = Chart(key, f"Risks by {name}", figure, HISTOGRAM_CAPTION)
-        return Panel(_stop_label(stop), f"O{words[1:]}, if {rule}.", numbers, chart)
-
-    def _odds_ratio(self, scaled: float | None) -> float | None:
-        if scaled and (matched := self._summary.get("odds_ratios")):
-            return float(matched[self._score][self._options["prevalences"].index(scaled)])
-        training = self._options.get("training_prevalence", {}).get(self._score)
-        return odds_ratio(training, scaled) if training and scaled else None
-
-    def _strip(self, stop: Row, title: str) -> Strip:
-        mark = stop["threshold"], f"threshold {percent(stop['threshold'])}"
-        return title, self._at("histograms", self._score, stop), mark
-
-    def _at(self, table: str, score: str, stop: Row) -> pl.DataFrame:
-        at_stop = pl.col("prevalence").eq_missing(stop["prevalence"])
-        return self._frames[table].filter(at_stop, score=score)
 
     def _add_histograms(self) -> None:
         if "histograms" in self._frames and len(self._stops) > 1:
-            stops = drawing.evenly(self._stops, SEVERAL)
-            strips = [self._strip(stop, f"Scaled to {_stop_label(stop)}") for stop in stops]
+            strips: list[Strip] = [
+                (
+                    f"Scaled to {stop_label(stop)}",
+                    self._at("histograms", self._score, stop),
+                    (stop["threshold"], f"threshold {setting(stop['threshold'])}"),
+                )
+                for stop in drawing.evenly(self._stops, SEVERAL)
+            ]
             figure = draw_histograms(strips, height=1.05)
             caption = "Scaled to a higher prevalence, every risk moves to the right."
             self.add_chart("histograms", "Risks at several prevalences", figure, caption)
 
-    def _add_decision_curve(self) -> None:
-        stop, grid = self._stops[self.first_panel], self._frames.get("sweep")
-        if grid is None or grid["threshold"].n_unique() < 3 or grid["net_benefit"].count() == 0:
-            return
-        figure, axes = drawing.canvas("Threshold", "Net benefit, in cancers per 1,000")
-        for score, colour in self._colours.items():
-            rows = self._at("sweep", score, stop).sort("threshold")
-            x, y = rows["threshold"], rows["net_benefit"] * 1000
-            drawing.plot_curve(axes, x, y, color=colour, gid=score_name(score))
-        y = rows["net_benefit_all"] * 1000
-        drawing.plot_curve(axes, x, y, "--", color=drawing.INK, linewidth=1, gid="Recall all")
-        axes.axhline(0, color=drawing.FAINT, linewidth=1, gid="Recall none")
-        top = 1000 * stop["clinical_prevalence"]
-        axes.set_ylim(-0.12 * top, 1.05 * top)
-        drawing.in_percent(axes.xaxis)
-        drawing.legend(axes)
-        caption = (
-            "Cancers found, less false alarms at the weight that each threshold implies, at a "
-            f"prevalence of {percent(stop['clinical_prevalence'])}. The highest line is the best "
-            "policy."
-        )
-        self.add_chart("decision_curve", "Decision curve", figure, caption)
-
     def _add_against_prevalence(self) -> None:
-        if len(self._stops) < 2 or self._stops[0]["tpf"] is None:
+        if len(self._stops) < 2:
             return
         figure, axes = drawing.canvas("Prevalence", "Share recalled")
         for score, colour in self._colours.items():
@@ -202,9 +199,23 @@ class ThresholdSection(Section):
         drawing.in_percent(axes.xaxis, axes.yaxis)
         drawing.legend(axes)
         point = "best operating point" if "best" in self._frames else "operating point"
-        caption = "Solid lines are cancers, and dashed lines benign findings."
+        caption = (
+            f"At a threshold of {setting(self._first['threshold'])}. Solid lines are cancers, and "
+            "dashed lines benign findings."
+        )
         self.add_chart("operating_point", f"The {point} against prevalence", figure, caption)
 
 
-def _stop_label(stop: Row) -> str:
-    return percent(stop["prevalence"] or stop["clinical_prevalence"])
+def _radiologists(sweep: Result, results: Sequence[Result]) -> Row | None:
+    """Return their point on the ROC curve of an evaluation that counted the sweep's records."""
+    own = sweep.summary["options"]
+    for result in results:
+        options = result.summary["options"]
+        if result.summary["verb"] != "evaluate" or not options["birads"]:
+            continue
+        keys = ("outcome", "weight", "sampling_weight")
+        if have_same_records(sweep, result) and all(options.get(k) == own.get(k) for k in keys):
+            roc = pl.DataFrame(result["roc"]).filter(score=options["birads"])
+            is_recall = pl.col("category").is_in(RECALLED_CATEGORIES)
+            return roc.filter(is_recall | pl.col("threshold").is_infinite()).row(-1, named=True)
+    return None

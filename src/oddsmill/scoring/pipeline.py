@@ -69,10 +69,12 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         chosen["drift"] = job.by is not None  # A run with no folder has nothing to compare with.
         if table_holds_ids(tally.scores[0]):
             chosen["prevalence"] = "a table that could hold ids"
+        models = [score.model for score in job.scores if score.model]
         if run.staged:
             chosen |= options.pick("hold", "history")
-            models = filter(None, (score.model for score in job.scores))
             stage_copies(run.staged, models, _copy_of_preparation(store, job))
+        else:
+            run.models = {model.name: model for model in models}
         facts |= {"planning_seconds": planned, **_speed(newly_scored, clock)}
         facts |= store.describe(tokens=bool(run.staged))
         result = run.finish(
