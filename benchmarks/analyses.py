@@ -1,5 +1,6 @@
 """The suites beyond scoring."""
 
+import functools
 import os
 import shutil
 import statistics
@@ -115,6 +116,8 @@ ANALYSES = {
     "match": match,
     "audit": audit,
     "nightly": nightly,
+    "history": benchmarks.nightly.kept_nights,
+    "history-random": functools.partial(benchmarks.nightly.kept_nights, ids="uuid"),
     "prepare": preparing.prepare,
     "objects": benchmarks.objects.objects,
     "dask": benchmarks.nightly.dask,

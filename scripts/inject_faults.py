@@ -1,7 +1,9 @@
 """Kill nightly runs at random moments, fill the disk and lock the folder. Check every result.
 
 Each round changes the store, starts a run, and stops it. The folder must then hold last night's
-result or tonight's, and the next run must equal a plain NumPy computation.
+result or tonight's, and the next run must equal a plain NumPy computation. The folder keeps a few
+nights, so each run prunes one. Some rounds stop a run that holds its night, or `accept`. Every kept
+or held night is checked in the same way.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +30,12 @@ import oddsmill
 EFFECTS = {"none": 0.0, "round": 0.4, "spiculated": 2.5}
 MODEL = {"format": 1, "intercept": -4, "terms": [{"column": "margins", "levels": EFFECTS}]}
 PUBLISHING = ("os.link", "os.rename", "os.remove", "os.rmdir")
-FILES, MOST_ROWS, NOBODY = 12, 200_000, 65534
+FILES, MOST_ROWS, NIGHTS, NOBODY = 12, 200_000, 3, 65534
+# A kill comes at one of so many changes to the folders, which is about as many as there are.
+STEPS = {"kill while publishing": 260, "kill while holding": 140, "kill while accepting": 280}
+# A night with an alert is never published unasked, and a held one is never lost.
+FORBIDDEN = {("kill while holding", "tonight's"), ("kill while accepting", "last night's")}
+KILLS = ("kill", *STEPS)
 
 
 class Registry:
@@ -36,6 +44,9 @@ class Registry:
     def __init__(self, root: Path, out: Path, chance: random.Random) -> None:
         self.root, self.out, self._chance, self._next_id = root, out, chance, 0
         self._frames: dict[int, pl.DataFrame] = {}
+        self.nights: list[pl.DataFrame] = []  # what the folder should keep, oldest first
+        self.last: str | None = None  # the run of the newest
+        self._spoilt = 2 * FILES
         (root / "records").mkdir()
         (root / "model.json").write_text(json.dumps(MODEL))
         for number in range(FILES):
@@ -49,39 +60,71 @@ class Registry:
             else:
                 self._write(number)
 
+    def spoil(self) -> None:
+        """Add a file of one level, which raises an alert. It differs from the last such file."""
+        self._spoilt += 1
+        self._write(self._spoilt, np.eye(4)[self._spoilt % 3])
+
+    def mend(self) -> None:
+        if self._frames.pop(self._spoilt, None) is not None:
+            (self.root / "records" / f"{self._spoilt}.parquet").unlink()
+
     def expected(self) -> pl.DataFrame:
         frame = pl.concat(self._frames[number] for number in sorted(self._frames))
         log_odds = frame["margins"].replace_strict(EFFECTS, default=np.nan).to_numpy() - 4
         return frame.select("id", risk=1 / (1 + np.exp(-log_odds)))
 
-    def holds(self, expected: pl.DataFrame) -> bool:
-        found = pl.DataFrame(oddsmill.read(self.out))
+    def check(self, tonight: pl.DataFrame) -> str:
+        """Return what the folder holds, once each of its nights has proved whole."""
+        runs = pl.DataFrame(oddsmill.history(self.out).runs).filter("kept")
+        held = runs.filter(status="held")["run"].to_list()
+        kept = runs.filter(pl.col("status") != "held")["run"].to_list()
+        is_new = self.holds(tonight)
+        self.nights = (
+            [*self.nights, tonight][-NIGHTS:] if is_new and kept[-1] != self.last else self.nights
+        )
+        self.last = kept[-1]
+        pairs = [*zip(self.nights, kept, strict=True), *((tonight, run) for run in held)]
+        if not (all(self.holds(*pair) for pair in pairs) and oddsmill.verify(self.out)):
+            raise SystemExit("A night is torn.")
+        return "tonight's" if is_new else "last night's" + ", tonight's held" * len(held)
+
+    def holds(self, expected: pl.DataFrame, run: str | None = None) -> bool:
+        found = pl.DataFrame(oddsmill.read(self.out, run=run))
+        rejected = oddsmill.read(self.out, "rejected", run=run)
         return (
             found["id"].equals(expected["id"])
             and np.allclose(found["risk"].to_numpy(), expected["risk"], 1e-14, 0, equal_nan=True)
-            and len(oddsmill.read(self.out, "rejected")) == expected["risk"].is_nan().sum()
-            and bool(oddsmill.verify(self.out))
+            and len(rejected) == expected["risk"].is_nan().sum()
         )
 
-    def _write(self, number: int) -> None:
+    def _write(self, number: int, shares: Sequence[float] = (0.6, 0.3, 0.0999, 0.0001)) -> None:
         rows = self._chance.randrange(MOST_ROWS // 10, MOST_ROWS)
         generator = np.random.default_rng(self._chance.getrandbits(32))
-        codes = generator.choice(4, rows, p=[0.6, 0.3, 0.0999, 0.0001])
+        codes = generator.choice(4, rows, p=shares)
         ids = pl.int_range(self._next_id, self._next_id + rows, eager=True)
-        frame = pl.DataFrame({"id": ids, "margins": pl.Series([*EFFECTS, "other"]).gather(codes)})
+        frame = pl.DataFrame(
+            {"id": ids, "margins": pl.Series([*EFFECTS, "other"]).gather(codes), "site": "a"}
+        )
         frame.write_parquet(self.root / "records" / f"{number}.parquet")
         self._frames[number], self._next_id = frame, self._next_id + rows
 
 
-def score(root: Path, out: Path) -> oddsmill.Result:
-    return oddsmill.score(root / "records", model=root / "model.json", keep="id", out=out)
+def score(root: Path, out: Path, hold: bool = False) -> oddsmill.Result:
+    options = {"model": root / "model.json", "key": "id", "history": NIGHTS, "hold": hold}
+    try:
+        return oddsmill.score(root / "records", out=out, **options)
+    except oddsmill.HeldError as held:
+        return held.result
 
 
 def victim(root: Path, out: Path, fault: str, amount: int) -> None:
     """Load everything first, so that the fault meets the run and not the start-up."""
     with tempfile.TemporaryDirectory() as scratch:
         first = min((root / "records").iterdir())
-        oddsmill.score(first, model=root / "model.json", keep="id", out=scratch)
+        oddsmill.score(first, model=root / "model.json", key="id", out=scratch)
+        oddsmill.history(scratch)
+        accept = oddsmill.accept
 
     def die_at_a_step(event: str, _: object) -> None:
         nonlocal amount
@@ -89,7 +132,7 @@ def victim(root: Path, out: Path, fault: str, amount: int) -> None:
         if amount < 0 and event in PUBLISHING:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    if fault == "kill while publishing":
+    if fault in STEPS:
         sys.addaudithook(die_at_a_step)
     elif fault == "file size limit":
         resource.setrlimit(resource.RLIMIT_FSIZE, (amount, amount))
@@ -97,7 +140,7 @@ def victim(root: Path, out: Path, fault: str, amount: int) -> None:
         os.setuid(NOBODY)
     print("ready", flush=True)
     try:
-        score(root, out)
+        accept(out) if fault == "kill while accepting" else score(root, out, "holding" in fault)
     except oddsmill.OutputError as error:
         sys.exit(str(error))
 
@@ -119,7 +162,7 @@ def hardship(fault: str, out: Path, amount: int):
 
 def strike(registry: Registry, fault: str, seconds: float, chance: random.Random) -> str:
     """Return how the run ended."""
-    amount = chance.randrange(70 if fault == "kill while publishing" else MOST_ROWS)
+    amount = chance.randrange(STEPS.get(fault, MOST_ROWS))
     words = [__file__, "--victim", registry.root, registry.out, fault, amount]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with (
@@ -140,25 +183,32 @@ def strike(registry: Registry, fault: str, seconds: float, chance: random.Random
 def run_rounds(root: Path, arguments: argparse.Namespace, out: Path) -> collections.Counter:
     chance, outcomes = random.Random(arguments.seed), collections.Counter()
     registry = Registry(root, out, chance)
-    score(root, out)
+    for _ in range(NIGHTS):
+        registry.change()
+        score(root, out)
+        registry.check(registry.expected())
     others = ["file size limit", "unwritable folder", *["full disk"] * bool(arguments.small_disk)]
     others, kills, seconds = others * max(arguments.kills // 40, 1), 0, 0.03
     while others or kills < arguments.kills:
-        fault = others.pop() if others else ("kill", "kill while publishing")[kills % 2]
+        fault = others.pop() if others else KILLS[kills % len(KILLS)]
         # A file of the user's own makes a run move its parts in, and not swap the folder.
         (out / "notes.txt").unlink(missing_ok=True)
         if chance.random() < 0.5:
             (out / "notes.txt").write_text("mine")
-        before = registry.expected()
+        registry.mend()
         registry.change()
+        if fault in ("kill while holding", "kill while accepting"):
+            registry.spoil()
+        if fault == "kill while accepting" and not score(root, out, hold=True).summary.held:
+            raise SystemExit("A night with an alert was published.")
         after, ending = registry.expected(), strike(registry, fault, seconds, chance)
         kills += ending == "killed"
-        left = "tonight's" if registry.holds(after) else "last night's"
-        if left != "tonight's" and not registry.holds(before):
-            raise SystemExit(f"{fault} left a torn result.")
+        left = registry.check(after)
+        if (fault, left) in FORBIDDEN:
+            raise SystemExit(f"{fault} left {left} result.")
         summary = score(root, out).summary
         hidden = {path.name for path in (*out.glob(".*"), *out.parent.glob(".*"))}
-        if not registry.holds(after) or hidden != {".oddsmill-lock"}:
+        if registry.check(after) != "tonight's" or hidden != {".oddsmill-lock"}:
             raise SystemExit(f"After {fault}, the next run is wrong or untidy: {hidden}")
         outcomes[fault, ending, left, "resumed" if summary.work.resumed_rows else ""] += 1
         if summary.work.scored_files > 4:

@@ -237,6 +237,13 @@ def test_a_key_keeps_the_previous_night(registry):
     for _ in range(3):
         registry.night(key="id")
     assert registry.kept_rows() == [2 * ROWS, 3 * ROWS]
+    assert "key_index" not in nights.kept_runs(registry.out)[0].manifest.tables
+    registry.hold(key="id")
+    oddsmill.accept(registry.out)
+    assert registry.kept_rows() == [3 * ROWS, 4 * ROWS]
+    shutil.copy(registry.store / "3.parquet", registry.store / "again.parquet")
+    with pytest.raises(InputError, match="repeats"):
+        registry.score(key="id")
 
 
 @pytest.mark.parametrize("format", ["arrow", "parquet"])

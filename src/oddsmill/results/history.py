@@ -87,11 +87,14 @@ def _record(
 ) -> list[dict[str, Any]]:
     rows, folder = [], Path(options.folder)
     with ThreadPoolExecutor(options.workers) as threads:
-        tracer, current = Tracer(options.where, threads), manifest.load(folder / manifest.NAME)
+        tracer, current = (
+            Tracer(options.where or {}, threads),
+            manifest.load(folder / manifest.NAME),
+        )
         for night in nights:
             try:
-                is_latest = night["run"] == latest.run or not current
-                found = latest if is_latest else kept_run(folder, current, night["run"])
+                run = night["run"]
+                found = kept_run(folder, current, run) if current and run != latest.run else latest
                 rows += [night | row for row in tracer.trace(found)]
             except OutputError as error:
                 warnings.append(str(error))

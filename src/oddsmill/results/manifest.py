@@ -71,6 +71,7 @@ class Listing(Frozen):
         tables = {
             table: [part | {"file": names[part["file"]]} for part in parts]
             for table, parts in self.tables.items()
+            if (place, table) != (HISTORY, KEY_INDEX)
         }
         stored = {
             "models": {model: names[name] for model, name in self.models.items()},

@@ -106,7 +106,7 @@ def previous_run(folder: Path, current: KeptRun) -> KeptRun | None:
 
 def held_run(folder: Path) -> KeptRun | None:
     held = manifest.load_held(folder, manifest.load(folder / manifest.NAME))
-    return held and KeptRun.of(folder / manifest.HELD, held, held.stored_in(""))
+    return KeptRun.of(folder / manifest.HELD, held, held.stored_in("")) if held else None
 
 
 def latest_run(folder: Path) -> KeptRun:

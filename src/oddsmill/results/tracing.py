@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from oddsmill.system.imports import compute
 MOST_MATCHES = 20
 KINDS = ("risk", "risk_low", "risk_high", "scaled_risk", "flagged")
 SUPERSEDED = "superseded"
+WHOLE = re.compile(r"^(-?[0-9]+)\.0*$")
 
 
 class Found(NamedTuple):
@@ -39,7 +41,7 @@ class Tracer:
         """Yield a row for each score of each match, or one that says why there is none."""
         scores = night.summary["scores"]
         suffixes = [f"_{score['name']}" if scores[1:] else "" for score in scores]
-        found = self._search(night, "scores", risk := f"risk{suffixes[0]}")
+        found = self._search(night, risk := f"risk{suffixes[0]}")
         self.columns |= dict.fromkeys(found[0].columns)
         if (count := sum(part.matches for part in found)) > MOST_MATCHES:
             raise InputError(
@@ -93,13 +95,13 @@ class Tracer:
             start += part["rows"]
         return reasons
 
-    def _search(self, night: KeptRun, table: str, risk: str) -> list[Found]:
+    def _search(self, night: KeptRun, risk: str) -> list[Found]:
         def search(part: Part) -> Found:
             if part["digest"] not in self._found:
                 self._found[part["digest"]] = self._find(night.read_part(part), risk)
             return self._found[part["digest"]]
 
-        return list(self._threads.map(search, night.parts(table)))
+        return list(self._threads.map(search, night.parts()))
 
     def _find(self, table: pa.Table, risk: str) -> Found:
         columns, blanks = table.column_names, table[risk].null_count
@@ -117,19 +119,23 @@ class Tracer:
 
 
 def _equals(name: str, cells: pa.ChunkedArray, value: Any) -> pa.ChunkedArray:
-    """Text must be the same, letter case and zeros included. Other values are read by type."""
+    """Match as keys do: letter case and leading zeros count, and padding and a final .0 do not."""
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
     kind = getattr(kind, "storage_type", kind)
     if pa.types.is_nested(kind) or pa.types.is_duration(kind):
         raise InputError(f"The column {name!r} holds values of type {kind}. Pick by another.")
     forms: list[Any] = []
+    text, is_text = WHOLE.sub(r"\1", str(value).strip()), "string" in str(kind)
     with contextlib.suppress(ValueError, pa.ArrowException):
         if "binary" in str(kind):
             kind = pa.large_binary()
             forms.append(value if isinstance(value, bytes) else str(value).encode())
             forms.append(bytes.fromhex(str(value).replace("-", "")))
+        elif is_text:
+            kind, forms = pa.large_string(), [text, *[f"{text}.0"] * text.lstrip("-").isdigit()]
         else:
-            kind = pa.large_string() if kind == pa.string_view() else kind
-            forms.append(pa.scalar(str(value)).cast(kind))
+            forms.append(pa.scalar(text).cast(kind))
+    cells = cells.cast(kind)
+    cells = compute.call_function("utf8_trim_whitespace", [cells]) if is_text else cells
     options = compute.SetLookupOptions(pa.array(forms, kind))
-    return compute.call_function("is_in", [cells.cast(kind)], options)
+    return compute.call_function("is_in", [cells], options)
