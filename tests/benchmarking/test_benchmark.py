@@ -1,4 +1,6 @@
+import contextlib
 import json
+import sqlite3
 import tempfile
 
 import polars as pl
@@ -214,6 +216,36 @@ def test_a_column_that_polars_reads_is_named(tmp_path):
 def test_wrong_usage_is_refused(options, words):
     with pytest.raises(oddsmill.UsageError, match=words):
         oddsmill.benchmark(**options)
+
+
+def test_polars_takes_the_same_preparation(tmp_path):
+    stored = records().select("id", years=pl.col("age") - 1, Shape=pl.col("shape") == "b")
+    stored.write_parquet(tmp_path / "a.parquet")
+    steps = {"rename": {"Shape": "shape"}, "recode": {"shape": {"true": "b", "false": "a"}}}
+    options = {"prepare": steps, "derive": {"age": "years + 1"}, "filter": "years > 9"}
+    result = run(tmp_path / "a.parquet", keep="id", **options)
+    assert result.ways["way"].to_pylist() == ["oddsmill", "Polars", "floor"]
+    footer = pq.read_metadata(tmp_path / "a.parquet").row_group(0)
+    assert result.summary.bytes_read == sum(
+        footer.column(n).total_compressed_size for n in range(3)
+    )
+
+
+def test_a_tables_first_files_are_timed(tmp_path):
+    for first in (0, 300, 600):
+        records(first=first).write_delta(tmp_path / "table", mode="append")
+    result = run(tmp_path / "table", keep="id", rows=400, as_of=2)
+    assert [result.summary[fact] for fact in ("rows", "files", "store_files")] == [600, 2, 3]
+    assert result.ways["way"].to_pylist() == ["oddsmill", "Polars", "floor"]
+
+
+def test_a_query_is_timed_and_not_kept(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        records().to_pandas().to_sql("exams", database)
+    query = "SELECT * FROM exams WHERE id <> 'SECRET7'"
+    result = run(f"sqlite:///{tmp_path}/a.db", query=query, out=tmp_path / "out")
+    assert result.summary.rows == 299
+    assert "SECRET" not in (tmp_path / "out" / "_run.json").read_text()
 
 
 def test_a_missing_column_is_named(store):

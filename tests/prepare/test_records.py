@@ -337,6 +337,21 @@ def test_match_and_audit_see_the_prepared_records(tmp_path, form):
     assert audited["audit"].equals(wanted["audit"])
 
 
+@pytest.mark.parametrize("form", ["frame", "csv"])
+def test_match_prepares_its_registry(tmp_path, form):
+    drawn = oddsmill.simulate_registry(3000, sites=1, prevalence=0.05)
+    registry, early = pl.DataFrame(drawn["registry"]), pl.col("diagnosis_date").dt.day() < 15
+    stored = registry.rename({"patient_id": "pid"})
+    stored = stored if form == "frame" else write(tmp_path, form, stored)
+    steps = {"rename": {"pid": "patient_id"}, "filter": "day(diagnosis_date) < 15"}
+    match = functools.partial(
+        oddsmill.match, drawn["records"], complete_through=drawn.summary["complete_through"]
+    )
+    flow = match(registry=stored, registry_prepare=steps)["flow"]
+    assert flow.equals(match(registry=registry.filter(early))["flow"])
+    assert not flow.equals(match(registry=registry)["flow"])
+
+
 def test_one_file_serves_ingest_and_score(tmp_path, model_file):
     (tmp_path / "steps").mkdir()
     PATIENTS.write_csv(tmp_path / "steps" / "patients.csv")
@@ -346,7 +361,7 @@ def test_one_file_serves_ingest_and_score(tmp_path, model_file):
         '[derive]\nsize = "size_um / 1000"\n[[join]]\nrecords = "patients.csv"\non = "patient_id"\n'
     )
     records = write(tmp_path / "in", "csv")
-    ingested = oddsmill.ingest(records, spec=spec, derive={"age": "at_entry"})
+    ingested = oddsmill.ingest(records, prepare=spec, derive={"age": "at_entry"})
     assert samples.risks(ingested["records"]) == expected(PASSING)
     assert ingested.summary["filtered"] == ROWS - len(PASSING)
     steps = ["--prepare", spec, "--derive", "age=at_entry", "--filter", "id >= 0 -- all"]

@@ -12,6 +12,7 @@ import polars as pl
 from oddsmill.model.basis import Basis, Doubles
 from oddsmill.model.effects import Part
 from oddsmill.model.model import Model
+from oddsmill.prepare.recipe import Recipe
 from oddsmill.risks.log_odds import CONSTRAINT_TOLERANCE
 
 # Some categorical terms, and some features of the others, each by its number in the model.
@@ -102,6 +103,20 @@ def joint_tables(model: Model, products: Weighted) -> dict[Joined, Doubles]:
                 tables[key] = np.zeros([len(model.terms[term].labels()) + 1 for term in levels])
             tables[key][tuple(levels.values())] += weight
     return tables
+
+
+def prepared(records: pl.LazyFrame, recipe: Recipe) -> pl.LazyFrame:
+    """Take a preparation's steps in the same query. A joined table must be Parquet."""
+    records = records.rename(recipe.rename, strict=False).with_columns(
+        pl.col(name).cast(pl.String).replace(codes) for name, codes in recipe.recode.items()
+    )
+    for join in recipe.join:
+        records = records.join(
+            pl.scan_parquet(join.records), join.on, "left", maintain_order="left"
+        )
+    for name, sql in recipe.derive.items():
+        records = records.with_columns(pl.sql_expr(sql).alias(name))
+    return records.filter(pl.sql_expr(recipe.filter)) if recipe.filter else records
 
 
 def to_risk(log_odds: pl.Expr) -> pl.Expr:

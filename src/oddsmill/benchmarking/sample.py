@@ -1,6 +1,7 @@
 """The part of a store that is timed. It is read where it lies, so its layout is the store's."""
 
 import bisect
+import itertools
 import random
 import shutil
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import polars as pl
 from oddsmill.sources.finding import NULL_PARTITION, RecordFile
 from oddsmill.sources.places import open_files
 from oddsmill.sources.source import Needs, Opened, Request
-from oddsmill.sources.store import OPENERS
+from oddsmill.sources.store import OPENERS, Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.text.streams import codec_of, wide_encoding
 
@@ -25,11 +26,15 @@ MOST_TEXT_BYTES = 128 << 20
 
 @dataclass(frozen=True)
 class Sample:
-    """Some files, and how many of the first rows of each. `score` takes it as records."""
+    """Some files, and how many of the first rows of each. `score` takes it as records.
+
+    Those of a table or a database are opened through its `address`.
+    """
 
     files: list[RecordFile]
     rows: list[int]
     is_whole: bool
+    address: Any = None
 
     def scan(self, needs: Needs) -> pl.LazyFrame:
         """Return the rows as Polars reads them. It may fail on files that `score` takes."""
@@ -70,6 +75,15 @@ def take_sample(
     return Sample(taken, counts, len(taken) == len(files) and not is_cut)
 
 
+def take_first(address: Any, store: Store, rows: int) -> Sample:
+    """Take a table's data files in order until they hold `rows`, or all that a query gives."""
+    ends = list(itertools.accumulate(source.rows for source in store.sources))
+    taken = store.sources[: bisect.bisect_left(ends, rows) + 1]
+    paths = [source.path for source in taken if "table" in store.facts]
+    files = [RecordFile(path, "parquet", {}) for path in paths if isinstance(path, Path)]
+    return Sample(files, [source.rows for source in taken], taken == store.sources, address)
+
+
 def _on_disk(found: RecordFile, folder: Path) -> RecordFile:
     """Copy an object with its partition folders, so that every way reads it from the same disk."""
     if isinstance(found.path, Path):
@@ -100,6 +114,9 @@ def _first_lines(found: RecordFile, scratch: Path) -> RecordFile:
 def _open_sample(records: Any, request: Request) -> Opened | None:
     if not isinstance(records, Sample):
         return None
+    if records.address:
+        opened = next(filter(None, (opener(records.address, request) for opener in OPENERS)))
+        return opened._replace(sources=opened.sources[: len(records.rows)])
     sources = open_files(records.files, request.needs, request.text)
     # The blocks that are left out become empty.
     sources[-1].bounds = [min(row, records.rows[-1]) for row in sources[-1].bounds]

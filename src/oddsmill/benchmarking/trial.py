@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from oddsmill.benchmarking.query import Query, to_risk
+from oddsmill.benchmarking.query import Query, prepared, to_risk
 from oddsmill.benchmarking.sample import Sample
 from oddsmill.benchmarking.timing import Race, Way, difference, read_scores, time_process
 from oddsmill.benchmarking.ways import floor, needed_extents, with_polars
@@ -20,7 +20,11 @@ from oddsmill.engine.reducer import Reducer
 from oddsmill.engine.runs import start_run
 from oddsmill.errors import OddsmillError
 from oddsmill.model.model import Model
+from oddsmill.options.benchmarking import READING, BenchmarkOptions
 from oddsmill.options.scoring import SITE, ScoreOptions
+from oddsmill.prepare.opening import open_records, select_rows
+from oddsmill.prepare.preparation import Preparation
+from oddsmill.prepare.stores import recipe_of
 from oddsmill.scoring.batches import score_batch
 from oddsmill.scoring.job import Job
 from oddsmill.scoring.planning import make_job
@@ -28,7 +32,6 @@ from oddsmill.scoring.verb import score
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.source import Needs, reader_errors
-from oddsmill.sources.store import open_store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.stages import timing_stages
 
@@ -39,7 +42,8 @@ CALL = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
 FROM_TEXT = "It is parsed from text in each run. Turn the files into Parquet once, with ingest."
 NO_RIVAL = (
     "There is no ratio to Polars: a plain query cannot read these records, or does not give the "
-    "same risks for them. That is usual with workbooks, untidy CSV and files whose columns differ."
+    "same risks for them. That is usual with workbooks, databases, untidy CSV and files whose "
+    "columns differ."
 )
 
 
@@ -60,9 +64,12 @@ class SlowColumns(Reducer[dict[str, str]]):
 
 
 class Trial:
-    def __init__(self, sample: Sample, model: Model, needs: Needs, workers: int, out: Path) -> None:
+    def __init__(
+        self, sample: Sample, model: Model, needs: Needs, options: BenchmarkOptions, out: Path
+    ) -> None:
         self._sample, self._model, self._needs, self._out = sample, model, needs, out
-        self._keywords: dict[str, Any] = {"model": model, "keep": needs.kept, "workers": workers}
+        workers, self._recipe = options.workers, recipe_of(options)
+        self._keywords = {"model": model, "keep": needs.kept, **options.pick("workers", *READING)}
         self._score = functools.partial(score, sample, **self._keywords, max_rejected=1, quiet=True)
         self._counts = sorted({workers, *(1 << power for power in range(workers.bit_length()))})
         self._ways: dict[str, Way] = {str(n): self._way(workers=n) for n in self._counts}
@@ -76,8 +83,8 @@ class Trial:
             summary = race.run(str(workers)).summary
             written = sum(part.stat().st_size for part in self._out.glob("*.arrow"))
             rivals = self._check()
-            columns = {*self._needs.required, SITE}
-            files = zip(self._sample.files, self._sample.rows, strict=True)
+            columns = self._stored_columns()
+            files = zip(self._sample.files, self._sample.rows, strict=False)
             extents = {
                 file.local_path: needed_extents(file, columns, count) for file, count in files
             }
@@ -111,6 +118,11 @@ class Trial:
         facts = {"rows": rows, "bytes_read": read, "bytes_written": written, "peak_mib": peak}
         return {"ways": ways, "workers": self._gains(), **tables}, facts
 
+    def _stored_columns(self) -> set[str]:
+        steps, needed = Preparation(self._recipe, self._needs.required), self._needs.required
+        names = {*needed, *steps.inputs(needed), SITE}
+        return names | {old for old, new in self._recipe.rename.items() if new in names}
+
     def _way(self, **options: Any) -> Way:
         return lambda out: self._score(out=out, **options)
 
@@ -127,7 +139,7 @@ class Trial:
                     "fault in oddsmill."
                 )
         # Polars' own messages can quote the records.
-        with contextlib.suppress(*reader_errors()):
+        with contextlib.suppress(*reader_errors(IndexError, TypeError)):
             rivals = self._rivals()
             self._ways |= rivals
             for way in rivals:
@@ -138,7 +150,10 @@ class Trial:
         return []
 
     def _rivals(self) -> dict[str, Way]:
-        scan, kept = functools.partial(self._sample.scan, self._needs), self._needs.kept
+        def scan() -> pl.LazyFrame:
+            return prepared(self._sample.scan(self._needs), self._recipe)
+
+        kept = self._needs.kept
         query = Query(lambda column: scan().select(column).unique().collect().to_series())
         risk = to_risk(query.log_odds(self._model))
 
@@ -167,9 +182,10 @@ class Trial:
     def _slow_columns(self) -> pl.DataFrame:
         options = ScoreOptions(self._sample, **self._keywords)
         job = make_job(options, profiled=True)
-        store = open_store(self._sample, job.needs, text=TextOptions.of_terms(job.terms))
+        store = open_records(options, job.needs, self._out, TextOptions.of_terms(job.terms))
         with start_run(options) as run:
-            found = run.engine(store).run(SlowColumns(job, kept_types(store)))
+            select_rows(engine := run.engine(store))
+            found = engine.run(SlowColumns(job, kept_types(engine.store)))
         if any(file.format in ("csv", "excel") for file in self._sample.files):
             found = dict.fromkeys(self._needs.required, FROM_TEXT) | found
         schema = {"column": pl.String, "advice": pl.String}

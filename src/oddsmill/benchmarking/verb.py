@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from oddsmill.benchmarking.sample import take_sample
+from oddsmill.benchmarking.sample import take_first, take_sample
 from oddsmill.benchmarking.synthetic import MixedTable
 from oddsmill.benchmarking.trial import Trial
 from oddsmill.engine.runs import start_run
@@ -13,8 +13,10 @@ from oddsmill.errors import UsageError
 from oddsmill.options.benchmarking import BenchmarkOptions, BenchmarkSettings
 from oddsmill.options.checks import load_model
 from oddsmill.options.declaring import takes
+from oddsmill.prepare.opening import open_records
 from oddsmill.results import manifest
 from oddsmill.results.result import Result
+from oddsmill.sources.databases.addresses import address_in
 from oddsmill.sources.finding import find_files
 from oddsmill.sources.places import as_places, table_of
 from oddsmill.sources.privacy import PathMask
@@ -42,37 +44,39 @@ def benchmark(options: BenchmarkOptions) -> Result:
         ['oddsmill', 'Polars', 'floor']
     """
     synthetic, places = MixedTable(), as_places(options.records)
-    if places is None and options.gives("records"):
+    is_drawn = not options.gives("records")
+    is_addressed = bool(address_in(options.records) or table_of(places))
+    if places is None and not (is_drawn or is_addressed):
         raise UsageError("benchmark times files. Write the records to Parquet, and give the path.")
-    if table := table_of(places):
-        raise UsageError(
-            f"benchmark times plain files, and {table.root} is a table in the {table.format} "
-            "format. Time `score` on it, or export some of it to Parquet."
-        )
-    model = synthetic.model() if places is None else load_model(options.model)
-    needs = Needs.of_terms(model.terms, kept=synthetic.kept if places is None else options.keep)
+    model = synthetic.model() if is_drawn else load_model(options.model)
+    needs = Needs.of_terms(model.terms, kept=synthetic.kept if is_drawn else options.keep)
     # Nothing is written before it is known to lie apart from the store.
     written = options.out or Path(tempfile.gettempdir(), SCRATCH)
-    files = [] if places is None else find_files(places, written, needs.required).files
-    if places is not None and not files:
+    is_listed = places is not None and not is_addressed
+    files = find_files(places or [], written, needs.required).files if is_listed else []
+    if is_listed and not files:
         raise UsageError("`records=` names no file.")
     with start_run(BenchmarkSettings(**options.pick("out", "workers"))) as run:
         # What a killed run leaves in a result's work folder, the next one deletes.
         work = run.staged.staging.parent if run.staged else None
         with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=work) as folder:
             scratch = Path(folder)
-            files = files or find_files([_write(synthetic, options.rows, scratch)]).files
             text = TextOptions.of_terms(model.terms)
-            sample = take_sample(files, needs, text, options.rows, scratch)
-            trial = Trial(sample, model, needs, options.workers, scratch / "out")
+            if is_addressed:
+                store = open_records(options, needs, written, text)  # type: ignore[arg-type]
+                sample, count = take_first(options.records, store, options.rows), len(store.sources)
+            else:
+                files = files or find_files([_write(synthetic, options.rows, scratch)]).files
+                sample, count = take_sample(files, needs, text, options.rows, scratch), len(files)
+            trial = Trial(sample, model, needs, options, scratch / "out")
             tables, facts = trial.run(options.quiet)
         run.notes += trial.notes
         if not all(isinstance(file.path, Path) for file in files):
             run.notes.append("Objects were copied to a disk first, so no time is the network's.")
-        facts |= {"files": len(sample.files), "store_files": len(files)}
+        facts |= {"files": len(sample.rows), "store_files": count}
         facts |= {"is_sample": not sample.is_whole}
-        earlier = manifest.inherited([{"file": str(files[0].path.absolute())}])
-        if words := SYNTHETIC if places is None else earlier.get("synthetic"):
+        earlier = manifest.inherited([{"file": str(file.path.absolute())} for file in files[:1]])
+        if words := SYNTHETIC if is_drawn else earlier.get("synthetic"):
             facts["synthetic"] = words
         described = {"model": [{"name": model.name, "digest": model.digest}], "keep": needs.kept}
         return run.finish(tables, described | options.pick("rows"), facts)

@@ -5,8 +5,11 @@ from typing import Annotated
 from oddsmill.options import kinds, shared
 from oddsmill.options.declaring import Conflicts, argument, option
 
+# How the records are read, which each timed run repeats.
+READING = tuple(shared.Reads.declared)
 
-class BenchmarkOptions(shared.Threads, shared.Progress):
+
+class BenchmarkOptions(shared.Threads, shared.Progress, shared.Reads):
     """Time score on your own records, or on synthetic ones."""
 
     verb = "benchmark"
@@ -29,7 +32,10 @@ class BenchmarkOptions(shared.Threads, shared.Progress):
         return {
             "Give `records=` and `model=` together, or neither for a synthetic table.": has_records
             != self.gives("model"),
-            "`keep=` goes with `records=`.": self.keep and not has_records,
+            **{
+                f"`{name}=` goes with `records=`.": getattr(self, name) and not has_records
+                for name in ("keep", *READING)
+            },
         }
 
 

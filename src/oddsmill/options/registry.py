@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from oddsmill.options import kinds, shared
 from oddsmill.options.checks import check_distinct, listed
-from oddsmill.options.declaring import argument, option, required
+from oddsmill.options.declaring import Conflicts, argument, option, required
 from oddsmill.options.kinds import Column, Columns, Converted, Kind, Records
 
 
@@ -26,7 +26,7 @@ class Exams(shared.Dated):
     exam_date: Column = option("The day of the exam.", "exam_date")
 
 
-class IngestOptions(shared.Dated, shared.Steps, shared.SetsAside):
+class IngestOptions(shared.Dated, shared.Prepares, shared.SetsAside):
     """Turn CSV, TSV and Excel files into a checked Parquet store."""
 
     verb = "ingest"
@@ -43,8 +43,12 @@ class IngestOptions(shared.Dated, shared.Steps, shared.SetsAside):
     )
     decimal: Literal["point", "comma"] | None = option("How to read 1,200, if nothing settles it.")
 
+    def conflicts(self) -> Conflicts:
+        both = self.gives("spec") and self.gives("prepare")
+        return {"`spec=` and `prepare=` name the same file. Give one of them.": both}
 
-class MatchOptions(Exams, shared.Selects, shared.Prepares, shared.Settings):
+
+class MatchOptions(Exams, shared.Reads, shared.Settings):
     """Label each finding by a cancer registry."""
 
     verb = "match"
@@ -54,6 +58,9 @@ class MatchOptions(Exams, shared.Selects, shared.Prepares, shared.Settings):
     registry: Records = required("The cancer registry, in any form of records.", metavar="FILE")
     registry_query: Annotated[str, shared.SQL] | None = option(
         "The entries to read, if the registry is a database."
+    )
+    registry_prepare: kinds.FileOrValue = option(
+        "A TOML file that prepares the registry, as `prepare=` does the findings."
     )
     complete_through: Annotated[str | datetime.date, Kind("DATE")] = required(
         "The last day up to which the registry holds every diagnosis."

@@ -126,7 +126,11 @@ class Prepares(Steps):
     )
 
 
-class ReadsRecords(Selects, Prepares):
+class Reads(Selects, Prepares):
+    """How records are read, wherever they are named."""
+
+
+class ReadsRecords(Reads):
     records: kinds.Records = argument(RECORDS_HELP, kw_only=False, python=FRAMES_HELP)
 
 

@@ -24,7 +24,7 @@ def ingest(options: IngestOptions) -> Result:
         >>> oddsmill.ingest("export.csv")["records"].to_pydict()
         {'age': [61, 47], 'size': [1.5, 12.0]}
     """
-    files, spec = options.files, options.spec
+    files, spec = options.files, options.spec or options.prepare
     if as_places(files) is None:
         raise UsageError("ingest takes CSV, TSV or Excel files.")
     recipe = read_recipe(spec, options, **options.pick("columns", "sheet", "date_order", "decimal"))

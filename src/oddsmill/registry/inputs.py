@@ -9,7 +9,7 @@ import polars as pl
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError
-from oddsmill.options.shared import Prepares, Selects
+from oddsmill.options.shared import Reads
 from oddsmill.prepare.opening import is_prepared
 from oddsmill.prepare.preparation import Preparation
 from oddsmill.prepare.recipe import Recipe
@@ -39,7 +39,7 @@ class Opener:
         required: Sequence[str],
         known: Sequence[str],
         as_text: Sequence[str],
-        options: Selects | None = None,
+        options: Reads,
     ) -> tuple[Store, dict[str, Any]]:
         """Return a store that keeps every column, and its inputs for `_run.json`.
 
@@ -47,7 +47,7 @@ class Opener:
         """
         places, described, asked = as_places(records), None, Needs(kept=tuple(required))
         steps = None
-        if isinstance(options, Prepares) and is_prepared(options):
+        if is_prepared(options):
             steps = Preparation(recipe_of(options), None)
             renames, required = steps.recipe.rename, ()
             known = [*known, *renames, *steps.inputs(steps.made), *steps.recipe.recode]

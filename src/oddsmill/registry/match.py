@@ -18,7 +18,7 @@ from oddsmill.engine.runs import Run, start_run
 from oddsmill.errors import InputError, UsageError
 from oddsmill.options.declaring import takes
 from oddsmill.options.registry import MatchOptions
-from oddsmill.options.shared import Selects
+from oddsmill.options.shared import Reads
 from oddsmill.prepare.opening import select_rows
 from oddsmill.prepare.selecting import refuse_failures
 from oddsmill.registry import review
@@ -166,11 +166,21 @@ def _read_registry(
     names = MatchColumns(options.patient, options.diagnosis_date, options.side, options.quadrant)
     known = [*names.keys, "stage", "size_mm"]
     store, inputs = Opener(run, options.date_order).open(
-        options.registry, names.keys, known, names.texts, Selects(query=options.registry_query)
+        options.registry,
+        names.keys,
+        known,
+        names.texts,
+        Reads(query=options.registry_query, prepare=options.registry_prepare),
     )
     engine = run.engine(store) if store.files else Engine(store, local)
+    select_rows(engine)
+    refuse_failures(engine)
     cancers = read_cancers(engine, MatchReader(engine, names, options.date_order))
-    facts = {"entries": store.rows, "not_cancers": cancers.excluded, "inputs": inputs["inputs"]}
+    facts = {
+        "entries": engine.store.rows,
+        "not_cancers": cancers.excluded,
+        "inputs": inputs["inputs"],
+    }
     facts |= {"table": inputs["table"]} if "table" in inputs else {}
     return cancers, facts
 

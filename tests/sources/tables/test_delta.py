@@ -316,6 +316,5 @@ def test_every_verb_reads_the_live_rows(tmp_path):
         found, expected = verb(made.root, as_of=2), verb(live)
         assert "inputs" not in found.summary or found.summary["table"]["snapshot"] == "2"
         assert all(found[name].equals(expected[name]) for name in expected if name != "rejected")
-    for verb in (oddsmill.ingest, lambda r: oddsmill.benchmark(r, model=model)):
-        with pytest.raises(UsageError, match="Delta"):
-            verb(made.root)
+    with pytest.raises(UsageError, match="Delta"):
+        oddsmill.ingest(made.root)
