@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from scipy.special import expit, logit
 from scipy.stats import norm
 
@@ -55,6 +56,7 @@ class Design:
             "auc": norm.cdf(self.shift / 2**0.5),
             "partial_auc": (tpf * controls)[fpf < 0.1].sum(),
             "pr_area": precision @ cases,
+            "average_precision": precision @ cases,
             "sensitivity": norm.cdf(self.shift - norm.ppf(0.9)),
             "specificity": norm.cdf(self.shift - norm.ppf(0.85)),
             "observed_over_expected": 1,
@@ -65,17 +67,24 @@ class Design:
 
     def coverage(self, samples, **options):
         """Return the share of samples in which each interval held, or each test did not reject."""
+        return (
+            self.trials(samples, **options).select(~cs.ends_with("width")).mean().row(0, named=True)
+        )
+
+    def trials(self, samples, **options):
         generator, truths, hits = np.random.default_rng(self.records_each), self.truths(), []
         options |= {"sampling_weight": "w"} if self.one_control_in > 1 else {}
         options = {"scores": ["a", "b"], "bootstrap": 200, "workers": 1, **options}
+        truths["conditional"] = truths["specificity"]
         for sample in range(samples):
             result = evaluate(self.draw(generator), seed=sample, **options)
-            limits = _limits(result)
-            held = {name: limits[name][0] <= truths[name] <= limits[name][1] for name in truths}
-            low, high = limits["conditional"]
-            held["conditional"] = low <= truths["specificity"] <= high
-            hits.append(held | {p: first(result.comparisons)[p] > 0.05 for p in ("p", "pr_p")})
-        return pl.DataFrame(hits).mean().row(0, named=True)
+            row = {p: first(result.comparisons)[p] for p in ("p", "pr_p")}
+            row = {name: p is None or p > 0.05 for name, p in row.items()}
+            for name, (low, high) in _limits(result).items():
+                if low is not None:
+                    row |= {name: bool(low <= truths[name] <= high), f"{name}_width": high - low}
+            hits.append(row)
+        return pl.DataFrame(hits)
 
 
 def _limits(result):

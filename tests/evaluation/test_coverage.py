@@ -8,16 +8,17 @@ from tests.evaluation.populations import Design, area_studies
 
 
 @pytest.mark.parametrize(
-    ("design", "samples", "least"),
+    ("design", "samples", "least", "bootstrap"),
     [
-        (Design(1000, 0.1), 200, 0.9),
-        (Design(1000, 0.1, records_each=4), 200, 0.9),
-        (Design(25_000, 0.01, one_control_in=50), 120, 0.88),
+        (Design(1000, 0.1), 200, 0.9, None),
+        (Design(1000, 0.1, records_each=4), 200, 0.9, None),
+        (Design(25_000, 0.01, one_control_in=50), 120, 0.88, None),
+        (Design(1000, 0.1, records_each=2), 100, 0.88, 200),
     ],
-    ids=["independent", "four records a patient", "controls sampled"],
+    ids=["independent", "four records a patient", "controls sampled", "bootstrap"],
 )
-def test_by_default_intervals_cover_and_the_paired_tests_hold_their_size(design, samples, least):
-    held = design.coverage(samples)
+def test_intervals_cover_and_the_paired_tests_hold_their_size(design, samples, least, bootstrap):
+    held = design.coverage(samples, bootstrap=bootstrap)
     assert held.pop("conditional") < 0.8
     assert min(held.values()) >= least, held
     assert np.mean(list(held.values())) < 0.975

@@ -18,6 +18,7 @@ def show(result: Result, output: Output) -> None:
     if weight := given["sampling_weight"]:
         print(f"Every figure below is weighted by {weight!r}, and has a sandwich error.")
     score = {"score": text("score")}
+    errors = "analytic" if given["bootstrap"] is None else "bootstrap"
     method = "Obuchowski" if clustered else "sandwich" if weight else "DeLong"
     show_table(
         *some_rows(result, "auc", "Areas"),
@@ -37,7 +38,7 @@ def show(result: Result, output: Output) -> None:
             "against": text("against"),
             f"ROC area ({method})": with_interval("difference", "+.4f", ""),
             "p": p_value("p"),
-            "PR area (bootstrap)": with_interval("pr_difference", "+.3f", "pr_"),
+            f"PR area ({errors})": with_interval("pr_difference", "+.3f", "pr_"),
             "p ": p_value("pr_p"),
         },
         left=2,
@@ -54,7 +55,7 @@ def show(result: Result, output: Output) -> None:
             {
                 **score,
                 "at": figure(fixed, ".1%"),
-                f"{found} (bootstrap)": with_interval(found, ".1%", ""),
+                f"{found} ({errors})": with_interval(found, ".1%", ""),
                 "Wilson*": table_printing.interval(
                     "conditional_wilson_low", "conditional_wilson_high", ".1%"
                 ),

@@ -18,7 +18,6 @@ from oddsmill.kernels import resampling
 from oddsmill.kernels.arrays import Codes, Floats, Integers, Shorts, allocate
 from oddsmill.kernels.slots import count_slots
 from oddsmill.stats.estimates import Estimates
-from oddsmill.studies.weights import UNWEIGHTED
 
 # A task draws about this many rows, so that it is worth starting and soon done.
 ROWS_PER_TASK = 1 << 21
@@ -45,13 +44,11 @@ class Bootstrap:
     executor: concurrent.futures.Executor
     quiet: bool
 
-    def draw(
-        self, curves: Sequence[Curve], targets: Targets, weights: Integers = UNWEIGHTED
-    ) -> tuple[list[Floats], Floats]:
+    def draw(self, curves: Sequence[Curve], targets: Targets) -> tuple[list[Floats], Floats]:
         """Return each curve's measures, and any from draws that all curves share.
 
         Those are by replicate, group and measure, and the shared ones by score before group.
-        Draws are shared if the curves hold their rows, which have these `weights`.
+        Draws are shared if the curves hold their rows.
         """
         paired = np.zeros((0, len(curves), curves[0].runs.count, targets.size))
         if self.replicates and (units := curves[0].units):
@@ -60,7 +57,7 @@ class Bootstrap:
             return list(paired.swapaxes(0, 1)), paired
         drawn = [self._measure([curve], targets, _plan_counts(curve))[:, 0] for curve in curves]
         if len(curves[0].cells):
-            paired = self._measure(curves, Targets(), _plan_rows(curves, weights))
+            paired = self._measure(curves, Targets(), _plan_rows(curves, curves[0].weights))
         return drawn, paired
 
     def _measure(self, curves: Sequence[Curve], targets: Targets, plan: Plan) -> Floats:
@@ -127,11 +124,11 @@ def _plan_kinds(curves: Sequence[Curve], cells: list[Codes], frequencies: Intege
 
     def sampler(streams: Integers) -> Iterator[tuple[int, int, Integers]]:
         draws = allocate(len(frequencies), np.int64)
-        scratch = allocate(max(map(_cell_count, curves)), np.int64)
+        scratch = allocate(max(curve.cell_count for curve in curves), np.int64)
         for replicate, stream in enumerate(streams):
             _resample(stream, frequencies, strata, draws)
             for score, curve in enumerate(curves):
-                counts = scratch[: _cell_count(curve)]
+                counts = scratch[: curve.cell_count]
                 counts.fill(0)
                 count_slots(cells[score], draws, counts)
                 yield replicate, score, counts
@@ -148,23 +145,19 @@ def _plan_units(curves: Sequence[Curve], units: SamplingUnits, seed: int) -> Pla
     def sampler(streams: Integers) -> Iterator[tuple[int, int, Integers]]:
         lanes, once = resampling.LANES, np.ones(count, np.int64)
         draws = np.zeros((lanes, count), np.int64)
-        scratch = allocate(lanes * max(map(_cell_count, curves)), np.int64)
+        scratch = allocate(lanes * max(curve.cell_count for curve in curves), np.int64)
         for first in range(0, len(streams), lanes):
             batch = streams[first : first + lanes]
             for lane, stream in enumerate(batch):
                 _resample(stream, once, strata, draws[lane])
             by_pool = draws.T.flatten()
             for score, curve in enumerate(curves):
-                counts = scratch[: lanes * _cell_count(curve)]
+                counts = scratch[: lanes * curve.cell_count]
                 resampling.count_drawn(by_pool, *entries[score], counts)
                 for lane in range(len(batch)):
                     yield first + lane, score, counts.reshape(lanes, -1)[lane]
 
     return sampler, len(entries[0][1])
-
-
-def _cell_count(curve: Curve) -> int:
-    return len(curve.control_counts) + len(curve.case_counts)
 
 
 def _deal(units: SamplingUnits, seed: int) -> tuple[Shorts, Integers]:
@@ -196,7 +189,7 @@ def _gather(curve: Curve, pools: Shorts, weights: Integers) -> tuple[Integers, S
     firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
     totals = np.add.reduceat(weights, firsts) if len(weights) else np.diff(firsts, append=len(keys))
     keys = keys[firsts]
-    starts = np.searchsorted(keys, np.arange(_cell_count(curve) + 1) << POOL_BITS)
+    starts = np.searchsorted(keys, np.arange(curve.cell_count + 1) << POOL_BITS)
     keys &= (1 << POOL_BITS) - 1
     return starts, keys.astype(np.uint16), totals
 

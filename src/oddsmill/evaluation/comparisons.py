@@ -10,11 +10,11 @@ import polars as pl
 
 from oddsmill.evaluation.accuracy import Accuracy
 from oddsmill.evaluation.bootstrap import percentile_interval
-from oddsmill.evaluation.curve import Curve
+from oddsmill.evaluation.influences import paired_variance
 from oddsmill.evaluation.ranking import Gaps
 from oddsmill.evaluation.tables import Frames
 from oddsmill.kernels.arrays import Floats
-from oddsmill.kernels.curves import PR_AREA
+from oddsmill.kernels.curves import AREA, PR_AREA
 from oddsmill.stats.estimates import Estimates, p_value
 from oddsmill.stats.intervals import combine
 
@@ -24,17 +24,15 @@ COMPARISONS = {"score": pl.String, "against": pl.String} | dict.fromkeys(
 )
 
 
-def area_variances(curves: Sequence[Curve], gaps: Gaps) -> Floats:
+def _area_variances(scores: Sequence[Accuracy], gaps: Gaps) -> Floats:
     """Return the variance of each ROC area on the diagonal, and of each difference beside it.
 
     That of a difference is summed as such, so nothing cancels.
     """
-    areas, variances = np.array([curve.area_and_variance[:, 0] for curve in curves]).T
-    found, sizes = np.diag(variances), (curves[0].cases.item(), curves[0].controls.item())
-    if units := curves[0].units:
-        sums = [curve.area_sums() for curve in curves]
-        for a, b in itertools.combinations_with_replacement(range(len(curves)), 2):
-            found[a, b] = found[b, a] = units.variance(sums[a] if a == b else sums[a] - sums[b])[0]
+    areas, errors = np.array([score.area.only()[:2] for score in scores]).T
+    found, sizes = np.diag(errors**2), scores[0].curve.records[::-1, 0].tolist()
+    for a, b in itertools.combinations(range(len(scores)), 2) if scores[0].curve.units else ():
+        found[a, b] = found[b, a] = _paired_variance(scores[a], scores[b], AREA)
     for (a, b), squares in gaps.items():
         found[a, b] = found[b, a] = sum(
             max(gap / size - (areas[a] - areas[b]) ** 2, 0) / (size - 1) if size > 1 else math.nan
@@ -43,9 +41,10 @@ def area_variances(curves: Sequence[Curve], gaps: Gaps) -> Floats:
     return found
 
 
-def comparison_tables(scores: Mapping[str, Accuracy], variances: Floats, paired: Floats) -> Frames:
+def comparison_tables(scores: Mapping[str, Accuracy], gaps: Gaps, paired: Floats) -> Frames:
     """`paired` holds the measures of all scores, from bootstrap samples that they share."""
     names, found, drawn = list(scores), list(scores.values()), paired[..., PR_AREA].swapaxes(0, 1)
+    variances = _area_variances(found, gaps)
     rows = [
         (names[a], names[b], *_compare(found[a], found[b], variances[a, b], drawn[a] - drawn[b]))
         for a, b in itertools.combinations(range(len(names)), 2)
@@ -58,16 +57,23 @@ def comparison_tables(scores: Mapping[str, Accuracy], variances: Floats, paired:
     return frames
 
 
+def _paired_variance(first: Accuracy, second: Accuracy, measure: int) -> float:
+    kept = first.variances[measure].kept, second.variances[measure].kept
+    return paired_variance(first.curve, second.curve, kept)
+
+
 def _compare(first: Accuracy, second: Accuracy, variance: float, drawn: Floats) -> tuple[Any, ...]:
     """Return the differences in ROC area and in precision-recall area, each with its test."""
     confidence, pr_areas = first.confidence, (first.estimate(PR_AREA), second.estimate(PR_AREA))
     roc = Estimates.wald(first.area.value - second.area.value, variance, confidence, -1, 1)
     pr = percentile_interval(pr_areas[0].value - pr_areas[1].value, drawn, confidence)
+    if first.drawn is None:
+        pr = Estimates.wald(pr.value, _paired_variance(first, second, PR_AREA), confidence, -1, 1)
     shown = pr.value
     if first.interval == "score" and first.area.se == second.area.se == 0:
         # Two scores that both separate the classes have not been shown to be equal.
         roc = combine(roc, first.area, second.area)
-        pr = combine(pr, *pr_areas) if len(drawn) else pr
+        pr = combine(pr, *pr_areas) if pr.se >= 0 else pr
     elif first.interval == "score" and first.curve.sampling and pr.se > 0:
         # The controls that were not sampled may have flattered one score alone.
         below, above = first.optimism[PR_AREA], second.optimism[PR_AREA]

@@ -73,7 +73,8 @@ class Cases:
 
     def to_cells(self, slots: Codes, is_case: NDArray[np.bool_]) -> Codes:
         """Turn slots into cells, in place. A control's is its slot; the cases' marks follow."""
-        slots[is_case] = self.index.slots + (slots[is_case] >> 1)
+        cases = np.flatnonzero(is_case)
+        slots[cases] = self.index.slots + (slots[cases] >> 1)
         return slots
 
     def curve(self, records: Integers, sampling: Sampling | None) -> "Curve":
@@ -109,7 +110,9 @@ class Curve:
     runs: Runs  # of the marks
     sampling: Sampling | None
     units: SamplingUnits | None = None  # with none, the records are independent
-    cells: Codes = field(default_factory=lambda: np.zeros(0, np.int32))  # of any rows that are held
+    # Of any rows that are held, in the form that the units take.
+    cells: Any = field(default_factory=lambda: np.zeros(0, np.int32))
+    weights: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @functools.cached_property
     def slots(self) -> Runs:
@@ -123,18 +126,18 @@ class Curve:
     def controls(self) -> Integers:
         return self.slots.sum(self.control_counts)
 
-    @functools.cached_property
-    def rows(self) -> Integers:
-        """How many of the rows that are held are controls, and how many cases."""
-        assert self.units
-        count = self.runs.count
-        cells = self.units.is_case * np.int32(count) + self.units.groups
-        return np.bincount(cells, minlength=2 * count).reshape(2, count)
+    @property
+    def cell_count(self) -> int:
+        return len(self.control_counts) + len(self.case_counts)
 
     @property
     def records(self) -> Integers:
         """How many controls and cases were observed."""
-        return self.rows if self.sampling else np.array([self.controls, self.cases])
+        return (
+            self.units.rows
+            if self.units and self.sampling
+            else np.array([self.controls, self.cases])
+        )
 
     @property
     def members(self) -> Integers:
@@ -173,13 +176,6 @@ class Curve:
         assert self.units
         return self.units.sums(self.cells, np.concatenate([of_controls, of_cases]))
 
-    def area_sums(self) -> Floats:
-        """Return the `unit_sums` of the influences on the area."""
-        area, by_slot, by_mark = self.area_and_variance[0], self.slots.spread, self.runs.spread
-        of_controls = control_placements(self.case_counts, self.runs) - by_slot(area)
-        of_cases = self.case_placements() - by_mark(area)
-        return self.unit_sums(of_controls / by_slot(self.controls), of_cases / by_mark(self.cases))
-
     def measure(self, targets: Targets) -> Floats:
         return targets.measure(self.case_counts, self.control_counts, self.runs.bounds, self.case)
 
@@ -201,6 +197,7 @@ class Curve:
         cases[1::2] = self.case_counts
         return self.control_counts, cases
 
+    @functools.cached_property
     def corners(self) -> tuple[Runs, Floats, Integers, Integers]:
         """Return each group's falling thresholds, with the cases and the controls that reach each.
 
@@ -216,14 +213,14 @@ class Curve:
         return runs, np.insert(self.thresholds()[used], firsts, np.inf), tp, fp
 
     def roc_table(self) -> pl.DataFrame:
-        _, thresholds, tp, fp = self.corners()
+        _, thresholds, tp, fp = self.corners
         counts = {"tp": tp * self.unit, "fp": fp * self.unit}
         fractions = {"tpf": tp / self.cases, "fpf": fp / self.controls}
         return pl.DataFrame({"threshold": thresholds, **counts, **fractions})
 
     def precision_recall_table(self) -> pl.DataFrame:
         """Return the corners, and points with no threshold that interpolate ties in counts."""
-        _, thresholds, tp, fp = self.corners()
+        _, thresholds, tp, fp = self.corners
         cases = self.records[1].item()
         steps = np.linspace(1, cases, min(cases, INTERPOLATED_POINTS)).round()
         steps = np.minimum(np.rint(steps * self.case), self.cases)

@@ -10,8 +10,9 @@ from oddsmill.evaluation import caveats
 from oddsmill.evaluation.accuracy import Accuracy
 from oddsmill.evaluation.bins import RiskSummary
 from oddsmill.evaluation.bootstrap import Bootstrap
-from oddsmill.evaluation.comparisons import area_variances, comparison_tables
+from oddsmill.evaluation.comparisons import comparison_tables
 from oddsmill.evaluation.curve import Curve, Targets
+from oddsmill.evaluation.pools import MOST_EXACT_ROWS, POOLS_NOTE
 from oddsmill.evaluation.ranking import CaseScores, RankedSample, gather_cases, rank_sample
 from oddsmill.evaluation.resubstitution import fitted_here
 from oddsmill.evaluation.tables import Frames, labelled, named, stack_tables
@@ -21,7 +22,7 @@ from oddsmill.results.result import Result
 from oddsmill.studies.opening import open_survey
 from oddsmill.studies.study import Study
 
-# The paired bootstrap of independent records draws every row. Past this it runs only on request.
+# The paired test of independent records holds every row. Past this it runs only on request.
 MOST_PAIRED_ROWS = 10_000_000
 
 
@@ -40,6 +41,7 @@ def evaluate(options: EvaluateOptions) -> Result:
     """
     targets = Targets(options.max_fpf, options.specificity, options.sensitivity)
     replicates = USUAL_REPLICATES if options.bootstrap is None else options.bootstrap
+    replicates *= not options.is_analytic
     by = tuple(dict.fromkeys(options.by))
     roles = Study.of(
         options, options.outcome, by=by, **options.pick("birads", "patient", "independent")
@@ -49,30 +51,35 @@ def evaluate(options: EvaluateOptions) -> Result:
     with open_survey(asked, options) as survey, np.errstate(all="ignore"):
         study, store = survey.study, survey.engine.store
         names, by_unit = study.names, bool(study.patient or study.sampling_weight)
-        run, gathered = survey.run, gather_cases(survey, calibrates=True)
+        deals = bool(study.patient) and store.rows > MOST_EXACT_ROWS
+        deals &= not (replicates or by or study.sampling_weight)
+        run, gathered = survey.run, gather_cases(survey, calibrates=True, deals=deals)
+        if deals:
+            run.notes.append(POOLS_NOTE)
         groups = None
         if by:
             from oddsmill.evaluation.groups import GroupStudy
 
             groups = GroupStudy(survey, options, targets)
-        pairs = len(names) > 1 and replicates > 0
+        pairs = len(names) > 1 and options.bootstrap != 0
         if pairs and not by_unit and options.bootstrap is None and gathered.rows > MOST_PAIRED_ROWS:
             pairs = False
             run.notes.append(
-                f"Over {MOST_PAIRED_ROWS:,} rows, the paired test of precision-recall areas is "
-                f"slow and holds every row in memory. To run it, give "
+                f"Over {MOST_PAIRED_ROWS:,} rows, the paired test of precision-recall areas "
+                f"holds every row in memory. To run it, give "
                 f"`bootstrap={USUAL_REPLICATES}`."
             )
         sample = rank_sample(survey, gathered, pairs=not by_unit, holds_rows=pairs or by_unit)
         drawing = Bootstrap(replicates, options.seed, run.executor, options.quiet)
-        drawn, paired = drawing.draw(sample.curves, targets, sample.weights)
-        variances = area_variances(sample.curves, sample.gaps)
+        drawn, paired = drawing.draw(sample.curves, targets)
         scores = {
-            name: Accuracy(curve, variances[score, [score]], drawn[score], targets, options)
-            for score, (name, curve) in enumerate(zip(names, sample.curves, strict=True))
+            name: Accuracy(
+                curve, None if options.is_analytic else own, targets, options, of_areas=True
+            )
+            for name, curve, own in zip(names, sample.curves, drawn, strict=True)
         }
         tables = stack_tables(named(a.tables(), name, study.birads) for name, a in scores.items())
-        tables = {"auc": tables["auc"], **comparison_tables(scores, variances, paired), **tables}
+        tables = {"auc": tables["auc"], **comparison_tables(scores, sample.gaps, paired), **tables}
         tables |= stack_tables(_calibration(names, gathered, sample, options))
         if groups:
             tables |= groups.tables(sample, drawing)
@@ -91,8 +98,12 @@ def evaluate(options: EvaluateOptions) -> Result:
         units = sample.curves[0].units
         return survey.finish(
             tables,
-            {**dataclasses.asdict(targets), **chosen, "bootstrap": replicates},
-            patients=units.count if units and study.patient else None,
+            {
+                **dataclasses.asdict(targets),
+                **chosen,
+                "bootstrap": None if options.is_analytic else replicates,
+            },
+            patients=units.size if units and study.patient else None,
             fitted_to_these_records=trained,
         )
 
@@ -115,7 +126,7 @@ def _calibration(
             if curve.sampling and curve.units:
                 # The first pass could not know the unit of the weights.
                 summary = RiskSummary()
-                summary.add(sample.risks[score], curve.units.is_case, sample.weights, 0)
+                summary.add(sample.risks[score], curve.units.is_case, curve.weights, 0)
             found = sample.calibrate(score, summary, curve.units, options)
             tables = {"calibration": found.table(), "calibration_table": found.bins.bands()[1]}
             yield labelled(tables, score=name)

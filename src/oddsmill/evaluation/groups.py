@@ -24,7 +24,8 @@ from oddsmill.evaluation.curve import Curve, Targets
 from oddsmill.evaluation.group_scores import GroupScores
 from oddsmill.evaluation.ranking import RankedSample
 from oddsmill.evaluation.tables import Frames, labelled, named, stack_tables
-from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.kernels.arrays import Integers
+from oddsmill.kernels.curves import AREA
 from oddsmill.options.evaluation import EvaluateOptions
 from oddsmill.studies.groups import JOINT
 from oddsmill.studies.survey import Survey
@@ -79,10 +80,14 @@ class GroupStudy:
     ) -> Frames:
         assert sample.groups
         options, units = self._options, curve.units
-        sums = curve.area_sums() if units else np.zeros((2, 0))
-        variance = units.variance(sums) if units else curve.area_and_variance[1]
         [drawn], _ = drawing.draw([curve], self._targets)
-        accuracy = Accuracy(curve, variance, drawn, self._targets, options)
+        accuracy = Accuracy(
+            curve,
+            None if self._options.is_analytic else drawn,
+            self._targets,
+            options,
+            of_areas=False,
+        )
         areas = accuracy.areas().with_columns(reason := accuracy.reasons())
         tables, calibration = {"groups": areas.insert_column(0, self._labels)}, None
         every = np.arange(len(areas))
@@ -96,7 +101,7 @@ class GroupStudy:
             tables |= self._by_group("calibration", every, table)
             tables |= self._by_group("calibration_table", *calibration.bins.bands())
             tables |= self._by_group("calibration_curve", *calibration.smooth())
-        measures = list(self._measures(accuracy, sums.sum(axis=0), calibration))
+        measures = list(self._measures(accuracy, calibration))
         level = options.confidence, options.interval == "wald"
         pooled = [measure.pooled(*level, _are_small(curve)) for measure in measures]
         types = {"at": pl.Float64, "reason": pl.String}
@@ -109,15 +114,14 @@ class GroupStudy:
         }
 
     def _measures(
-        self, accuracy: Accuracy, of_area: Floats, calibration: Calibration | None
+        self, accuracy: Accuracy, calibration: Calibration | None
     ) -> Iterator[GroupMeasure]:
         units, sizes = accuracy.curve.units, accuracy.curve.sizes
-        influences = {"auc": of_area} | (calibration.influences if calibration else {})
-        links = {
-            name: Links(units, sums)
-            for name, sums in influences.items()
-            if units and units.patients is not None
-        }
+        links = {}
+        if units and units.patients is not None:
+            influences = {"auc": accuracy.variances[AREA].kept.sum(axis=0)}
+            influences |= calibration.influences if calibration else {}
+            links = {name: Links(units, sums) for name, sums in influences.items()}
         yield GroupShare("auc", accuracy.area, sizes.min(axis=0), links.get("auc"))
         if calibration:
             curve = accuracy.curve

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.evaluation.units import SamplingUnits
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
+from oddsmill.kernels.arrays import Floats, Integers
 
 # Points are read this many at a time, which fit the cache.
 BLOCK = 1 << 14
@@ -70,7 +70,7 @@ Terms = Callable[[Points], Sequence[Floats]]
 class UnitRisks:
     """Rows whose errors are by unit. They are read in blocks, to keep memory low."""
 
-    risks: ConstFloats
+    risks: Any  # of the rows
     units: SamplingUnits
     unit: float  # what a weight of 1 stands for
     at_once: float  # the cases that one unit typically brings, or NaN if that is not known

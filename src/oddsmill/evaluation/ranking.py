@@ -17,18 +17,19 @@ from oddsmill.evaluation.calibration import Calibration
 from oddsmill.evaluation.curve import Cases, Curve, control_placements
 from oddsmill.evaluation.group_counts import GroupCounts, GroupMarks, Stack
 from oddsmill.evaluation.points import UnitRisks
+from oddsmill.evaluation.pools import Dealt, PooledRisks, Pools, short_bins
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.units import SamplingUnits
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
+from oddsmill.kernels.arrays import Floats
 from oddsmill.kernels.slots import count_slots, sum_squared_gaps
 from oddsmill.options.evaluation import EvaluateOptions
 from oddsmill.studies import birads
 from oddsmill.studies.patients import number_patients
 from oddsmill.studies.study import Observations, Study
 from oddsmill.studies.survey import Survey
-from oddsmill.studies.weights import UNWEIGHTED
 
 FOURS_NOTE = "The assessments mix a plain 4 with 4A, 4B or 4C, so all of those are ranked as 4."
+NO_ROWS: dict[str, Any] = dict.fromkeys(("is_case", "weights", "patients", "used"))
 # For each pair of scores, the sums of their squared gaps in placement: of cases, and of controls.
 Gaps = dict[tuple[int, int], tuple[float, float]]
 
@@ -36,7 +37,9 @@ Gaps = dict[tuple[int, int], tuple[float, float]]
 class CaseScores:
     """The first pass: every case's scores and weight, and a summary of the first few scores."""
 
-    def __init__(self, study: Study, calibrated: int) -> None:
+    def __init__(self, study: Study, calibrated: int, deals: bool) -> None:
+        self._deals = deals
+        self.dealt: list[Dealt] = []
         self._has_birads, self._is_sampled = bool(study.birads), bool(study.sampling_weight)
         self.parts: list[list[NDArray[Any]]] = []
         self.risks = [RiskSummary() for _ in range(calibrated)]
@@ -55,12 +58,15 @@ class CaseScores:
             self.groups.append(pl.Series(list(seen.groups.names)).gather(seen.groups.codes[cases]))
         if self._has_birads:
             self.ranks |= {rank for rank in birads.CATEGORIES if rank in seen.scores[-1]}
+        if self._deals:
+            self.dealt.append(Dealt.of(seen))
         self.rows += len(seen.is_case)
         self.heaviest = max(self.heaviest, float(weights.max(initial=0)))
 
     def merge(self, later: "CaseScores") -> None:
         self.parts += later.parts
         self.groups += later.groups
+        self.dealt += later.dealt
         for summary, other in zip(self.risks, later.risks, strict=True):
             summary.merge(other)
         self.ranks |= later.ranks
@@ -84,10 +90,11 @@ class SlotCounts:
         held_risks: Sequence[int] | None,
         sampling: Sampling | None,
         marks: GroupMarks | None,
+        is_dealt: bool,
     ) -> None:
         """Scores with `placements` are paired. With `held_risks`, even empty, rows are held."""
         self._cases, self._placements, self._held_risks = cases, placements, held_risks
-        self._heaviest, self._sampling = heaviest, sampling
+        self._heaviest, self._sampling, self._is_dealt = heaviest, sampling, is_dealt
         self.counts = [np.zeros(scored.index.slots, np.int64) for scored in cases]
         self.gaps = dict.fromkeys(itertools.combinations(range(len(placements)), 2), Fraction(0))
         # In place of scores, these have each score's cells and then the held risks.
@@ -116,7 +123,11 @@ class SlotCounts:
         if self._held_risks is not None:
             cells: Any = map(Cases.to_cells, self._cases, slots, itertools.repeat(seen.is_case))
             risks = (seen.scores[score] for score in self._held_risks)
-            self.held.append(dataclasses.replace(seen, scores=[*cells, *risks]))
+            if self._is_dealt:
+                scores: Any = [*cells, *(short_bins(values, seen.is_case) for values in risks)]
+                self.held.append(dataclasses.replace(seen, scores=scores, **NO_ROWS))
+            else:
+                self.held.append(dataclasses.replace(seen, scores=[*cells, *risks]))
 
     def merge(self, later: "SlotCounts") -> None:
         for counts, more in zip(self.counts, later.counts, strict=True):
@@ -129,13 +140,13 @@ class SlotCounts:
 
 @dataclass
 class RankedSample:
-    """What both passes found. The last two are of the rows, if those are held."""
+    """What both passes found. `risks` are those of the rows, if errors are by unit."""
 
     curves: list[Curve]
     gaps: Gaps
     groups: GroupCounts | None
-    weights: Integers = dataclasses.field(default_factory=UNWEIGHTED.copy)
-    risks: dict[int, ConstFloats] = dataclasses.field(default_factory=dict)
+    is_dealt: bool
+    risks: dict[int, Any] = dataclasses.field(default_factory=dict)
 
     def calibrate(
         self,
@@ -148,15 +159,19 @@ class RankedSample:
         curve = self.curves[score]
         # A group with no case shows nothing of the sampling weight that one would have had.
         at_once = np.nan if curve.sampling else (curve.cases / curve.sizes[1]).item()
-        records = UnitRisks(self.risks[score], units, curve.unit, at_once) if units else None
+        bins, records = summary.bins(curve.unit), None
+        if units:
+            kind: Any = functools.partial(PooledRisks, bins=bins) if self.is_dealt else UnitRisks
+            records = kind(self.risks[score], units, curve.unit, at_once)
         widens = bool(curve.sampling) and options.interval == "score"
-        return Calibration(summary.bins(curve.unit), records, options.confidence, widens)
+        return Calibration(bins, records, options.confidence, widens)
 
 
-def gather_cases(survey: Survey, calibrates: bool) -> CaseScores:
+def gather_cases(survey: Survey, calibrates: bool, deals: bool = False) -> CaseScores:
+    """With `deals`, the patients are dealt into pools."""
     study = survey.study
     calibrated = (len(study.names) - bool(study.birads)) * calibrates
-    start = functools.partial(CaseScores, study, calibrated)
+    start = functools.partial(CaseScores, study, calibrated, deals)
     gathered = survey.collect("Reading the cases among", start)
     if gathered.ranks and birads.mixes_fours(gathered.ranks):
         survey.study = dataclasses.replace(study, merges_fours=True)
@@ -191,8 +206,13 @@ def rank_sample(
         size += grouped.size
     risks = risks if by_unit else []
     held, heaviest = risks if holds_rows else None, int(gathered.heaviest) or 1
-    start = functools.partial(SlotCounts, cases, placements, heaviest, held, sampling, grouped)
-    counted = survey.collect("Counting", start, size)
+    pools = None
+    if gathered.dealt:
+        pools = Pools.dealt(gathered.dealt, str(study.patient), survey.run.executor)
+    start = functools.partial(
+        SlotCounts, cases, placements, heaviest, held, sampling, grouped, bool(pools)
+    )
+    counted = survey.collect("Counting", start, size, reads_ids=not pools)
     curves = list(map(Cases.curve, cases, counted.counts, itertools.repeat(sampling)))
     placed = [
         curves[score].case_placements()[cases[score].index.locate(values[score]) >> 1]
@@ -203,7 +223,13 @@ def rank_sample(
         (a, b): (np.sum((placed[a] - placed[b]) ** 2 * counts), float(gap))
         for (a, b), gap in counted.gaps.items()
     }
-    sample = RankedSample(curves, gaps, counted.groups)
+    sample = RankedSample(curves, gaps, counted.groups, bool(pools))
+    if pools:
+        columns = zip(*(part.scores for part in counted.held), strict=True)
+        for curve in curves:
+            curve.units, curve.cells = pools, next(columns)
+        sample.risks = dict(zip(risks, columns, strict=True))
+        return sample
     return _with_rows(sample, counted.held, risks) if holds_rows else sample
 
 
@@ -216,6 +242,6 @@ def _with_rows(sample: RankedSample, parts: list[Observations], risks: list[int]
         units = SamplingUnits.of(numbers, is_case, weights)
     columns = map(np.concatenate, zip(*(part.scores for part in parts), strict=True))
     for curve in sample.curves:
-        curve.units, curve.cells = units, next(columns)
-    sample.weights, sample.risks = weights, dict(zip(risks, columns, strict=True))
+        curve.units, curve.cells, curve.weights = units, next(columns), weights
+    sample.risks = dict(zip(risks, columns, strict=True))
     return sample

@@ -14,8 +14,8 @@ from oddsmill.engine.executors import threads
 from oddsmill.errors import InputError, ResultWarning, UsageError
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
-from oddsmill.evaluation.comparisons import area_variances
 from oddsmill.evaluation.curve import Cases, Curve, Targets
+from oddsmill.evaluation.influences import of_area, variances
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels import curves
@@ -49,7 +49,9 @@ class Roc:
     def __init__(self, curve: Curve, confidence: float, interval: Interval, workers: int) -> None:
         self._curve, self._workers = curve, workers
         self.controls, self.cases = curve.records.ravel().tolist()
-        area, variance = curve.area_and_variance[0], area_variances([curve], {})[0]
+        area, variance = curve.area_and_variance
+        if curve.units:
+            variance = variances(curve, {curves.AREA: lambda: of_area(curve)})[curves.AREA].total
         size = curve.sizes.min(axis=0)
         self.auc: Estimate = area_estimate(area, variance, size, confidence, interval).only()
 

@@ -5,6 +5,7 @@ several groups is a unit in each.
 """
 
 import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.evaluation.runs import Runs
-from oddsmill.kernels.arrays import Codes, Floats, Integers
+from oddsmill.kernels.arrays import Codes, Floats, Integers, filled
+from oddsmill.kernels.influences import multiply_sums
 from oddsmill.kernels.resampling import sum_by_unit
 from oddsmill.sources.values import number_words
 
@@ -53,6 +55,20 @@ class SamplingUnits:
         return int(self.runs.bounds[-1])
 
     @property
+    def size(self) -> int:
+        """How many units there are in truth."""
+        return self.count
+
+    @functools.cached_property
+    def rows(self) -> Integers:
+        """How many of the rows are controls, and how many cases."""
+        count = self.runs.count
+        cases = np.bincount(self.groups[self.is_case], minlength=count)
+        return np.array(
+            [(np.bincount(self.groups) if count > 1 else len(self.groups)) - cases, cases]
+        )
+
+    @property
     def factor(self) -> Floats:
         return small_sample_factor(np.diff(self.runs.bounds))
 
@@ -66,6 +82,12 @@ class SamplingUnits:
         """How many units have a control, and how many a case."""
         return self._classes[1]
 
+    def unseen_control(self, cells: Any, case_counts: Integers) -> Floats:
+        """Do as `typical_control`, from a curve's cells."""
+        ranks, cases = cells.copy(), np.flatnonzero(self.is_case)
+        ranks[cases] = 2 * (cells[cases] - 2 * len(case_counts) - 1) + 1
+        return self.typical_control(ranks)
+
     def typical_control(self, scores: NDArray[Any]) -> Floats:
         """Return the weight of controls that a unit brings, among those that score as cases do."""
         is_case, weights, groups, size = self.is_case, self.weights, self.groups, self.runs.count
@@ -74,24 +96,40 @@ class SamplingUnits:
         passed = np.append(0, np.cumsum(weights[cases] if len(weights) else is_case[cases]))
         ends = passed[np.searchsorted(groups[cases], np.arange(size + 1))]
         middles = np.searchsorted(passed, (ends[:-1] + ends[1:] + 1) // 2) - 1
-        high = ~is_case & (scores >= scores[cases[middles]][groups])
-        chosen = high | (~is_case & (np.bincount(groups[high], minlength=size) == 0)[groups])
-        counts = weights[chosen] if len(weights) else None
-        totals = np.bincount(self.numbers[chosen], counts, self.count)
+        lowest = scores[cases[middles]]
+        chosen = np.flatnonzero((scores >= (lowest[groups] if size > 1 else lowest)) & ~is_case)
+        if (lacks := np.bincount(groups[chosen], minlength=size) == 0).any():
+            chosen = np.append(chosen, np.flatnonzero(~is_case & lacks[groups]))
+        totals = np.bincount(
+            self.numbers[chosen], weights[chosen] if len(weights) else None, self.count
+        )
         return np.asarray(self.runs.sum(totals**2) / self.runs.sum(totals))
 
     def sums(self, cells: Codes, influence: Floats) -> Floats:
         """Sum each cell's influence over the controls, and over the cases, of each unit."""
-        sums, classes = np.zeros((2, self.count)), self.is_case.view(np.uint8)
+        sums, classes = filled(2 * self.count, 0).reshape(2, -1), self.is_case.view(np.uint8)
         sum_by_unit(cells, influence, self.numbers, classes, self.weights, sums.ravel())
         return sums
 
+    def each_sums(self, cells: Any, influences: Iterable[Floats]) -> Iterator[Floats]:
+        return (self.sums(cells, influence) for influence in influences)
+
+    def covariances(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+        """Take two `sums`, of influences that add up to 0 in each class (Obuchowski 1997).
+
+        Return the parts within each class, and that across the two.
+        """
+        found = self._products(first, second)
+        return found[:2] * small_sample_factor(self.members), found[2] * self.factor
+
     def covariance(self, first: Floats, second: Floats) -> Floats:
-        """Take two `sums`, of influences that add up to 0 in each class (Obuchowski 1997)."""
-        total, (of_controls, of_cases) = self.runs.sum, small_sample_factor(self.members)
-        within = of_controls * total(first[0] * second[0]) + of_cases * total(first[1] * second[1])
-        across = total(first[0] * second[1]) + total(first[1] * second[0])
-        return np.asarray(within + self.factor * across)
+        within, across = self.covariances(first, second)
+        return np.asarray(within.sum(axis=0) + across)
+
+    def _products(self, first: Floats, second: Floats) -> Floats:
+        found = np.empty((self.runs.count, 3))
+        multiply_sums(first.ravel(), second.ravel(), self.runs.bounds, found.ravel())
+        return found.T
 
     def variance(self, sums: Floats) -> Floats:
         return np.asarray(np.maximum(self.covariance(sums, sums), 0))
@@ -99,5 +137,5 @@ class SamplingUnits:
     @functools.cached_property
     def _classes(self) -> tuple[Floats, Integers]:
         totals, total = self.sums(np.zeros(len(self.numbers), np.int32), np.ones(1)), self.runs.sum
-        sizes = np.array([total(side) ** 2 / total(side**2) for side in totals])
+        sizes = np.array([total(side) for side in totals]) ** 2 / self._products(totals, totals)[:2]
         return sizes, np.array([total(side > 0) for side in totals])

@@ -60,13 +60,19 @@ class EvaluateOptions(shared.Studies):
     )
     binormal: bool = option("Fit conventional and proper binormal curves.", False)
     bootstrap: Annotated[int, REPLICATES] | None = option(
-        "The number of replicates, or 0 for none.", shown=str(USUAL_REPLICATES)
+        "Replicates for the intervals of operating points and of partial and precision-recall "
+        "areas, or 0 for no such intervals.",
+        shown=f"analytic intervals, or {USUAL_REPLICATES} with wald",
     )
     interval: Literal["score", "wald"] = option(
         "The score interval holds its level with few cases and high areas. wald gives the normal "
         "interval of an area and plain bootstrap percentiles, as pROC does.",
         "score",
     )
+
+    @property
+    def is_analytic(self) -> bool:
+        return self.bootstrap is None and self.interval == "score"
 
     def conflicts(self) -> Conflicts:
         return {"`reference=` names a group of `by=`.": self.reference is not None and not self.by}

@@ -28,7 +28,7 @@ def area_limits(area: Numbers, variance: Numbers, size: Numbers, z: float) -> tu
     The last term is one member more, of a kind that the sample may happen to lack.
     """
     unseen = 1 / size**2
-    return _score_limits(area, variance + unseen * area * (1 - area), GROWTH / size + unseen, z)
+    return score_limits(area, variance + unseen * area * (1 - area), GROWTH / size + unseen, z)
 
 
 def area_estimate(
@@ -48,7 +48,7 @@ def at_least_wilson(
 
     No resample shows a miss where the sample has none. At 0 and `most` this gives Wilson's limit.
     """
-    low, high = _score_limits(share.value / most, 0.0, 1 / size, critical_value(confidence))
+    low, high = score_limits(share.value / most, 0.0, 1 / size, critical_value(confidence))
     low, high = np.minimum(share.low, most * low), np.maximum(share.high, most * high)
     return share._replace(low=low, high=high)
 
@@ -60,7 +60,7 @@ def combine(difference: Estimates, first: Estimates, second: Estimates) -> Estim
     return difference._replace(low=difference.value - below, high=difference.value + above)
 
 
-def _score_limits(
+def score_limits(
     share: Numbers, variance: Numbers, slope: Numbers, z: float
 ) -> tuple[Floats, Floats]:
     """Solve (t - share) ** 2 = z ** 2 (variance + slope (q(t) - q(share))), within [0, 1]."""

@@ -7,7 +7,7 @@ import polars as pl
 
 from oddsmill.cells.levels import LOOSE_MARKERS, keys_of
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Codes, Integers
+from oddsmill.kernels.arrays import Codes
 from oddsmill.sources import faults
 
 NO_ID = LOOSE_MARKERS | {"unknown", "missing"}
@@ -63,7 +63,8 @@ def number_patients(parts: Sequence[pl.Series]) -> Codes:
         patients = ids.rle_id().cast(pl.Int32).to_numpy(writable=True)
     else:
         patients = _number_by_hash(ids)
-    _check_not_shared(ids.name, np.bincount(patients))
+    sizes = np.bincount(patients)
+    check_not_shared(ids.name, int(sizes.max()), len(patients), len(sizes))
     return patients
 
 
@@ -75,11 +76,10 @@ def _number_by_hash(ids: pl.Series) -> Codes:
     return np.asarray(numbers[firsts])
 
 
-def _check_not_shared(column: str, sizes: Integers) -> None:
+def check_not_shared(column: str, largest: int, rows: int, patients: int) -> None:
     """One cluster with much of the data has residuals that sum to 0, which shrinks every error."""
-    largest, rows = int(sizes.max()), int(sizes.sum())
-    usual = (rows - largest) / max(len(sizes) - 1, 1)
-    if len(sizes) > 1 and largest > max(MANY_ROWS, FAR_MORE * usual, rows / FAR_MORE):
+    usual = (rows - largest) / max(patients - 1, 1)
+    if patients > 1 and largest > max(MANY_ROWS, FAR_MORE * usual, rows / FAR_MORE):
         raise InputError(
             f"One id in {column!r} is on {largest:,} of {rows:,} rows, so it is a placeholder "
             "and no patient. Make it blank, or give `independent=True` and no `patient=`."

@@ -49,6 +49,7 @@ class Observations:
     groups: Groups | None
     predictors: list[Any]
     partition: int
+    first_row: int  # the partition's
     used: Any  # picks these rows from the partition's
     lost_cases: int  # the rows set aside that are cases, known cancers apart
     left_out: collections.Counter[str]  # the rows that have no outcome, by their status
@@ -236,6 +237,7 @@ class Study:
             groups,
             [pick(used) for pick in pickers],
             partition.number,
+            partition.first_row,
             used,
             lost_cases,
             left_out,

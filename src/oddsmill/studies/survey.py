@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -130,11 +130,17 @@ class Survey:
         self.study, self.run, self.engine = study, run, engine
         self.kept_types, self.counts = kept_types(engine.store), Counts()
 
-    def collect(self, label: str, start: Callable[[], Collected], size: int = 0) -> Collected:
+    def collect(
+        self, label: str, start: Callable[[], Collected], size: int = 0, reads_ids: bool = True
+    ) -> Collected:
         """Make a pass. `start` gives an empty collector, which holds about `size` numbers."""
         is_first = not self.engine.account.rows
         kind: type[_Collect[Collected]] = _CollectFirst if is_first else _Collect
-        reducer = kind(self.study, self.kept_types)
+        # A later pass may need the ids only to set aside the same rows again.
+        reads_ids |= bool(self.engine.account.set_aside) and not self.study.assumes_patient
+        reducer = kind(
+            self.study if reads_ids else replace(self.study, patient=None), self.kept_types
+        )
         reducer.label, reducer.start, reducer.state_size = label, start, size
         collected, counts = self.engine.run(reducer)
         if is_first:

@@ -1,0 +1,195 @@
+"""Sandwich variances for many patients, with ten bytes or less for each row.
+
+A hash of the id deals the patients into pools. Pools are independent as patients are, so their
+sandwich has the same mean, and chance in the deal moves an error by about 0.4%. The sums by pool
+fit the cache, whatever the order of the rows.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from oddsmill.evaluation.bins import Bins
+from oddsmill.evaluation.points import Terms, UnitRisks
+from oddsmill.evaluation.runs import Runs
+from oddsmill.evaluation.units import SamplingUnits, small_sample_factor
+from oddsmill.kernels import influences
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, Shorts, allocate, filled
+from oddsmill.kernels.influences import POOLS
+from oddsmill.kernels.slots import count_slots
+from oddsmill.kernels.vectors import WIDTH
+from oddsmill.studies.patients import check_not_shared
+from oddsmill.studies.study import Observations
+
+MOST_EXACT_ROWS = 2_000_000
+POOLS_NOTE = (
+    f"Over {MOST_EXACT_ROWS:,} rows, patients are dealt into {POOLS:,} pools, which moves a "
+    "standard error by about 0.4%."
+)
+# Hashes are compared in so many ranges, which keeps the copies small.
+RANGES = 256
+FEW_CONTROLS = 16
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """One partition's rows."""
+
+    pools: Shorts  # as `kernels.influences.deal` gives them
+    weights: Integers
+    hashes: list[Integers]  # the distinct ones, sorted, until they are counted
+    blanks: int  # each is a patient apart
+
+    @classmethod
+    def of(cls, seen: Observations) -> "Dealt":
+        assert seen.patients is not None
+        ids, rows = seen.patients, len(seen.patients)
+        if not ids.dtype.is_integer() or ids.dtype in (pl.Int128, pl.UInt128):
+            ids = ids.cast(pl.String).hash()
+        words, pools = allocate(rows, np.int64), allocate(rows, np.uint16)
+        np.copyto(words, ids.fill_null(0).to_numpy(), casting="unsafe")
+        blanks = seen.patients.is_null().arg_true().to_numpy().astype(np.int64)
+        if len(blanks):
+            words[blanks] = ~(
+                seen.first_row
+                + (blanks if isinstance(seen.used, slice) else np.flatnonzero(seen.used)[blanks])
+            )
+        influences.deal(words, seen.is_case.view(np.uint8), pools)
+        words = np.delete(words, blanks) if len(blanks) else words
+        return cls(pools, seen.weights, [_distinct(words)], len(blanks))
+
+
+def _distinct(words: Integers) -> Integers:
+    """Sort and leave out repeats."""
+    words = words[: influences.drop_repeats(words)]
+    words.sort()
+    size = influences.drop_repeats(words)
+    found = allocate(size, np.int64)
+    found[:] = words[:size]
+    return found
+
+
+def _count_patients(parts: list[Dealt], spread: Callable[..., Iterable[int]]) -> int:
+    hashes = [part.hashes.pop() for part in parts]
+    edges = np.arange(1 - RANGES // 2, RANGES // 2) * (2**64 // RANGES)
+    pieces = zip(*(np.split(own, np.searchsorted(own, edges)) for own in hashes), strict=True)
+    counts = spread(lambda piece: len(_distinct(np.concatenate(piece))), pieces)
+    return sum(counts) + sum(part.blanks for part in parts)
+
+
+@dataclass(frozen=True)
+class Pools(SamplingUnits):
+    """Its rows stay in their partitions, so cells come as a list, and `numbers` is empty."""
+
+    parts: list[Dealt] = field(default_factory=list)
+    distinct: int = 0
+
+    @classmethod
+    def dealt(cls, parts: list[Dealt], column: str, executor: Executor) -> "Pools":
+        none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
+        patients = _count_patients(parts, executor.map)
+        pools = cls(none, none > 0, none.astype(np.int64), none, runs, None, parts, patients)
+        sizes = pools._rows.sum(axis=0)
+        check_not_shared(column, int(sizes.max() - np.median(sizes)), int(sizes.sum()), patients)
+        return pools
+
+    @property
+    def size(self) -> int:
+        return self.distinct
+
+    @functools.cached_property
+    def rows(self) -> Integers:
+        return np.asarray(self._rows.sum(axis=1, keepdims=True))
+
+    @property
+    def factor(self) -> Floats:
+        return small_sample_factor(np.count_nonzero(self._rows.sum(axis=0), keepdims=True))
+
+    def unseen_control(self, cells: Any, case_counts: Integers) -> Floats:
+        """All of a patient's controls are a bound, which will do unless they are many."""
+        most = self._totals[0].sum() / self.sizes[0]
+        if most <= FEW_CONTROLS:
+            return np.asarray(most)
+        middle = np.searchsorted(np.cumsum(case_counts), (case_counts.sum() + 1) // 2)
+        totals = self.sums(cells, 1.0 * (np.arange(3 * len(case_counts) + 1) > 2 * middle))[0]
+        return np.array([totals.var() / totals.mean()]) if totals.any() else most
+
+    def sums(self, cells: Any, influence: Floats) -> Floats:
+        return next(self.each_sums(cells, [influence]))
+
+    def each_sums(self, cells: Any, influences: Iterable[Floats]) -> Iterator[Floats]:
+        """Several influences share each reading of the rows."""
+        left = iter(influences)
+        for first in left:
+            table, count = filled(WIDTH * len(first), 0), 0
+            for count, influence in enumerate(
+                itertools.chain([first], itertools.islice(left, WIDTH - 1)), 1
+            ):
+                table[count - 1 :: WIDTH] = influence
+            yield from self._sums(cells, table)[:count]
+
+    def _sums(self, cells: list[Any], table: Floats) -> Floats:
+        out = np.zeros((2, POOLS, WIDTH))
+        for part, own in zip(self.parts, cells, strict=True):
+            influences.sum_by_pool(
+                np.asarray(own, np.int32), table, part.pools, part.weights, out.ravel()
+            )
+        return out.transpose(2, 0, 1).copy()
+
+    def _count(self, is_weighted: bool) -> Integers:
+        counts = np.zeros(2 * POOLS, np.int64)
+        for part in self.parts:
+            count_slots(
+                part.pools.astype(np.int32), part.weights[: None if is_weighted else 0], counts
+            )
+        return counts.reshape(2, POOLS)
+
+    @functools.cached_property
+    def _rows(self) -> Integers:
+        return self._count(is_weighted=False)
+
+    @functools.cached_property
+    def _totals(self) -> Integers:
+        return self._count(is_weighted=True) if len(self.parts[0].weights) else self._rows
+
+    @functools.cached_property
+    def _classes(self) -> tuple[Floats, Integers]:
+        """The pools' totals vary by the sum of the squares of the patients' own."""
+        totals = self._totals
+        sizes = totals.sum(axis=1).astype(float) ** 2 / (POOLS * totals.var(axis=1, ddof=1))
+        return sizes[:, None], np.count_nonzero(totals, axis=1, keepdims=True)
+
+
+def short_bins(risks: ConstFloats, is_case: Any) -> Shorts:
+    found = allocate(len(risks), np.uint16)
+    influences.short_bins(risks, is_case.view(np.uint8), found)
+    return found
+
+
+@dataclass(frozen=True)
+class PooledRisks(UnitRisks):
+    """`risks` are each partition's `short_bins`, and a record has the influence of its bin."""
+
+    bins: Bins
+
+    def sums(self, terms: Terms) -> Floats:
+        means, points = self.bins.means, self.bins.points
+        cells = short_bins(means.risks, means.outcomes > 0)
+        sizes = np.bincount(cells, means.weights, 2 * influences.SHORT_BINS)
+        tables = [
+            np.bincount(cells, means.weights * term, len(sizes)) / np.fmax(sizes, 1)
+            for term in terms(means)
+        ]
+        sums = np.array([found.sum(axis=0) for found in self.units.each_sums(self.risks, tables)])
+        # The records vary a little more than their bins do.
+        exact = points.totals(lambda at: [term**2 for term in terms(at)])
+        lost = np.nan_to_num(
+            exact / np.sum(np.square(tables) * sizes, axis=1, keepdims=True), nan=1, posinf=1
+        )
+        return np.asarray((sums - sums.mean(axis=1, keepdims=True)) * np.sqrt(lost))

@@ -1,0 +1,206 @@
+"""What analytic errors need of a curve, and sums of influences by pool of patients."""
+
+import numpy as np
+
+from oddsmill.kernels.arrays import (
+    ConstBytes,
+    ConstCodes,
+    ConstFloats,
+    ConstIntegers,
+    ConstShorts,
+    Floats,
+    Integers,
+    Shorts,
+)
+from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.curves import cases_found, false_alarms_raised, share_of, total
+from oddsmill.kernels.distinct_values import GOLDEN, mix
+from oddsmill.kernels.machine import bits_of
+from oddsmill.kernels.moments import BIN_SHIFT
+from oddsmill.kernels.vectors import WIDTH, add_product, vector_at
+
+# Gauss's rule on [0, 1].
+NODES, NODE_WEIGHTS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
+POOLS = 1 << 15
+# A short bin is one of `kernels.moments` for odds within 2**-512 and 2**512, and the class.
+FIRST_BIN, SHORT_BINS = 511 << (52 - BIN_SHIFT), 1 << 15
+
+
+@kernel
+def read_off(
+    cases: ConstIntegers,
+    controls: ConstIntegers,
+    bounds: ConstIntegers,
+    of_cases: int,
+    flagged: ConstFloats,
+    out: Floats,
+) -> None:
+    """Give each group's share of cases flagged at its share of controls, or the reverse."""
+    for group in range(len(flagged)):
+        first, end = bounds[group], bounds[group + 1]
+        marks, slots = cases[first:end], controls[2 * first : 2 * end + 1]
+        all_cases, all_controls = total(marks), total(slots)
+        if of_cases:
+            out[group] = cases_found(marks, slots, flagged[group] * all_controls) / all_cases
+        else:
+            out[group] = (
+                false_alarms_raised(marks, slots, flagged[group] * all_cases) / all_controls
+            )
+
+
+@kernel
+def flag_cells(
+    cases: ConstIntegers,
+    controls: ConstIntegers,
+    bounds: ConstIntegers,
+    of_cases: int,
+    flagged: float,
+    out: Floats,
+    between: Floats,
+) -> None:
+    """Give each zeroed cell the part of it that is flagged, at the point that `read_off` finds.
+
+    `between` gets the controls, as a share of all, times p (1 - p), of a slot between two marks of
+    which a part p is flagged.
+    """
+    for group in range(len(bounds) - 1):
+        first, end = bounds[group], bounds[group + 1]
+        all_fixed = (
+            total(controls[2 * first : 2 * end + 1]) if of_cases else total(cases[first:end])
+        )
+        left = share_of(flagged, all_fixed)
+        for slot in range(2 * end, 2 * first - 1, -1):
+            count = controls[slot] if of_cases else cases[slot >> 1] if slot & 1 else 0
+            if left < 0 or (left == 0 and not of_cases):
+                break
+            out[slot] = part = left / count if count > left else 1.0
+            if slot & 1:
+                out[len(controls) + (slot >> 1)] = part
+            elif part < 1:
+                between[group] = count * part * (1 - part) / all_fixed
+            left -= count
+
+
+@kernel
+def partial_area_cells(
+    cases: ConstIntegers, controls: ConstIntegers, flagged: ConstFloats, out: Floats
+) -> None:
+    """Give each cell its influence on the partial area, from `flag_cells` at the area's end."""
+    slots, all_cases, all_controls = len(controls), total(cases), total(controls)
+    found = alarms = out[0] = 0.0
+    for mark in range(len(cases)):
+        part, count, tied = flagged[2 * mark + 1], cases[mark], controls[2 * mark + 1]
+        alarms += flagged[2 * mark] * controls[2 * mark]
+        out[slots + mark] = (alarms + tied * part * part / 2) * (part > 0) / all_controls
+        out[2 * mark + 1] = -(found + count * part * part / 2) / all_cases
+        found, alarms = found + count * part, alarms + tied * part
+        out[2 * mark + 2] = -found / all_cases
+
+
+@step
+def precision_slopes(
+    tp: float, fp: float, found: float, tied: float, part: float
+) -> tuple[float, float, float]:
+    """Return the precision this far across a tie, and its derivatives in tp and in fp."""
+    inverse = 1 / (tp + fp + part * (found + tied))
+    precision = (tp + part * found) * inverse
+    return precision, (1 - precision) * inverse, -precision * inverse
+
+
+@kernel
+def precision_cells(
+    cases: ConstIntegers, controls: ConstIntegers, interpolates: int, out: Floats
+) -> None:
+    """Give each zeroed cell its influence on the average precision, or on the area under it."""
+    slots, all_cases, all_controls = len(controls), total(cases), total(controls)
+    tp, fp, by_tp, by_fp, scale = all_cases, all_controls, 0.0, 0.0, all_controls / all_cases
+    for mark in range(len(cases)):
+        found, tied = float(cases[mark]), float(controls[2 * mark + 1])
+        tp, fp = tp - found, fp - controls[2 * mark] - tied
+        of_case, of_control = by_tp, by_fp
+        for node in range((3 if interpolates else 1) * (found > 0)):
+            part, weight = (NODES[node], NODE_WEIGHTS[node]) if interpolates else (1.0, 1.0)
+            precision, up, down = precision_slopes(tp, fp, found, tied, part)
+            of_case += weight * (precision + found * part * up)
+            of_control += weight * found * part * down
+            by_tp, by_fp = by_tp + weight * found * up, by_fp + weight * found * down
+        out[slots + mark], out[2 * mark + 1] = of_case, of_control * scale
+        out[2 * mark + 2] = by_fp * scale
+
+
+@kernel
+def standardise(counts: ConstIntegers, bounds: ConstIntegers, values: Floats, out: Floats) -> None:
+    """Take off each group's mean, and divide by its size. `out` gets the variance that it had."""
+    for group in range(len(out)):
+        held, own = (
+            counts[bounds[group] : bounds[group + 1]],
+            values[bounds[group] : bounds[group + 1]],
+        )
+        size, mean, squares, usual = total(held), 0.0, 0.0, 0
+        while usual < len(own) - 1 and not held[usual]:
+            usual += 1
+        start = own[usual]
+        # Taken from one of them, values that are all alike have a variance of exactly 0.
+        for at in range(len(own)):
+            mean += held[at] * (own[at] - start)
+        mean, inverse = start + mean / size, 1 / size
+        for at in range(len(own)):
+            squares += held[at] * (own[at] - mean) ** 2
+            own[at] = (own[at] - mean) * inverse
+        out[group] = squares / size
+
+
+@kernel
+def multiply_sums(
+    first: ConstFloats, second: ConstFloats, bounds: ConstIntegers, out: Floats
+) -> None:
+    """From sums by class and unit, give each group's products within each class, and across."""
+    half = len(first) // 2
+    for group in range(len(bounds) - 1):
+        controls = cases = across = 0.0
+        for unit in range(bounds[group], bounds[group + 1]):
+            control, case = np.uint64(unit), np.uint64(half + unit)
+            controls += first[control] * second[control]
+            cases += first[case] * second[case]
+            across += first[control] * second[case] + first[case] * second[control]
+        out[3 * group], out[3 * group + 1], out[3 * group + 2] = controls, cases, across
+
+
+@kernel
+def deal(ids: Integers, classes: ConstBytes, pools: Shorts) -> None:
+    """Hash the ids in place, one to one. Give each row its pool, plus POOLS for a case."""
+    for row in range(len(ids)):
+        ids[row] = word = mix(mix(ids[row] * GOLDEN, 0) * GOLDEN, 0) * GOLDEN
+        pools[row] = ((word >> 48) & (POOLS - 1)) + POOLS * classes[row]
+
+
+@kernel
+def drop_repeats(words: Integers) -> int:
+    """Move to the front each word that differs from the one before it. Return how many do."""
+    size, last = 0, 0
+    for row in range(len(words)):
+        words[np.uint64(size)] = word = words[row]
+        size, last = size + ((word != last) | (row == 0)), word
+    return size
+
+
+@kernel
+def short_bins(risks: ConstFloats, classes: ConstBytes, out: Shorts) -> None:
+    for row in range(len(risks)):
+        bin_ = (bits_of((1.0 - risks[row]) / (risks[row] + 0.0)) >> BIN_SHIFT) - FIRST_BIN
+        out[row] = 2 * min(max(bin_, 0), SHORT_BINS - 1) + classes[row]
+
+
+@kernel
+def sum_by_pool(
+    cells: ConstCodes, table: ConstFloats, pools: ConstShorts, weights: ConstIntegers, out: Floats
+) -> None:
+    """Add the WIDTH values of each row's cell to those of its pool."""
+    for row in range(len(cells)):
+        weight = float(weights[row]) if len(weights) else 1.0
+        add_product(
+            out,
+            WIDTH * int(pools[row]),
+            weight,
+            vector_at(table, WIDTH * np.int64(cells[row])),
+        )

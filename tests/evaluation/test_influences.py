@@ -1,0 +1,146 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import oddsmill
+from tests.evaluation.populations import Design
+from tests.evaluation.studies import evaluate, expanded, first, labelled, write_unevenly
+
+ERRORS = {
+    "auc": ["se"],
+    "bootstrap": ["se"],
+    "operating_points": ["se"],
+    "comparisons": ["se", "pr_se"],
+    "calibration": ["observed_over_expected_se", "intercept_se", "slope_se", "brier_se"],
+}
+
+
+def errors(result, tables=ERRORS):
+    return np.concatenate([result[t][column].to_numpy() for t in tables for column in ERRORS[t]])
+
+
+def analytic(records, **options):
+    return evaluate(records, **{"scores": ["a", "b"], "bootstrap": None, **options})
+
+
+@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize("options", [{"independent": True}, {}, {"sampling_weight": "w"}])
+def test_analytic_errors_are_those_of_the_bootstrap(options, ties):
+    records = pl.DataFrame(Design(5000, 0.3, records_each=2).draw(np.random.default_rng(0)))
+    records = records.with_columns(w=1 + pl.col("patient_id") % 3)
+    if ties:
+        records = records.with_columns((pl.col("a", "b") * 4).ceil() / 5)
+    found, drawn = analytic(records, **options), analytic(records, bootstrap=1000, **options)
+    areas = ["bootstrap", "comparisons"]
+    assert errors(found, areas) == pytest.approx(errors(drawn, areas), rel=0.08)
+    assert errors(found) == pytest.approx(errors(drawn), rel=0.2)
+    assert found["bootstrap"]["measure"] == drawn["bootstrap"]["measure"]
+
+
+def test_only_a_bootstrap_follows_the_seed_and_wald_has_one():
+    records = labelled(500)
+    for options, replicates in (
+        ({}, None),
+        ({"interval": "wald"}, 1000),
+        ({"bootstrap": 100}, 100),
+    ):
+        one, other = (analytic(records, seed=seed, **options) for seed in (1, 2))
+        assert one.summary["options"]["bootstrap"] == replicates
+        assert (one.operating_points == other.operating_points) == (replicates is None)
+
+
+def test_a_count_has_the_analytic_errors_of_so_many_rows():
+    records = labelled(900)
+    assert errors(analytic(records, weight="w")) == pytest.approx(
+        errors(analytic(expanded(records)))
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"patient": "patient"}, {"sampling_weight": "w"}])
+def test_a_group_has_the_analytic_intervals_of_its_records_alone(options):
+    records = labelled(900, prevalence=0.2)
+    found = pl.DataFrame(analytic(records, by="site", **options).operating_points_by_group)
+    for site in ("007", "north"):
+        alone = pl.DataFrame(analytic(records.filter(site=site), **options).operating_points)
+        own = found.filter(group=site).select("se", "low", "high")
+        assert own.to_numpy() == pytest.approx(alone.select(own.columns).to_numpy())
+
+
+@pytest.mark.parametrize("patient", [None, "p"])
+@pytest.mark.parametrize("scores", [[0.1] * 30 + [0.9] * 30, [0.5] * 60, [0.9] * 30 + [0.1] * 30])
+def test_a_score_with_no_spread_still_has_intervals_with_a_width(scores, patient):
+    records = {"y": [0] * 30 + [1] * 30, "a": scores, "b": scores, "p": np.arange(60) // 2}
+    result = analytic(records, patient=patient, specificity=[0, 0.9, 1], sensitivity=[0.85, 1])
+    for row in result["bootstrap"].to_pylist() + result.operating_points.to_pylist():
+        assert 0 <= row["low"] < row["high"] <= 1
+        assert row["se"] == pytest.approx(0, abs=1e-9)
+    assert first(result.comparisons)["pr_p"] == 1
+
+
+def test_a_lone_case_gives_no_analytic_interval():
+    result = analytic({"y": [0, 0, 1, 0], "a": [1, 2, 3, 4], "b": [4, 1, 2, 3]})
+    for table in ("bootstrap", "operating_points"):
+        assert {row[n] for row in result[table].to_pylist() for n in ("se", "low", "high")} == {
+            None
+        }
+
+
+@pytest.fixture
+def in_pools(monkeypatch):
+    def run(records, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr("oddsmill.evaluation.evaluate.MOST_EXACT_ROWS", 0)
+            return analytic(records, **options)
+
+    return run
+
+
+def clustered(patients):
+    generator = np.random.default_rng(1)
+    records = pl.DataFrame(Design(patients, 0.2, records_each=3).draw(generator))
+    return records.with_columns(w=generator.integers(3, size=len(records)))
+
+
+ID = pl.col("patient_id")
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (ID, {"binormal": True}),
+        (ID, {"weight": "w"}),
+        (pl.all().shuffle(0), {}),
+        (ID * 7919 % 40_009 * -(10**12), {}),
+        (pl.format("P{}", ID), {}),
+        (pl.when(ID % 3 > 0).then(ID), {}),
+        (pl.when(ID % 30 > 0).then(ID), {"patient": "patient_id"}),
+        (ID % 40, {}),
+        (0.2 + pl.col("a") / 20, {}),
+    ],
+    ids=["sorted", "counts", "shuffled", "sparse", "text", "blanks", "set aside", "few", "narrow"],
+)
+def test_pools_give_the_patients_errors_and_their_exact_number(change, options, in_pools):
+    records = clustered(40_000)
+    records = records.with_columns(change.name.keep())
+    exact, pooled = analytic(records, **options), in_pools(records, **options)
+    assert errors(pooled) == pytest.approx(errors(exact), rel=0.02)
+    assert pooled.summary["patients"] == exact.summary["patients"]
+    assert any("pools" in note for note in pooled.summary["notes"])
+    for table, start in (("operating_points", "conditional_wilson_"), ("bootstrap", "")):
+        widths = [
+            np.subtract(*r[table].select([f"{start}high", f"{start}low"])) for r in (pooled, exact)
+        ]
+        assert widths[0] == pytest.approx(widths[1], rel=0.04)
+
+
+def test_pools_are_the_same_for_any_split_and_refuse_a_placeholder(in_pools, tmp_path):
+    records = clustered(20_000).with_columns(pl.when(ID % 7 > 0).then(ID))
+    write_unevenly(records, tmp_path / "store")
+    (tmp_path / "store" / "part-0.csv").unlink()
+    whole = in_pools(records[7:], workers=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oddsmill.evaluation.evaluate.MOST_EXACT_ROWS", 0)
+        split = oddsmill.evaluate(tmp_path / "store", outcome="y", scores=["a", "b"], workers=3)
+    assert all(split[table] == whole[table] for table in ERRORS)
+    with pytest.raises(oddsmill.InputError, match="placeholder"):
+        in_pools(records.with_columns(ID.fill_null(0)))
