@@ -156,6 +156,14 @@ def test_a_study_that_allows_no_test_counts_against_the_power():
     assert result.scenarios["power"][2].as_py() == pytest.approx(found / 1000)
 
 
+def test_a_pair_that_ranks_a_study_alike_finds_no_difference():
+    classifiers = {"x": {"a": 1.125, "b": 0.8}, "y": {"a": 1.2, "b": 0.8}}
+    keys = {"classifiers": classifiers, "pairs": [PAIRS[0] | {"correlation": 1}], "records": 20}
+    drawn = simulate({"per_replicate": True}, true_prevalences=0.3, **keys).replicates
+    alike = pl.DataFrame(drawn).filter(pl.col("difference_se") < 1e-12)
+    assert (alike.height > 100, alike["power"].sum()) == (True, 0)
+
+
 def test_results_depend_on_the_seed_and_on_nothing_around_them():
     def numbers(result):
         return pl.DataFrame(result.scenarios).drop("scenario").filter(records=600).rows()

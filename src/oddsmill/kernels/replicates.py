@@ -65,6 +65,7 @@ OF_TPF, OF_FPF, OF_BENEFIT, OF_STANDARDISED, OF_AREA, OF_RATIO, OF_SLOPE, OF_DIF
 # The rows of `facts`: centred log-odds, the risk given as a best threshold, and by class the risks.
 THRESHOLDS, RISKS = 1, 2
 PATIENTS_AT_ONCE = 256
+NO_ERROR = 1e-12  # what rounding can leave of an error of 0
 
 
 @routine
@@ -181,6 +182,10 @@ def conclude(design: Record, variances: Floats, controls: float, size: float, ou
     for lane in range(LANES):
         variances[lane] = math.sqrt(0.0 if variances[lane] < 0 else variances[lane])
     errors, has_test = variances, size >= 2
+    # A study that shows no variation keeps its areas, or a tiny shift would pass for a finding.
+    if errors[OF_DIFFERENCE if design["second_bands"] else OF_AREA] > NO_ERROR:
+        for area, shift in ((AUC, design["shift"]), (SECOND_AUC, design["second_shift"])):
+            out[area] += shift if 0 < out[area] < 1 and 0 < out[area] + shift < 1 else 0.0
     if design["second_bands"]:
         out[DIFFERENCE] = out[AUC] - out[SECOND_AUC]
         out[DIFFERENCE_SE] = errors[OF_DIFFERENCE] if has_test else np.nan
@@ -204,11 +209,6 @@ def conclude(design: Record, variances: Floats, controls: float, size: float, ou
         out[RATIO_COVERAGE] = covers(distance, 0.0, z * errors[OF_RATIO])
         out[SLOPE_WIDTH] = 2 * z * errors[OF_SLOPE]
         out[SLOPE_COVERAGE] = covers(out[SLOPE], design["slope"], z * errors[OF_SLOPE])
-
-
-@step
-def shifted(area: float, shift: float) -> float:
-    return area + shift if 0 < area + shift < 1 and 0 < area < 1 else area
 
 
 @kernel
@@ -260,12 +260,12 @@ def record_studies(
             for item in range(len(listed)):
                 own[np.uint64(listed[item])] += 1
         controls, cases, area, of_controls, of_cases = place(own, above)
-        measured[CASES], measured[AUC] = cases, shifted(area, design["shift"])
+        measured[CASES], measured[AUC] = cases, area
         variances[:] = 0
         variances[OF_AREA] = delong(controls, cases, of_controls, of_cases)
         if is_paired:
             second = place(tallies[2 * bands :], above[2 * bands :])[2]
-            measured[SECOND_AUC] = shifted(second, design["second_shift"])
+            measured[SECOND_AUC] = second
             to_influences(above[: 2 * bands], area, controls, cases, controls, cases)
             to_influences(above[2 * bands :], second, controls, cases, controls, cases)
             squares = 0.0
@@ -374,10 +374,10 @@ def patient_studies(
         key_stream(stream, design["key"], first + replicate)
         with_control, with_case = visit_patients(design, stream, pool, words, False, sums)
         controls, cases, area, _, _ = place(own, above)
-        measured[CASES], measured[AUC] = cases, shifted(area, design["shift"])
+        measured[CASES], measured[AUC] = cases, area
         if design["second_bands"]:
             second = place(tallies[2 * bands :], above[2 * bands :])[2]
-            measured[SECOND_AUC] = shifted(second, design["second_shift"])
+            measured[SECOND_AUC] = second
             to_influences(above[2 * bands :], second, controls, cases, with_control, with_case)
             for at in range(2 * bands, len(above)):
                 influences[LANES * at + OF_DIFFERENCE] = -above[at]

@@ -250,8 +250,8 @@ def _add_chart(
         (axes.axvline if mixes else axes.axhline)(1, color=drawing.FAINT, linewidth=1)
         axes.update_datalim([(0.9, 0.9), (1.1, 1.1)], updatex=bool(mixes), updatey=not mixes)
     elif measure == "auc":
-        middle = rows[measure].mean()
-        span = [(middle - 0.02,) * 2, (middle + 0.02,) * 2]  # type: ignore[operator]
+        middle = float(rows[measure].to_numpy().mean())
+        span = [(middle - 0.02,) * 2, (middle + 0.02,) * 2]
         axes.update_datalim(span, updatex=bool(mixes), updatey=not mixes)
     axes.autoscale_view()
     axes.locator_params("x", nbins=5)

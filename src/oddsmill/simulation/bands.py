@@ -17,11 +17,18 @@ from oddsmill.kernels.vectors import WIDTH
 
 # This share of a study's bands crowds about the best cut, where its own best cut is sought.
 CROWDED = 0.4
+MOST_BANDS = 1024
 
 
-def bands_for(records: int) -> int:
-    """Ties must be rare in a tiny study, and bands small beside the errors of a large one."""
-    return 512 if records < 200 else min(max(2 * math.isqrt(records), 112), 1024)
+def bands_for(records: int, area: float) -> int:
+    """Bands must be small beside the errors of a large study."""
+    return max(min(2 * math.isqrt(records), MOST_BANDS), 112, fewest_bands(records, area))
+
+
+def fewest_bands(records: int, *areas: float) -> int:
+    """Ties must be rare in a tiny study, and in the narrow overlap of a very good classifier."""
+    overlap = min(min(area, 1 - area) for area in areas)
+    return max(512 if records < 200 else 32, int(min(7 / math.sqrt(overlap + 1e-12), MOST_BANDS)))
 
 
 def padded(rows: Floats) -> Floats:

@@ -13,7 +13,14 @@ import numpy as np
 from oddsmill.kernels.arrays import Floats
 from oddsmill.kernels.multinomial import to_normal_shares
 from oddsmill.model.model import Model
-from oddsmill.simulation.bands import Slices, area_of, band_starts, bands_for
+from oddsmill.simulation.bands import (
+    MOST_BANDS,
+    Slices,
+    area_of,
+    band_starts,
+    bands_for,
+    fewest_bands,
+)
 from oddsmill.simulation.diagnoses import PILOT_ROWS, draw_outcomes, sites_of_invented
 from oddsmill.simulation.experiments import (
     BAND_COST,
@@ -81,7 +88,7 @@ def single_studies(point: Any, grid: Grid, tabled: Tabled | None) -> SingleStudi
     score = functools.partial(_score, point, tabled, cuts, prior)
     if grid.calibrates:
         exact |= exact_calibration(score(), share)
-    identity, cost = tabled and tabled.digest, BAND_COST * bands_for(point.records)
+    identity, cost = tabled and tabled.digest, BAND_COST * bands_for(point.records, curve.area)
     settings = Studies.settings(grid, point)
     return SingleStudies(identity=identity, exact=exact, cost=cost, score=score, **settings)
 
@@ -121,8 +128,9 @@ def paired_studies(point: Any, grid: Grid) -> PairedStudies:
     exact = {"auc": area, "second_auc": second, "difference": area - second}
     exact["cases"] = cases_expected(point, grid)
     # Bands add about 2 / (bands**2 (1 - correlation)) of itself to the variance of the difference.
-    bands = int(min(math.sqrt(600 / (1.0001 - max(point.correlation, 0))), 1024))
-    bands = max(bands, 256 if point.records < 200 else min(math.isqrt(point.records) // 4, 256), 32)
+    bands = int(min(math.sqrt(600 / (1.0001 - max(point.correlation, 0))), MOST_BANDS))
+    bands = max(bands, min(math.isqrt(point.records) // 4, 256))
+    bands = max(bands, fewest_bands(point.records, area, second))
     cost = CELL_COST * min(point.records, 2 * bands**2) + BAND_COST * bands
     joint = functools.partial(_joint, point, curves, bands)
     settings = Studies.settings(grid, point)

@@ -140,7 +140,8 @@ class SingleStudies(Studies):
         slices, cuts = score.slices, (score.cut, score.best_cut)
         rarer = max(min(self.exact["cases"], point.records - self.exact["cases"]), 1)
         focus = score.best_cut, 0.1 / math.sqrt(rarer)
-        starts = band_starts(slices.masses, bands_for(point.records), cuts, focus)
+        bands = bands_for(point.records, self.exact["auc"])
+        starts = band_starts(slices.masses, bands, cuts, focus)
         masses = padded(np.add.reduceat(slices.masses, starts, axis=1))
         design: dict[str, Any] = dict(
             zip(("cut", "best_cut"), starts.searchsorted(cuts), strict=True)

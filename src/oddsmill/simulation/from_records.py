@@ -11,7 +11,14 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.kernels.probabilities import find_cuts
-from oddsmill.simulation.bands import Slices, area_of, band_numbers, band_starts, bands_for
+from oddsmill.simulation.bands import (
+    Slices,
+    area_of,
+    band_numbers,
+    band_starts,
+    bands_for,
+    fewest_bands,
+)
 from oddsmill.simulation.experiments import (
     BAND_COST,
     CELL_COST,
@@ -75,7 +82,7 @@ class ShiftedPool:
         if asked not in self._made:
             self._made[asked] = self.score(*asked)
         score, share = self._made[asked], cases_expected(point, grid) / point.records
-        slices, cost = score.slices, BAND_COST * 2 * bands_for(point.records)
+        slices, cost = score.slices, BAND_COST * 2 * bands_for(point.records, self._areas[0])
         exact = exact_point(point, share, *map(slices.fractions, (score.cut, score.best_cut)))
         exact |= {"auc": self._areas[0], **exact_calibration(score, share)}
         exact["ideal_threshold"] = np.append(slices.risks(score.scaling), np.nan)[score.best_cut]
@@ -97,7 +104,7 @@ class ShiftedPool:
         area, second = self._areas
         exact = {"auc": area, "second_auc": second, "difference": area - second}
         exact["cases"] = cases_expected(point, grid)
-        bands = max(self._paired_bands, 256 if point.records < 200 else 0)
+        bands = max(self._paired_bands, fewest_bands(point.records, area, second))
         if bands not in self._made:
             self._made[bands] = self.joint(bands)
         joint = self._made[bands]

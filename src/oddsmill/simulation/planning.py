@@ -140,7 +140,7 @@ class StudyPlanner:
         axes: list[Any] = [grid.classifiers[name].curves for name in names]
         axes += [pair.correlation, grid.true_prevalences, grid.records]
         for (a, b), other, correlation, true, size in itertools.product(*axes):
-            second = dict(zip(("second_a", "second_b"), other, strict=True), second=names[1])
+            second: Any = dict(zip(("second_a", "second_b"), other, strict=True), second=names[1])
             second |= {"correlation": correlation, "set_prevalence": true}
             yield (
                 (point := Scenario(names[0], a, b, true, size, **second)),
