@@ -22,13 +22,13 @@ MOST_BANDS = 1024
 
 def bands_for(records: int, area: float) -> int:
     """Bands must be small beside the errors of a large study."""
-    return max(min(2 * math.isqrt(records), MOST_BANDS), 112, fewest_bands(records, area))
+    return max(min(2 * math.isqrt(records), MOST_BANDS), 112, 2 * fewest_bands(records, area))
 
 
 def fewest_bands(records: int, *areas: float) -> int:
     """Ties must be rare in a tiny study, and in the narrow overlap of a very good classifier."""
     overlap = min(min(area, 1 - area) for area in areas)
-    return max(512 if records < 200 else 32, int(min(7 / math.sqrt(overlap + 1e-12), MOST_BANDS)))
+    return max(256 if records < 200 else 32, int(min(7 / math.sqrt(overlap + 1e-12), MOST_BANDS)))
 
 
 def padded(rows: Floats) -> Floats:

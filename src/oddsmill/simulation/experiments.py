@@ -124,7 +124,8 @@ class Studies:
         low, high = area_limits(areas, errors**2, sizes, z)
         covers = (low <= self.exact["auc"]) & (self.exact["auc"] <= high)
         out[:, kernels.COVERAGE] = np.where(np.isnan(errors), np.nan, covers)
-        out[:, kernels.AUC_WIDTH] = high - low
+        # A pair's size is judged by its difference. Each of the two has scenarios of its own.
+        out[:, kernels.AUC_WIDTH] = high - low if self.point.second is None else np.nan
         widths = [kernels.TPF_WIDTH, kernels.FPF_WIDTH]
         low, high = wilson(out.T[[kernels.TPF, kernels.FPF]], out.T[widths], self.confidence)
         out.T[widths] = high - low

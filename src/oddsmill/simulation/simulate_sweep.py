@@ -32,7 +32,7 @@ from oddsmill.version import code_version
 
 # A task takes about this many nanoseconds, and no block in it has more replicates than this.
 TASK_COST, LONGEST_BLOCK = 100e6, 1 << 15
-BLOCK_COST = 200e3
+BLOCK_COST = 1e6
 JOURNAL = "journal"
 
 
