@@ -1,10 +1,12 @@
 """Holding, accepting and keeping nights. Expected risks come from the model's formula."""
 
+import contextlib
 import itertools
 import json
 import math
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 
 import polars as pl
@@ -375,6 +377,25 @@ def test_a_result_holds_its_preparation_without_ids_and_a_token_for_each_input(t
     assert private.summary.inputs[0].token == run.summary.inputs[0].token
     records.reverse().write_parquet(tmp_path / "a.parquet")
     assert score().summary.inputs[0].token != run.summary.inputs[0].token
+
+
+def test_the_copy_of_a_join_leads_back_to_a_file_and_has_no_query(tmp_path):
+    records = pl.DataFrame({"patient_id": [90001, 90002], "name": ["Ann", "Bea"]})
+    records.select("patient_id", months=600).write_parquet(tmp_path / "ages.parquet")
+    with contextlib.closing(sqlite3.connect(tmp_path / "ages.db")) as database:
+        database.executescript("CREATE TABLE t AS SELECT 90001 AS patient_id, 600 AS months")
+
+    def copy(filter=None, **join):
+        steps = {"join": [{"on": "patient_id", **join}], "derive": {"age": "months / 12"}}
+        oddsmill.score(records, model=model(), prepare=steps, filter=filter, out=tmp_path / "out")
+        return nights.current_run(tmp_path / "out").preparation
+
+    again = oddsmill.score(records, model=model(), prepare=copy(records=tmp_path / "ages.parquet"))
+    assert again["risk"].to_pylist() == samples.close([risk(10)] * 2, 1e-12)
+    query = "SELECT * FROM t /* 90001 */"
+    private = copy("name = 'Ann'", records=f"sqlite:///{tmp_path}/ages.db", query=query)
+    assert (private["filter"], private["hidden"]) == ("name = ?", ["filter", "join on patient_id"])
+    assert "90001" not in json.dumps(private)
 
 
 def test_a_result_of_the_first_release_becomes_a_kept_night(tmp_path):
