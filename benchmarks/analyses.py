@@ -12,6 +12,7 @@ import benchmarks.evaluation
 import benchmarks.fitting
 import benchmarks.nightly
 import benchmarks.objects
+import benchmarks.refitting
 import benchmarks.simulation
 import benchmarks.tables
 import oddsmill
@@ -110,9 +111,14 @@ def simulation(data: Path, rows: int | None, repeats: int) -> None:
     print_target("growth of the peak", peaks[1] / peaks[0], most=1.1)
 
 
+def refitting(data: Path, rows: int | None, repeats: int) -> None:
+    _compare_all(benchmarks.refitting.comparisons(), data, repeats)
+
+
 ANALYSES = {
     "start-up": processes.start_up,
     "simulation": simulation,
+    "refitting": refitting,
     "match": match,
     "audit": audit,
     "nightly": nightly,

@@ -256,10 +256,12 @@ def test_simulations_equal_the_local_ones(client, tmp_path):
     samples.records(500).write_parquet(tmp_path / "records.parquet")
     model = {"model": samples.model(), "records": tmp_path / "records.parquet"}
     grid["classifiers"] |= {"m": model, "p": model | {"patient": "age", "most_records": 300}}
-    grid["replicates"] = 50
+    refit = {"records": model["records"], "truth": model["model"], "predictors": ["age", "size"]}
+    grid |= {"replicates": 50, "refits": {"r": refit | {"ridge": [0, 0.01]}}}
     local = oddsmill.simulate_sweep(grid, per_replicate=True)
     remote = oddsmill.simulate_sweep(grid, per_replicate=True, executor=client, out=tmp_path / "a")
     assert (remote.scenarios, remote.replicates) == (local.scenarios, local.replicates)
+    assert remote["refit_replicates"] == local["refit_replicates"]
     drawn = oddsmill.simulate_registry(999, executor=client, out=tmp_path / "b").records
     assert pl.DataFrame(drawn).equals(pl.DataFrame(oddsmill.simulate_registry(999).records))
 

@@ -111,3 +111,41 @@ def wilson_width(p, n, z=1.959964):
     low = 2 * n * p + z * z - 1 - z * np.sqrt(z * z - 2 - 1 / n + 4 * p * (n * (1 - p) + 1))
     high = 2 * n * p + z * z + 1 + z * np.sqrt(z * z + 2 - 1 / n + 4 * p * (n * (1 - p) - 1))
     return (high - low) / (2 * (n + z * z))
+
+
+def logistic_fit(design, outcomes, weights=1.0):
+    """The outcomes may be chances."""
+    at = np.zeros(design.shape[1])
+    for _ in range(30):
+        risks = 1 / (1 + np.exp(-design @ at))
+        information = design.T * (weights * risks * (1 - risks)) @ design
+        at += (step := np.linalg.solve(information, design.T @ (weights * (outcomes - risks))))
+        if np.abs(step).max() < 1e-10:
+            return at
+    raise ArithmeticError("The fit did not converge.")
+
+
+def judged(risks, truth, best, threshold, weights):
+    """Measure risks on a population in which each record is a case with the chance `truth`."""
+    weights = weights / weights.sum()
+    cases, controls = weights * truth, weights * (1 - truth)
+
+    def area(scores):
+        _, ranks = np.unique(scores.round(12), return_inverse=True)
+        ill, well = np.bincount(ranks, cases), np.bincount(ranks, controls)
+        return ill @ (well.cumsum() - well / 2) / (ill.sum() * well.sum())
+
+    def benefit(scores):
+        return (cases - controls * threshold / (1 - threshold)) @ (scores >= threshold)
+
+    line = np.column_stack([np.ones(len(risks)), np.log(risks / (1 - risks))])
+    return {
+        "auc": area(risks),
+        "auc_loss": area(best) - area(risks),
+        "net_benefit": benefit(risks),
+        "net_benefit_loss": benefit(best) - benefit(risks),
+        "calibration_slope": logistic_fit(line, truth, weights)[1] if np.ptp(risks) else None,
+        "observed_over_expected": cases.sum() / (weights @ risks),
+        "mean_absolute_error": weights @ np.abs(risks - best),
+        "root_mean_square_error": np.sqrt(weights @ (risks - best) ** 2),
+    }

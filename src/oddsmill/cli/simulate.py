@@ -30,6 +30,8 @@ def show_sweep(result: Result, output: Output) -> None:
     print("Each mean has its Monte Carlo error in brackets.")
     if "scenarios" in result:
         _show_scenarios(result)
+    if "refits" in result:
+        _show_refits(result)
     _show_sizes(result)
 
 
@@ -38,7 +40,9 @@ def _varied(result: Result, name: str) -> dict[str, Cell]:
     table, shown = result[name], {}
     for column in (column for column in SETTINGS if column in table.column_names):
         values = {*table[column].to_pylist()}
-        if len(values - {None}) > 1 or (column in ("reweighting", "factor") and values != {None}):
+        if len(values - {None}) > 1 or (
+            column in ("reweighting", "factor", "ridge") and values != {None}
+        ):
             is_text = any(isinstance(value, str) for value in values)
             shown[SETTINGS[column]] = _name(column) if is_text else figure(column, ".4g")
     return shown
@@ -104,6 +108,25 @@ def _show_scenarios(result: Result) -> None:
         "power": _mean("power", ".1%"),
     }
     show_table(f"Pairs{title}", [row for row in rows if row["second"] is not None], pair, left=2)
+
+
+def _show_refits(result: Result) -> None:
+    title, rows = some_rows(result, "refits", "Refits, judged on the population", most=40)
+    has_several = len({row["threshold"] for row in rows}) > 1
+    columns = {
+        "refit": text("refit"),
+        **_varied(result, "refits"),
+        "records": figure("records", ","),
+        "prevalence": figure("true_prevalence", ".4g"),
+        **({"threshold": figure("threshold", ".4g")} if has_several else {}),
+        "failed": figure("failed", ".1%"),
+        "slope": _mean("calibration_slope", ".3f"),
+        "SD of slope": figure("calibration_slope_sd", ".3f"),
+        "area lost": _mean("auc_loss", ".4f"),
+        "net benefit lost": _mean("net_benefit_loss", ".5f"),
+        "error of risks": _mean("mean_absolute_error", ".4f"),
+    }
+    show_table(title, rows, columns)
 
 
 def _mean(name: str, style: str) -> Cell:

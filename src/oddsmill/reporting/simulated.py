@@ -47,7 +47,18 @@ MEASURES = {
     "slope": ("The calibration slope", "Calibration slope"),
     "net_benefit": ("Net benefit", "Net benefit"),
 }
-IN_PERCENT = ("tpf", "fpf", "best_threshold_sd", "coverage", "power", "tpf_width", "fpf_width")
+IN_PERCENT = (
+    "tpf",
+    "fpf",
+    "best_threshold_sd",
+    "coverage",
+    "power",
+    "tpf_width",
+    "fpf_width",
+    "slope_near_1",
+    "mean_absolute_error",
+    "failed",
+)
 WIDTHS = {
     "auc": "the ROC area",
     "slope": "the calibration slope",
@@ -59,6 +70,16 @@ WIDTHS = {
     "difference": "the difference in area",
 }
 MEASURES |= {f"{n}_width": (f"The interval for {of}", "Mean width") for n, of in WIDTHS.items()}
+OF_REFITS = {
+    "calibration_slope": ("A refit's calibration slope", "Mean slope"),
+    "calibration_slope_sd": ("The spread of a refit's slope", "Standard deviation"),
+    "slope_near_1": ("Refits with a slope from 0.9 to 1.1", "Share of all refits"),
+    "auc_loss": ("The area that a refit loses", "Best ROC area less the refit's"),
+    "net_benefit_loss": ("The net benefit that a refit loses", "Cancers found per record, net"),
+    "mean_absolute_error": ("The error of a refit's risks", "Mean distance from the best risk"),
+    "failed": ("Fits that fail", "Share of all refits"),
+}
+MEASURES |= OF_REFITS
 OF_SHIFTS = ("observed_over_expected", "slope", "auc", "utility_lost_per_1000", "difference")
 
 
@@ -70,6 +91,8 @@ def simulation(result: Result, unit: str) -> Section:
     )
     if "scenarios" in result:
         _add_scenarios(section, result)
+    if "refits" in result:
+        _add_refits(section, _settings(pl.DataFrame(result["refits"])), options["targets"])
     if "sizes" in result:
         _add_sizes(section, _settings(pl.DataFrame(result["sizes"])))
     return section
@@ -166,6 +189,30 @@ def _add_shifts(section: Section, drawn: pl.DataFrame, options: Row) -> pl.DataF
     return drawn.filter(*at_rest.values())
 
 
+def _add_refits(section: Section, refits: pl.DataFrame, targets: Row) -> None:
+    section.say(
+        "A refit draws records, fits its model to them, and is judged on the whole population.",
+        "A slope under 1 means that its risks are too extreme.",
+        "Means leave out the fits that failed.",
+    )
+    for measure in dict.fromkeys([*OF_REFITS, *targets]):
+        if measure in refits.columns and (measure != "failed" or refits["failed"].sum()):
+            _add_chart(section, refits, measure, "records", "_of_refits", targets.get(measure))
+    columns = _setting_columns(refits) | {"Records": cell("records")}
+    for name, heading in (
+        *(("cases", "Cases"), ("coefficients", "Coefficients"), ("calibration_slope", "Slope")),
+        *(("calibration_slope_sd", "SD of slope"), ("auc_loss", "Area lost")),
+        ("net_benefit_loss", "Net benefit lost"),
+    ):
+        columns[heading] = cell(name, ",.0f" if name == "cases" else ".3g")
+    columns["Error of risks"] = cell("mean_absolute_error", percent)
+    for name in refits.select("^(failed.*|unscored)$").columns:
+        if not name.endswith("_mcse") and refits[name].sum():
+            heading = name.replace("failed_", "failed: ").replace("_", " ")
+            columns[heading.capitalize()] = cell(name, percent)
+    section.add_table("Refits", refits.to_dicts(), columns, is_folded=True)
+
+
 def _setting_columns(table: pl.DataFrame) -> Columns:
     columns: Columns = {"Of": _who, "Prevalence": cell("own_prevalence", percent)}
     for name in (n for n in AXES if n in table.columns and n not in ("records", "true_prevalence")):
@@ -189,8 +236,6 @@ def _add_sizes(section: Section, sizes: pl.DataFrame) -> None:
         return found + (" (close)" if row["is_close"] else "")
 
     columns = _setting_columns(sizes) | {"Target": name_cell("target"), "Bound": bounds}
-    if "ridge" in sizes.columns and sizes["ridge"].drop_nulls().n_unique() > 1:
-        columns["Ridge"] = cell("ridge", wording.name)
     columns |= {"Smallest size": size, "Value": cell("value", ".3g")}
     section.say(
         "The smallest size is the least on the grid from which the mean meets a target. Where it "
@@ -211,10 +256,15 @@ def _add_chart(
     if (rows := rows.drop_nulls(measure)).is_empty():
         return
     names = [name for name in dict.fromkeys([first, *AXES]) if name in rows.columns]
-    within = rows.group_by("classifier", "second").agg(pl.n_unique(*names))
+    who = [name for name in ("classifier", "second", "refit", "ridge") if name in rows.columns]
+    within = rows.group_by(who).agg(pl.n_unique(*names))
     varied = [name for name in names if within[name].max() != 1]
     x, *others = varied or [first]
-    if x == "threshold" and rows.n_unique(["threshold", "rud"]) == rows["rud"].n_unique():
+    if (
+        x == "threshold"
+        and "rud" in names
+        and rows.n_unique(["threshold", "rud"]) == rows["rud"].n_unique()
+    ):
         x, others = "rud", [name for name in others if name != "rud"]
     title, axis = MEASURES.get(measure, (f"The measure {measure}", measure))
     if suffix:
@@ -226,7 +276,7 @@ def _add_chart(
         return
     mixes = rows[x].unique(maintain_order=True).to_list()[:MOST_MIXES] if x == "mix" else []
     rows = rows.filter(pl.col(x).is_in(mixes)) if mixes else rows.sort(x, maintain_order=True)
-    series = rows.partition_by("classifier", "second", *others)
+    series = rows.partition_by(*who, *others)
     shown = drawing.evenly(series, drawing.MOST_SERIES)
     height = (1.2 + 0.3 * len(mixes) if mixes else drawing.HEIGHT - 0.4) + 0.19 * len(shown)
     figure, axes = drawing.canvas(*((axis, "") if mixes else (AXES[x][0], axis)), height)
@@ -245,7 +295,7 @@ def _add_chart(
     ends = [end for end in (limits or {}).values() if end is not None]
     for end in ends:
         axes.axhline(end, color=drawing.INK, linestyle=":", linewidth=1)
-    if measure in ("slope", "observed_over_expected"):
+    if measure in ("slope", "calibration_slope", "observed_over_expected"):
         # Without this, the axis would blow up chance into a trend.
         (axes.axvline if mixes else axes.axhline)(1, color=drawing.FAINT, linewidth=1)
         axes.update_datalim([(0.9, 0.9), (1.1, 1.1)], updatex=bool(mixes), updatey=not mixes)
@@ -269,7 +319,8 @@ def _add_chart(
 
 def _who(row: Row) -> str:
     names = (row.get(column) for column in ("classifier", "second", "refit"))
-    return " against ".join(wording.name(name, 16) for name in names if name)
+    who = " against ".join(wording.name(name, 16) for name in names if name)
+    return f"{who}, ridge {row['ridge']}" if row.get("ridge") else who
 
 
 def _legend(row: Row, varied: list[str]) -> str:
@@ -278,4 +329,5 @@ def _legend(row: Row, varied: list[str]) -> str:
         for name in varied
         if row[name] is not None and name != "mix"
     )
-    return ", ".join([_who(row), *values])
+    mix = [wording.name(row["mix"], 24)] if "mix" in varied else []
+    return ", ".join([_who(row), *values, *mix])
