@@ -158,7 +158,7 @@ def test_collinear_predictors_and_tied_knots_are_named_as_causes():
     records = RECORDS.with_columns(twice=2 * pl.col("age"), rare=pl.col("noise").clip(2))
     for predictors, cause in (
         (["age", "twice"], "collinearity"),
-        ({"rare": {"spline": 3}}, "no_knots"),
+        ({"rare": {"spline": 3}}, "other"),
     ):
         refit = {"records": records, "predictors": predictors}
         assert simulate(refit, {"records": 40})["refits"][f"failed_{cause}"][0].as_py() == 1

@@ -1,7 +1,6 @@
 """The first passes of a fit: factors' levels, numbers' spans, curves' knots, and the patients."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from oddsmill.kernels.arrays import allocate
 from oddsmill.regression.knots import place_knots
 from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
+from oddsmill.regression.sample import Sampled
 from oddsmill.regression.spans import Spans
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.studies.study import Observations
@@ -69,7 +69,7 @@ class ColumnSummaries:
         self.columns = list(map(ColumnSummary, readers))
         self.rows: dict[int, int] = {}  # usable ones, by partition
         self.held: list[Observations] = []
-        self.units: list[Observations] = []  # each row's patient, outcome and weight
+        self.units: list[Sampled] = []
 
     @classmethod
     def collect(cls, survey: Survey, has_folds: bool) -> "ColumnSummaries":
@@ -123,7 +123,7 @@ class ColumnSummaries:
         self.rows[seen.partition] = len(seen.is_case)
         self._hold([seen], sum(values.nbytes for values in seen.predictors))
         if self._holds_units:
-            self.units.append(dataclasses.replace(seen, predictors=[], used=slice(None)))
+            self.units.append(Sampled(seen.patients, seen.is_case, seen.weights, seen.sampling))
 
     def merge(self, later: "ColumnSummaries") -> None:
         for summary, more in zip(self.columns, later.columns, strict=True):

@@ -18,10 +18,9 @@ from oddsmill.kernels.vectors import WIDTH
 from oddsmill.regression.newton import Fit, Problem
 from oddsmill.regression.probes import Algorithm, Found, Summable
 from oddsmill.regression.rows import Rows, pack_by_unit
-from oddsmill.regression.sample import SampleDesign, Subset
+from oddsmill.regression.sample import Sampled, SampleDesign, Subset
 from oddsmill.regression.summing import NOTHING, Probe, Sums, summers
 from oddsmill.regression.variables import Vocabulary
-from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Counts
 
 # With more features, lists of each row's levels take less room and time than a matrix.
@@ -112,10 +111,8 @@ class InMemory(Summable):
         self._outcomes = pad(is_case, np.uint8)
         self._counts = pad(np.ones(len(is_case)) if counts is None else counts)
         ids = None if patients is None else pl.Series(patients)
-        none: Any = NOTHING
-        seen = Observations([], is_case, none, none, ids, None, [], 0, None, 0, none, none)
         totals = Counts(self._size, self._size, (self._counts * self._outcomes).sum())
-        self.sample = SampleDesign(totals, [seen], None, 0, resamples)
+        self.sample = SampleDesign(totals, [Sampled(ids, is_case)], None, 0, resamples)
         self._counted: dict[int, tuple[Subset, Floats]] = {}
 
     def run(self, algorithm: Algorithm[Found]) -> Found:

@@ -3,22 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Bytes, Codes, Integers
+from oddsmill.kernels.arrays import Bytes, Codes, Floats, Integers
 from oddsmill.kernels.likelihood import deal_folds
 from oddsmill.studies.patients import number_patients
-from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Counts
+from oddsmill.studies.weights import UNSAMPLED, UNWEIGHTED
 
 
 class TooFewCases(InputError):
     """Some training records would lack cases or controls."""
+
+
+class Sampled(NamedTuple):
+    """Some consecutive rows, as `Observations` has them."""
+
+    patients: pl.Series | None
+    is_case: NDArray[np.bool_]
+    weights: Integers = UNWEIGHTED
+    sampling: Floats = UNSAMPLED
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class SampleDesign:
     def __init__(
         self,
         counts: Counts,
-        parts: Sequence[Observations],
+        parts: Sequence[Sampled],
         folds: int | None,
         seed: int,
         resamples: bool = False,
@@ -122,7 +131,7 @@ class SampleDesign:
             return {"errors": "clustered by patient", "patients": self.patients}
         return {"errors": "sandwich"} if self.needs_sandwich else {}
 
-    def _tally(self, parts: Sequence[Observations], units: Codes) -> None:
+    def _tally(self, parts: Sequence[Sampled], units: Codes) -> None:
         """Count each unit's cases and controls, and sum their sampling weights."""
         size = int(units.max()) + 1
         cells = units + size * ~np.concatenate([part.is_case for part in parts])

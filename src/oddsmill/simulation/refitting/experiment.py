@@ -25,7 +25,7 @@ CAUSES = {
     Separated: "separation",
     Collinear: "collinearity",
     NotConverged: "no_convergence",
-    InputError: "no_knots",
+    InputError: "other",
 }
 FAILURES = tuple(f"failed_{cause}" for cause in CAUSES.values())
 MEASURES = (
