@@ -91,6 +91,7 @@ def test_a_blank_key_stops_the_run_also_when_the_latest_wins(tmp_path, ids):
         pa.array(["123456789", "007"]),
         pa.array([" 123456789\t", "7.5"]),
         pa.array(["123456789.00", "70"]).dictionary_encode(),
+        pa.array(["123456789.000000000", "700000000"]),
     ],
 )
 def test_one_key_is_the_same_however_a_file_stores_it(tmp_path, later):

@@ -2,20 +2,22 @@
 
 A hash is odd, so 0 marks an empty slot. Its top bits are its bucket, and buckets lie in signed
 order, so a run of them can be found by bisection. `extent` gathers the least and the greatest of a
-number that rises with serial keys: where two extents are apart, no key is shared.
+number that rises with serial keys, and counts the rows where it does not rise. Where two extents
+are apart, no key is shared, and where it always rises, none repeats.
 """
 
 import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import array_at, load
+from oddsmill.kernels.machine import array_at, load, trailing_zeros
 
 BUCKET_BITS = 10
 BUCKETS = 1 << BUCKET_BITS
 # The multipliers of SplitMix64, as int64.
 FIRST, SECOND = -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
 SPACE, DELETE, POINT, ZERO, NINE = b" \x7f.09"
+ZEROS = int.from_bytes(b"0" * 8)
 
 
 @step
@@ -38,11 +40,11 @@ def _reversed(word: int) -> int:
 
 @kernel
 def hash_integers(keys: ConstIntegers, hashes: Integers, extent: Integers) -> None:
-    low, high = extent[0], extent[1]
+    low, high, falls = extent[0], extent[1], extent[2]
     for row in range(len(keys)):
-        low, high = min(low, keys[row]), max(high, keys[row])
+        low, high, falls = min(low, keys[row]), max(high, keys[row]), falls + (keys[row] <= high)
         hashes[row] = _stir(_stir(keys[row], FIRST), SECOND) | 1
-    extent[0], extent[1] = low, high
+    extent[0], extent[1], extent[2] = low, high, falls
 
 
 @kernel
@@ -50,30 +52,28 @@ def hash_texts(
     offsets: ConstIntegers, text: ConstBytes, hashes: Integers, extent: Integers, odd: Integers
 ) -> int:
     """List as `odd` the rows that may be padded, end like 17.0 or be a marker. Return how many."""
-    low, high, count = extent[0], extent[1], 0
+    low, high, falls, count = extent[0], extent[1], extent[2], 0
     for row in range(len(hashes)):
         start, stop = offsets[row], offsets[row + 1]
-        digest, last, is_odd = (stop - start) * SECOND, 0, stop - start < 8
+        digest, last, at, is_odd = (stop - start) * SECOND, 0, start, stop - start < 8
         if is_odd:  # A marker is short, and has no digit.
-            for at in range(start, stop):
-                byte = text[np.uint64(at)]
-                last, is_odd = last << 8 | byte, is_odd and not ZERO <= byte <= NINE
+            while at < stop:
+                byte, at = text[np.uint64(at)], at + 1
+                last, is_odd = last << 8 | byte, is_odd & ((byte < ZERO) | (byte > NINE))
         else:
-            for at in range(start, stop - 8, 8):
-                digest = _stir(digest ^ load(text, at, 8), FIRST)
+            while at < stop - 8:
+                digest, at = _stir(digest ^ load(text, at, 8), FIRST), at + 8
             last = _reversed(load(text, stop - 8, 8))
-        low, high = min(low, last), max(high, last)
+        low, high, falls = min(low, last), max(high, last), falls + (last <= high)
         hashes[row] = _stir(_stir(digest ^ last, FIRST), SECOND) | 1
         if not is_odd:
-            first, end = text[np.uint64(start)], last & 0xFF
+            first, end, rest = text[np.uint64(start)], last & 0xFF, last ^ ZEROS
             is_odd = (min(first, end) <= SPACE) | (max(first, end) >= DELETE)
-            while stop - 1 > start and text[np.uint64(stop - 1)] == ZERO:
-                stop -= 1
-            is_odd |= text[np.uint64(stop - 1)] == POINT
+            is_odd |= rest == 0 or (last >> (trailing_zeros(rest) & 56)) & 0xFF == POINT
         if is_odd:
             odd[count] = row
             count += 1
-    extent[0], extent[1] = low, high
+    extent[0], extent[1], extent[2] = low, high, falls
     return count
 
 
@@ -109,6 +109,16 @@ def _slot_of(table: Integers, digest: int) -> np.uint64:
     return np.uint64(slot)
 
 
+@step
+def _word_of(sieve: Integers, digest: int) -> np.uint64:
+    return np.uint64((digest >> 30) & (len(sieve) - 1))
+
+
+@step
+def _passes(sieve: Integers, digest: int) -> bool:
+    return bool(sieve[_word_of(sieve, digest)] >> (digest >> 24 & 63) & 1)
+
+
 @kernel
 def find_repeats(
     addresses: ConstIntegers,
@@ -116,7 +126,7 @@ def find_repeats(
     new: int,
     buckets: ConstIntegers,
     table: Integers,
-    sieve: Bytes,
+    sieve: Integers,
     holds: Bytes,
     out: Integers,
 ) -> int:
@@ -127,7 +137,7 @@ def find_repeats(
     both are powers of two. `holds` marks the arrays that have a repeated hash. The result is -1 if
     the table or `out` fills up.
     """
-    count, mask = 0, len(sieve) - 1
+    count = 0
     for number in range(len(buckets) - 1):
         table[:], sieve[:], room, before = 0, 0, len(table) * 3 // 4, count
         # The new arrays come a second time, if they may hold the first of a repeated hash.
@@ -138,16 +148,20 @@ def find_repeats(
             start = _start_of(addresses[own], sizes[own], buckets[number])
             stop = _start_of(addresses[own], sizes[own], buckets[number + 1])
             hashes = array_at(addresses[own] + 8 * start, stop - start, np.int64)
-            for row in range(len(hashes)):
-                digest = hashes[row]
-                byte, bit = np.uint64((digest >> 27) & mask), 1 << ((digest >> 24) & 7)
-                if turn >= new and not sieve[byte] & bit:
-                    continue
+            row = 0
+            while True:
+                while (
+                    turn >= new and row < len(hashes) and not _passes(sieve, hashes[np.uint64(row)])
+                ):
+                    row += 1
+                if row == len(hashes):
+                    break
+                digest, row = hashes[np.uint64(row)], row + 1
                 slot = _slot_of(table, digest)
                 if not table[slot]:
                     if turn < new:
                         table[slot], room = digest, room - 1
-                        sieve[byte] |= bit
+                        sieve[_word_of(sieve, digest)] |= 1 << (digest >> 24 & 63)
                         if not room:
                             return -1
                 elif not table[slot] & 1:  # A hash that has repeated loses its lowest bit.

@@ -23,7 +23,7 @@ from oddsmill.system.imports import pl
 
 NO_KEY = LOOSE_MARKERS | {"unknown", "missing"}
 # An index starts with its extent, and its hashes follow.
-EXTENT = np.iinfo(np.int64).max, np.iinfo(np.int64).min
+EXTENT = np.iinfo(np.int64).max, np.iinfo(np.int64).min, 0
 
 
 @dataclass(frozen=True)

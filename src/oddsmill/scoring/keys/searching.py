@@ -36,7 +36,7 @@ def repeated_hashes(
         while True:
             # Only as much of `out` is touched as there are repeats.
             out = np.empty(slots // 2 * len(task.buckets), np.int64)
-            table, sieve = allocate(slots, np.int64), allocate(2 * slots, np.uint8)
+            table, sieve = allocate(slots, np.int64), allocate(slots // 4, np.int64)
             given = addresses[members], sizes[members], task.new, task.buckets
             if (count := find_repeats(*given, table, sieve, holds, out)) >= 0:
                 return out[:count].copy(), members[holds > 0]
@@ -49,8 +49,8 @@ def repeated_hashes(
 
 
 def _overlapping(indexes: Sequence[ConstIntegers]) -> list[list[int]]:
-    """Group the indexes, so that no two groups can share a key."""
-    extents = sorted((*index[: len(EXTENT)].tolist(), n) for n, index in enumerate(indexes))
+    """Group the indexes, so that no two groups can share a key. Leave out a lone one that rises."""
+    extents = sorted((*index[:2].tolist(), n) for n, index in enumerate(indexes))
     groups, reach = list[list[int]](), 0
     for low, high, number in extents:
         if not groups or low > reach:
@@ -58,7 +58,7 @@ def _overlapping(indexes: Sequence[ConstIntegers]) -> list[list[int]]:
             reach = high
         groups[-1].append(number)
         reach = max(reach, high)
-    return groups
+    return [group for group in groups if group[1:] or indexes[group[0]][2]]
 
 
 def _tasks(group: list[int], is_new: Sequence[bool], sizes: Integers) -> Iterator[_Task]:
