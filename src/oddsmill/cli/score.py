@@ -37,6 +37,7 @@ def show(run: Result, output: Output) -> int:
 
 def _describe(summary: Facts, output: Output) -> None:
     lines = [("Rows", f"{summary.rows:,}"), ("Set aside", f"{summary.set_aside:,}")]
+    lines += [("  as superseded", f"{summary.superseded:,}")] if summary.get("superseded") else []
     lines += [("Filtered out", f"{summary.filtered:,}")] if summary.filtered else []
     work = summary.work
     if work and (work.new_files < work.files or work.gone_files or work.resumed_rows):
@@ -48,6 +49,8 @@ def _describe(summary: Facts, output: Output) -> None:
         lines += block
     if summary.disagreements is not None:
         lines.append(("Disagreements", f"{summary.disagreements:,}"))
+    if summary.get("challenger"):
+        lines += _challenger_lines(summary.challenger)
     speed = f"{summary.rows_per_second:,.0f} rows per second ({summary.seconds:.2f} s)"
     for label, text in [
         *lines,
@@ -78,6 +81,14 @@ def _score_lines(score: Facts, scored: int) -> Iterator[tuple[str, str]]:
         yield f"  at {site.site!r}", _beside(site.mean_scaled_risk, site.prevalence)
     if len(sites) > SHOWN_SITES:
         yield "", f"and {len(sites) - SHOWN_SITES:,} more sites in _run.json"
+
+
+def _challenger_lines(own: Facts) -> Iterator[tuple[str, str]]:
+    yield "Challenger", f"{own.name}: {own.scored:,} scored, mean risk {_risk(own.mean_risk)}"
+    if own.flagged is not None:
+        changes = f"{own.flags_gained:,} would gain a flag, {own.flags_lost:,} would lose theirs"
+        unscored = f", {own.flags_unscored:,} flagged have no risk" * bool(own.flags_unscored)
+        yield "  Flagged", f"{own.flagged:,}: {changes}{unscored}"
 
 
 def _beside(mean: float | None, prevalence: float) -> str:

@@ -1,5 +1,6 @@
 """Open the records of a verb. A run that prepares nothing imports no more than this."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +14,23 @@ from oddsmill.sources.store import Store, open_store
 from oddsmill.sources.text.options import TextOptions
 
 
-def open_records(options: ReadsRecords, needs: Needs, out: Path | None, text: TextOptions) -> Store:
-    """Return the prepared store, which has all its rows until `select_rows` is called."""
+def open_records(
+    options: ReadsRecords,
+    needs: Needs,
+    out: Path | None,
+    text: TextOptions,
+    also: tuple[str, ...] = (),
+) -> Store:
+    """Return the prepared store, which has all its rows until `select_rows` is called.
+
+    Where files have the columns `also`, those can be read through `Source.for_model`.
+    """
     if not is_prepared(options):
+        needs = dataclasses.replace(needs, order=(*needs.columns, *also)) if also else needs
         return open_store(options.records, needs, out, text=text, selects=options)
     from oddsmill.prepare.stores import open_prepared
 
-    return open_prepared(options, needs, out, text)
+    return open_prepared(options, needs, out, text, also)
 
 
 def is_prepared(options: Prepares) -> bool:

@@ -27,7 +27,7 @@ class Plan:
         """`needs` are the job's, and `opened` those with which the stored columns were opened."""
         recipe, self.steps, self._order = steps.recipe, steps, tuple(opened.columns)
         self._is_untyped, self._marker_levels = source.is_untyped, text.marker_levels
-        self._optional_numbers = text.numbers
+        self._optional_numbers, self.opened = text.numbers, opened
         self.headers: dict[str, str] = {}  # the stored name of each column that is not made
         for header in (name for name in source.column_names if name not in recipe.drop):
             name = recipe.rename.get(header, header)

@@ -1,6 +1,7 @@
 """A source as the job sees it: under the new names, and with only the rows that pass the filter."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from oddsmill.prepare.plans import Plan
 from oddsmill.sources.partitions import PARTITION_BYTES, Partition
 from oddsmill.sources.source import Needs, Piece, Source
 from oddsmill.sources.store import check_columns
+from oddsmill.sources.text.options import TextOptions
 
 MADE_BYTES = 16
 
@@ -61,6 +63,20 @@ class PreparedSource(Source):
         source = self.with_plan(self.plan.for_needs(needs))
         source.stored = self.stored.for_needs(source.plan.stored_needs)
         return source
+
+    def for_model(self, needs: Needs, text: TextOptions) -> Self:
+        needs = dataclasses.replace(needs, order=())
+        source = self.with_plan(Plan(self.plan.steps, self.stored, needs, self.plan.opened, text))
+        headers, source.types = source.plan.headers, source.plan.types
+        vars(source).pop("kinds", None)
+        levels = frozenset((headers.get(name, name), level) for name, level in text.marker_levels)
+        source.stored = self.stored.for_model(
+            source.plan.stored_needs, TextOptions(marker_levels=levels)
+        )
+        return source
+
+    def lacking(self, needs: Needs) -> list[str]:
+        return self.plan.lacks or super().lacking(needs)
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         return self.read_pieces([Piece(self, start, stop)], columns)

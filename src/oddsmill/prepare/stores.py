@@ -32,9 +32,14 @@ def recipe_of(options: Prepares) -> Recipe:
 
 
 def open_prepared(
-    options: ReadsRecords, needs: Needs, out: Path | None, text: TextOptions
+    options: ReadsRecords,
+    needs: Needs,
+    out: Path | None,
+    text: TextOptions,
+    also: tuple[str, ...] = (),
 ) -> Store:
-    steps = Preparation(recipe := recipe_of(options), needs.columns)
+    columns = [*needs.columns, *also]
+    steps = Preparation(recipe := recipe_of(options), columns)
 
     def headers(names: Sequence[str]) -> tuple[str, ...]:
         return (*(old for old, new in recipe.rename.items() if new in names), *names)
@@ -42,7 +47,7 @@ def open_prepared(
     # Files may differ in which of a column's names they have, so none of those is required.
     unsure = {*recipe.rename.values(), *recipe.optional, *steps.made}
     roles = {role: tuple(n for n in getattr(needs, role) if n not in unsure) for role in ROLES}
-    wanted = [*(n for n in needs.columns if n not in steps.made), *steps.inputs(needs.columns)]
+    wanted = [*(n for n in columns if n not in steps.made), *steps.inputs(columns)]
     roles["optional"] = headers([*wanted, *recipe.recode, *steps.joined])
     levels = {(header, level) for name, level in text.marker_levels for header in headers([name])}
     as_stored = dataclasses.replace(
@@ -55,13 +60,15 @@ def open_prepared(
     stored_needs = dataclasses.replace(Needs(order=tuple(recipe.rename)), **roles)  # type: ignore[arg-type]
     name, store = find_store(options.records, stored_needs, out, as_stored, options)
     with store.mask.errors():
-        store = prepare_store(store, steps, needs, text)
+        store = prepare_store(store, steps, needs, text, also)
     if not store.rows:
         raise InputError(f"{name} holds no records.")
     return store
 
 
-def prepare_store(store: Store, steps: Preparation, needs: Needs, text: TextOptions) -> Store:
+def prepare_store(
+    store: Store, steps: Preparation, needs: Needs, text: TextOptions, also: tuple[str, ...] = ()
+) -> Store:
     plans, sources, recipe = list[tuple[object, Plan]](), [], steps.recipe
     headers = {name for lookup, _ in steps.joins for name in lookup.headers}
     for stored in store.sources:
@@ -82,7 +89,7 @@ def prepare_store(store: Store, steps: Preparation, needs: Needs, text: TextOpti
             )
     # A file that the filter skips may lack columns. But text that lacks one was not even counted.
     check_prepared([s for s in sources if not (s.rows and steps.filter)], needs)
-    reached = steps.reached(needs.columns)
+    own, reached = steps.reached(needs.columns), steps.reached([*needs.columns, *also])
     unused = [name for name in recipe.derive if steps.made[name] not in reached]
     for name, needed in itertools.product(unused, needs.required):
         if name.casefold() == needed.casefold():
@@ -98,4 +105,5 @@ def prepare_store(store: Store, steps: Preparation, needs: Needs, text: TextOpti
         facts={**store.facts, "preparation": steps.describe()},
         opening_notes=[*store.opening_notes, *notes],
         joined_files=steps.files,
+        shadow_tables=[lookup.digest for lookup, rows in steps.joins if rows in reached - own],
     )

@@ -19,6 +19,7 @@ TABLES = "_tables"
 # The folders of earlier nights, and of a night that waits to be accepted.
 HISTORY, HELD = "_history/", ".oddsmill-held"
 LOG, PREPARATION = "_log/", "_copies/preparation-"
+CHALLENGER = "_copies/challenger-"
 KEY_INDEX = "key_index"  # a table that only the next night reads
 FORMAT = 1
 SELF_DIGEST = "manifest_digest"
@@ -59,7 +60,9 @@ class Listing(Frozen):
     @property
     def keepable(self) -> dict[str, str]:
         """The files that a kept night needs, by their names in the history."""
-        spent = {name for name in self.other_files if not name.startswith(PREPARATION)}
+        spent = {
+            name for name in self.other_files if not name.startswith((PREPARATION, CHALLENGER))
+        }
         spent |= {part["file"] for part in self.tables.get(KEY_INDEX, ())}
         digests = self.every_digest
         return {stored_name(HISTORY, n, digests[n]): n for n in digests if n not in spent}

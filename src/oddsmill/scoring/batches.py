@@ -24,16 +24,18 @@ from oddsmill.kernels.probabilities import (
 from oddsmill.kernels.squares import total_squares
 from oddsmill.results.parts import write_draft
 from oddsmill.scoring.job import Job, Score
-from oddsmill.scoring.risks import batch_risks
+from oddsmill.scoring.risks import BatchRisks, batch_risks
 from oddsmill.scoring.tally import ScoreTally, Tally
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition
-from oddsmill.system.imports import pl
+from oddsmill.system.imports import deferred, pl
 from oddsmill.system.stages import stage
 
 if TYPE_CHECKING:
     from oddsmill.scoring.keys.hashing import Indexed, IndexKeys
+
+challenger = deferred("oddsmill.scoring.challenger")
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,18 @@ class ScoreBatches(Accounting[Scored]):
 def score_batch(
     job: Job, kept_types: Mapping[str, pl.DataType], batch: Batch
 ) -> tuple[Tally, pa.Table]:
-    scored, partition, faults = batch_risks(job, batch), batch.partition, batch.faults
-    columns = batch.kept_arrays(kept_types) or _origins(partition)
-    faults.keys = {job.key: columns[job.key]} if job.key else {}
+    scored = batch_risks(job, batch)
+    columns = batch.kept_arrays(kept_types) or _origins(batch.partition)
+    batch.faults.keys = {job.key: columns[job.key]} if job.key else {}
+    tally, risks = _tabulate(job, batch, scored)
+    table = pa.Table.from_arrays([*columns.values(), *risks.values()], [*columns, *risks])
+    if job.challenger:
+        tally.challenger, table = challenger.challenge(job, batch, table, _tabulate)
+    return tally, table
+
+
+def _tabulate(job: Job, batch: Batch, scored: BatchRisks) -> tuple[Tally, dict[str, pa.Array]]:
+    partition, faults, columns = batch.partition, batch.faults, {}
     validity = _bitmap(~faults.mask) if faults else None
 
     def add_column(name: str, kind: pa.DataType, data: Any) -> None:
@@ -123,10 +134,9 @@ def score_batch(
         total.disagreements = flag_disagreements(finals[0], finals[1], *job.disagreement, flags)
         add_column("disagree", pa.bool_(), _bitmap(flags))
 
-    table = pa.Table.from_arrays(list(columns.values()), list(columns))
     if scored.profiler:
         total.profile = scored.profiler.finish()
-    return total, table
+    return total, columns
 
 
 def _scaled(risks: ConstFloats, sites: ConstCodes, odds_ratios: Sequence[float]) -> Floats:

@@ -14,9 +14,12 @@ from oddsmill.risks.level_counts import CountedColumn
 from oddsmill.risks.log_odds import LogOdds
 from oddsmill.scoring.prevalences import Prevalences
 from oddsmill.sources.source import Needs
+from oddsmill.sources.text.options import TextOptions
 
 # A column that files lack is read as blanks.
 NO_COLUMN = "(no site)"
+# What can keep a challenger from every row.
+UNREADABLE, UNSCALABLE = "cannot be read", "cannot be scaled"
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Job:
     # The patients' prevalence, if the formula takes risks there and it is not the scaled one.
     clinical: float | None = None
     key: str | None = None  # one of `keep`
+    intervals: bool = False
+    challenger: "Job | None" = None  # a job of one score, which runs in the shadow of this one
+    obstacle: str | None = None  # if this is a challenger, why it scores nothing
 
     @property
     def patients_prevalences(self) -> tuple[float, ...]:
@@ -69,12 +75,42 @@ class Job:
             return (self.clinical,)
         return self.prevalences.values if self.prevalences else ()
 
+    @property
+    def ratios(self) -> list[tuple[float, ...]]:
+        """The odds ratios of each score, and then of the challenger."""
+        others = self.challenger.ratios if self.challenger else []
+        return [score.odds_ratios for score in self.scores] + others
+
     def with_ratios(self, ratios: Sequence[Sequence[float]]) -> "Job":
         scores = tuple(
             dataclasses.replace(score, odds_ratios=tuple(found))
-            for score, found in zip(self.scores, ratios, strict=True)
+            for score, found in zip(self.scores, ratios, strict=False)
         )
-        return dataclasses.replace(self, scores=scores)
+        challenger = self.challenger and self.challenger.with_ratios(ratios[-1:])
+        job = dataclasses.replace(self, scores=scores, challenger=challenger)
+        return job if ratios[-1] else job.with_obstacle(UNSCALABLE)
+
+    def with_obstacle(self, obstacle: str) -> "Job":
+        """Return the job whose challenger scores nothing."""
+        own = self.challenger
+        own = own and dataclasses.replace(own, obstacle=own.obstacle or obstacle)
+        return dataclasses.replace(self, challenger=own)
+
+    def reads_as(self, other: "Job") -> bool:
+        """Tell whether the other job's columns are among this one's, and are read alike."""
+        ours = TextOptions.of_terms(t for t in self.terms if t.column in other.needs.predictors)
+        is_alike = ours == TextOptions.of_terms(other.terms)
+        uses = [{(term.column, term.reads_levels) for term in job.terms} for job in (self, other)]
+        return is_alike and {use for use in uses[0] if use[0] in other.needs.predictors} == uses[1]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the result gets for its own scores."""
+        kinds = ["risk"] + ["scaled_risk"] * bool(self.prevalences)
+        kinds += [f"{kind}_{end}" for kind in kinds for end in ("low", "high")] * self.intervals
+        kinds += ["flagged"] * (self.scores[0].threshold is not None)
+        columns = [score.column(kind) for score in self.scores for kind in kinds]
+        return columns + ["disagree"] * bool(self.disagreement)
 
     def without_sites(self) -> "Job":
         """Return the job that counts all records as one unnamed site."""

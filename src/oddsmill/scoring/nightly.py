@@ -56,7 +56,9 @@ class Night:
         self._kept_types = kept_types(engine.store)
         kinds = kinds_of(self._kept_types).items()
         kept = {name: kind if kind in IN_ARROW else self._kept_types[name] for name, kind in kinds}
-        self._recipe = _digest(code, self._scoring, kept, options.format, job.key)
+        own = job.challenger
+        shadow = own and (own.scores[0].digest, own.obstacle, engine.store.shadow_tables)
+        self._recipe = _digest(code, self._scoring, kept, options.format, job.key, shadow)
 
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""
@@ -81,7 +83,7 @@ class Night:
         run.notes += self._baseline.notes + ([HIDDEN_SITES.format(by)] if hides_sites else [])
         heading.recipe, heading.hides_sites = self._recipe, hides_sites
         heading.selections = self._selections
-        heading.ratios = [score.odds_ratios for score in self.job.scores]
+        heading.ratios = self.job.ratios
         self._ledger.stage(heading, self._entries)
         if not any(entry.rejected for entry in self._entries):
             run.parts["rejected"] = []
@@ -96,7 +98,7 @@ class Night:
         job, store, drafts = self.job, self._store, self._result.drafts
         job = job.without_sites() if hides_sites else job
         self._baseline = Baseline(job, self._scoring, self._files, self._ledger)
-        key = _digest(self._recipe, [score.odds_ratios for score in job.scores], hides_sites)
+        key = _digest(self._recipe, job.ratios, hides_sites)
         workers, full = self._engine.workers.count, self._options.full
         steps = self._ledger.plan(store, key, workers, full, self._baseline.kinds, job.use_pages)
         reducer = ScoreBatches(

@@ -1,6 +1,7 @@
 """Run a scoring job over a store, into memory or into a result folder."""
 
 import functools
+import os
 import time
 from typing import Any
 
@@ -8,19 +9,20 @@ import pyarrow as pa
 
 from oddsmill.engine.engine import Engine, Reduced
 from oddsmill.engine.runs import start_run
-from oddsmill.errors import HeldError
+from oddsmill.errors import HeldError, OddsmillError, ResultWarning, warn_caller
 from oddsmill.options.scoring import SITE, ScoreOptions
 from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
 from oddsmill.results.keeping import deliver_night, stage_copies
+from oddsmill.results.manifest import CHALLENGER
 from oddsmill.results.parts import join_parts
 from oddsmill.results.publishing import refuse_if_in_use
 from oddsmill.results.result import Result
-from oddsmill.scoring.batches import ScoreBatches, Scored
+from oddsmill.scoring.batches import ScoreBatches, Scored, challenger
 from oddsmill.scoring.formula_check import check_formula
-from oddsmill.scoring.job import Job
+from oddsmill.scoring.job import UNREADABLE, Job
 from oddsmill.scoring.keys import NoKey, start_check
 from oddsmill.scoring.nightly import Night
-from oddsmill.scoring.planning import describe_options, make_job
+from oddsmill.scoring.planning import add_challenger, describe_options, make_job
 from oddsmill.scoring.reducers import matching_ratios
 from oddsmill.scoring.summary import summarise, table_holds_ids
 from oddsmill.scoring.tally import Tally
@@ -36,8 +38,8 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
     clock, job = time.perf_counter(), make_job(options, bool(options.out and options.drift))
     if options.out:
         refuse_if_in_use(options.out)
-    text = TextOptions.of_terms(job.terms)
-    store = open_records(options, job.needs, options.out, text)
+    job, shadow_notes = add_challenger(options, job)
+    job, store = _open(options, job)
     planned = time.perf_counter() - clock
     with start_run(options, store.files) as run:
         engine = run.engine(store)
@@ -63,6 +65,13 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         if job.key:
             run.no_rejected = with_key(run.no_rejected, job.key, kept_types(engine.store))
         run.notes += [] if options.scaling else check_formula(job, tally)
+        facts["challenger"] = None
+        if job.challenger:
+            facts["challenger"] = challenger.summarise_challenger(job.challenger, tally.challenger)
+            shadow_notes += challenger.unscored_notes(facts["challenger"])
+        run.notes += shadow_notes
+        for note in () if run.staged or options.details else shadow_notes:
+            warn_caller(ResultWarning(note))
         if not (run.staged or options.details or engine.account.set_aside):
             return scores
         chosen = describe_options(options, job) | {"workers": engine.workers.count}
@@ -73,6 +82,8 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         if run.staged:
             chosen |= options.pick("hold", "history")
             stage_copies(run.staged, models, _copy_of_preparation(store, job))
+            if job.challenger and (shadow := job.challenger.scores[0].model):
+                run.add_text(f"{CHALLENGER}{run.staged.run}.json", shadow.to_json())
         else:
             run.models = {model.name: model for model in models}
         facts |= {"planning_seconds": planned, **_speed(newly_scored, clock)}
@@ -85,6 +96,21 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
     if result.summary.get("held"):
         raise HeldError.of(result)
     return result
+
+
+def _open(options: ScoreOptions, job: Job) -> tuple[Job, Store]:
+    """Open the challenger's columns too, unless that fails and the records can be read again."""
+    text, records = TextOptions.of_terms(job.terms), options.records
+    wanted = job.challenger.needs.columns if job.challenger else []
+    if also := tuple(column for column in wanted if column not in job.needs.columns):
+        try:
+            return job, open_records(options, job.needs, options.out, text, also)
+        except OddsmillError:
+            is_named = isinstance(records, str | os.PathLike | list | tuple)
+            if not (is_named or hasattr(records, "shape") or hasattr(records, "collect_schema")):
+                raise
+            job = job.with_obstacle(UNREADABLE)
+    return job, open_records(options, job.needs, options.out, text)
 
 
 def _score_in_memory(job: Job, engine: Engine, keys: NoKey) -> list[Scored]:

@@ -44,9 +44,26 @@ def make_job(options: ScoreOptions, profiled: bool) -> Job:
         options.by is not None,
         clinical,
         options.key,
+        options.intervals,
     )
-    _check_names(options, job)
+    _check_names(job)
     return job
+
+
+def add_challenger(options: ScoreOptions, job: Job) -> tuple[Job, list[str]]:
+    """Return the job with its challenger, or as it is and with a note on why it has none."""
+    if options.challenger is None:
+        return job, []
+    try:
+        model = load_model(options.challenger, options.needs_training)
+        score = Score(model.name, "_challenger", LogOdds(model), model.prevalence)
+    except ModelError as error:
+        return job, [f"The challenger was not scored. {error}"]
+    score = _finish(options, score, job.prevalences, None)
+    fields: dict[str, Any] = dict.fromkeys(("by", "key", "disagreement", "clinical"))
+    own = dataclasses.replace(job, scores=(score,), keep=(), intervals=False, **fields)
+    _check_names(job := dataclasses.replace(job, challenger=own))
+    return job, []
 
 
 def describe_options(options: ScoreOptions, job: Job) -> dict[str, Any]:
@@ -122,15 +139,11 @@ def _finish(
     )
 
 
-def _check_names(options: ScoreOptions, job: Job) -> None:
+def _check_names(job: Job) -> None:
     check_distinct([score.name for score in job.scores])
-    kinds = ["risk"] + ["scaled_risk"] * bool(job.prevalences)
-    kinds += [f"{kind}_{end}" for kind in kinds for end in ("low", "high")] * options.intervals
-    kinds += ["flagged"] * (job.scores[0].threshold is not None)
-    columns = [s.column(kind) for s in job.scores for kind in kinds]
+    columns = job.columns + (job.challenger.columns if job.challenger else [])
     if len(set(columns)) < len(columns):
         raise UsageError("Two of the result's columns would have one name. Rename a model.")
-    columns += ["disagree"] * bool(job.disagreement)
     if job.key in (*columns, *NO_REJECTED.column_names):
         raise UsageError(
             f"`key={job.key!r}` clashes with the result's own column of that name. Give it "

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 
 import numpy as np
 
 from oddsmill.cells.levels import level_key
+from oddsmill.engine.account import Reason
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Gather, Reducer
+from oddsmill.errors import InputError
 from oddsmill.risks import mean_matching
+from oddsmill.scoring.batches import challenger
 from oddsmill.scoring.job import Job
-from oddsmill.scoring.risks import batch_risks
+from oddsmill.scoring.risks import BatchRisks, batch_risks
 from oddsmill.sources import privacy
 from oddsmill.sources.batch import Batch
 from oddsmill.system.imports import pl
@@ -29,22 +33,35 @@ class SummariseRisks(Reducer["list[pl.DataFrame]"]):
         self.terms, self.uses_pages = job.terms, job.use_pages
 
     def reduce(self, batch: Batch) -> list[pl.DataFrame]:
-        scored = batch_risks(self._job, batch)
-        kept = ~batch.faults.mask if batch.faults else slice(None)
-        sites = scored.sites[kept] if len(scored.sites) else scored.sites
-        return [mean_matching.summarise(risks[kept], sites) for risks in scored.risks]
+        summaries = _summarise(batch, batch_risks(self._job, batch))
+        if self._job.challenger:
+            found = challenger.shadow_risks(self._job, batch)
+            summaries += [summaries[0].clear()] if isinstance(found, Reason) else _summarise(*found)
+        return summaries
 
     def merge(self, earlier: list[pl.DataFrame], later: list[pl.DataFrame]) -> list[pl.DataFrame]:
         return list(map(mean_matching.merge, earlier, later))
 
 
+def _summarise(batch: Batch, scored: BatchRisks) -> list[pl.DataFrame]:
+    kept = ~batch.faults.mask if batch.faults else slice(None)
+    sites = scored.sites[kept] if len(scored.sites) else scored.sites
+    return [mean_matching.summarise(risks[kept], sites) for risks in scored.risks]
+
+
 def matching_ratios(engine: Engine, job: Job) -> list[tuple[float, ...]]:
     """Find each score's odds ratios that give each site its prevalence as mean risk."""
     assert job.prevalences is not None
-    return [
-        mean_matching.solve(summary, job.prevalences.values, score.name)
-        for score, summary in zip(job.scores, engine.run(SummariseRisks(job)), strict=True)
+    summaries, prevalences = engine.run(SummariseRisks(job)), job.prevalences.values
+    ratios = [
+        mean_matching.solve(summary, prevalences, score.name)
+        for score, summary in zip(job.scores, summaries, strict=False)
     ]
+    if job.challenger:
+        ratios.append(())
+        with contextlib.suppress(InputError):
+            ratios[-1] = mean_matching.solve(summaries[-1], prevalences, "")
+    return ratios
 
 
 def holds_ids(engine: Engine, by: str) -> bool:

@@ -47,12 +47,14 @@ class Tally:
     chunks: collections.Counter[str]
     disagreements: int = 0
     profile: Profile = field(default_factory=Profile)  # of a partition; `add` leaves it alone
+    challenger: collections.Counter[str] = field(default_factory=collections.Counter, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         """The column chunks are left out, since they count the reading that a run did itself."""
         return {
             "scores": [score.to_json() for score in self.scores],
             "disagreements": self.disagreements,
+            "challenger": self.challenger,
             "profile": self.profile.to_json(),
         }
 
@@ -60,11 +62,14 @@ class Tally:
     def from_json(cls, content: dict[str, Any]) -> "Tally":
         scores, profile = map(ScoreTally.from_json, content["scores"]), content["profile"]
         chunks = collections.Counter[str]()
-        return cls(list(scores), chunks, content["disagreements"], Profile.from_json(profile))
+        tally = cls(list(scores), chunks, content["disagreements"], Profile.from_json(profile))
+        tally.challenger.update(content.get("challenger", {}))
+        return tally
 
     def add(self, other: "Tally") -> "Tally":
         self.disagreements += other.disagreements
         self.chunks.update(other.chunks)
+        self.challenger.update(other.challenger)
         for score, more in zip(self.scores, other.scores, strict=True):
             score.add(more)
         return self

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -85,12 +86,26 @@ class Faults:
             self._count += len(new)
             self._found.append((rows[new], column, *explain(new)))
 
+    @property
+    def listed(self) -> int:
+        return self._count
+
     def supersede(self, key: str | None, rows: Integers) -> None:
         """Set rows aside as superseded, in place of any fault that they have."""
+        with self._ahead():
+            self.add_rows(key, rows, because(SUPERSEDED))
+
+    def leave_out(self, rows: NDArray[np.bool_]) -> None:
+        """Excuse rows, in place of any fault that they have."""
+        with self._ahead():
+            self.excuse(rows)
+
+    @contextlib.contextmanager
+    def _ahead(self) -> Iterator[None]:
         earlier, self._found, self._count, self.mask[:] = self._found, [], 0, False
-        self.add_rows(key, rows, because(SUPERSEDED))
-        for faulty, column, values, reasons in earlier:
-            self.add_rows(column, faulty, functools.partial(_gathered, values, reasons))
+        yield
+        for rows, column, values, reasons in earlier:
+            self.add_rows(column, rows, functools.partial(_gathered, values, reasons))
 
     def frame(self) -> pl.DataFrame:
         if not self._found:

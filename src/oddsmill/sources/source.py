@@ -191,6 +191,13 @@ class Source(abc.ABC):
         """Return the source for other roles of its columns. Only untyped text depends on them."""
         return self
 
+    def for_model(self, needs: Needs, text: TextOptions) -> Source:
+        """Return the source as it would be opened for another model, with the same rows."""
+        return self
+
+    def lacking(self, needs: Needs) -> list[str]:
+        return [c for c in needs.required if c not in self.types and c not in self.folder_values]
+
     def read_pieces(self, pieces: Sequence[Piece], columns: Sequence[str]) -> pl.DataFrame:
         """Return consecutive rows of this source and of others with its layout."""
         frames = [piece.read(columns) for piece in pieces]

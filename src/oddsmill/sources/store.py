@@ -36,6 +36,7 @@ class Store:
     facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     opening_notes: Sequence[str] = ()
     joined_files: Sequence[str] = ()
+    shadow_tables: Sequence[object] = ()  # digests of those that only a challenger is joined to
 
     @functools.cached_property
     def mask(self) -> PathMask:
@@ -142,8 +143,7 @@ def find_store(
 
 def check_columns(source: Source, needs: Needs, stored: Source | None = None) -> None:
     """If the verb can rename columns, `stored` is the source that has their own names."""
-    missing = [c for c in needs.required if c not in source.types and c not in source.folder_values]
-    if missing:
+    if missing := source.lacking(needs):
         raise missing_columns(stored or source, missing, needs, stored is not None)
     for column in needs.predictors + needs.labels + needs.measures:
         if (kind := source.kinds.get(column)) in NO_VALUES:

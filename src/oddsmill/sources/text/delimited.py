@@ -84,6 +84,11 @@ class TextSource(FileSource):
         source._needs = needs
         return source
 
+    def for_model(self, needs: Needs, text: TextOptions) -> "TextSource":
+        source = self.for_needs(needs)
+        source._options, source._marks = text, {}
+        return source
+
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         return self.read_pieces([Piece(self, start, stop)], columns)
 
