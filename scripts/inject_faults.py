@@ -32,7 +32,7 @@ MODEL = {"format": 1, "intercept": -4, "terms": [{"column": "margins", "levels":
 PUBLISHING = ("os.link", "os.rename", "os.remove", "os.rmdir")
 FILES, MOST_ROWS, NIGHTS, NOBODY = 12, 200_000, 3, 65534
 # A kill comes at one of so many changes to the folders, which is about as many as there are.
-STEPS = {"kill while publishing": 260, "kill while holding": 140, "kill while accepting": 280}
+STEPS = {"kill while publishing": 280, "kill while holding": 150, "kill while accepting": 390}
 # A night with an alert is never published unasked, and a held one is never lost.
 FORBIDDEN = {("kill while holding", "tonight's"), ("kill while accepting", "last night's")}
 KILLS = ("kill", *STEPS)

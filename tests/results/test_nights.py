@@ -7,6 +7,7 @@ import math
 import os
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
@@ -427,6 +428,30 @@ def test_the_commands(registry, tmp_path):
     assert f"{risk(3, EDITED):.6g}" in command("history", registry.out, "--where", "id=3").stdout
     printed = json.loads(command("history", registry.out, "--where", "id=3", "--json").stdout)
     assert [row["status"] for row in printed["record"]] == ["published", "accepted"]
+
+
+def test_a_reader_never_takes_a_pruned_night_for_damage(registry, way):
+    registry.night(history=2)
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(lambda: [registry.night(history=2) for _ in range(5)])
+        while not writing.done():
+            record = oddsmill.history(registry.out, where="id=3", workers=1).record
+            assert set(record["state"].to_pylist()) == {"scored"}
+            assert oddsmill.verify(registry.out, workers=1)
+    assert len(writing.result()) == 5
+
+
+def test_nights_are_kept_and_held_without_hard_links(registry, monkeypatch):
+    def refuse(*paths):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    registry.night(history=3)
+    registry.night(history=3)
+    registry.hold(history=3)
+    oddsmill.accept(registry.out)
+    assert registry.kept_rows() == [ROWS, 2 * ROWS, 3 * ROWS]
+    assert registry.is_tidy()
 
 
 class Killed(BaseException):
