@@ -79,7 +79,8 @@ def test_a_level_that_stays_away_over_small_nights_is_noticed_in_the_end(tmp_pat
     change = at_site("c5", pl.col("c5").replace("spiculated", None))
     nights = [night(tmp_path, exams(800, seed, 4).with_columns(change)) for seed in range(1, 8)]
     assert nights[0] == []
-    assert findings(nights[-1]) == {("vanished", "002", "c5", "spiculated")}
+    told = [findings(drift) for drift in nights if drift]
+    assert told == [{("vanished", "002", "c5", "spiculated")}] * 3
 
 
 def test_rows_added_to_one_rewritten_file_are_compared_on_their_own(tmp_path):
@@ -203,8 +204,9 @@ def test_a_corrected_old_row_or_another_option_hides_no_added_rows(tmp_path):
 
 def test_files_that_are_moved_touched_or_trimmed_are_not_new(tmp_path):
     unlike = exams(40_000, 0, sites=4, shares=(0.5, 0.3, 0.2))
+    (tmp_path / "store").mkdir()
+    unlike.write_parquet(tmp_path / "store" / "b.parquet")
     night(tmp_path, exams(40_000, 1, sites=4), "a")
-    night(tmp_path, unlike, "b")
     assert night(tmp_path, unlike[1:], "b") == []
     (tmp_path / "store" / "b.parquet").rename(tmp_path / "store" / "c.parquet")
     assert rerun(tmp_path).drift == []

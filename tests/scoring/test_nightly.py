@@ -91,7 +91,7 @@ def test_a_rewrite_that_keeps_the_size_and_modification_time_is_caught(registry)
 
 def test_a_changed_footer_is_caught_where_the_file_times_say_nothing(registry, monkeypatch):
     monkeypatch.setattr(
-        "oddsmill.sources.local.FileSource._stamp", lambda s: (s.path.stat().st_size,)
+        "oddsmill.sources.local.FileSource._stamp", lambda s: (s.path.stat().st_size, 0)
     )
     registry.night()
     path = registry.store / "3.parquet"

@@ -9,7 +9,7 @@ from oddsmill.cli.result_printing import facts_of, warn_of_set_aside
 from oddsmill.results.result import Facts, Result
 
 SHOWN_SITES = 12
-SHOWN_DRIFT = 20
+SHOWN_ALERTS = 20
 
 
 def show(run: Result, output: Output) -> int:
@@ -20,11 +20,12 @@ def show(run: Result, output: Output) -> int:
         return facts_of(run, output) | {"out": str(output.path), "levels": levels}
 
     output.summarise(facts, lambda: _describe(summary, output))
+    drifting = {change.kind for change in summary.drift}
+    for alert in summary.alerts[:SHOWN_ALERTS]:
+        output.tell("Drift" if alert.kind in drifting else "Alert", alert.message)
+    if more := summary.alerts[SHOWN_ALERTS:]:
+        output.tell("Alert", f"{len(more):,} more are left out here. --json lists them all.")
     warn_of_set_aside(run, output, "got no risk")
-    for drift in summary.drift[:SHOWN_DRIFT]:
-        output.tell("Drift", drift.message)
-    if more := summary.drift[SHOWN_DRIFT:]:
-        output.tell("Drift", f"{len(more):,} more changes are in {output.path / '_run.json'}.")
     for note in summary.notes:
         output.tell("Note", note)
     if summary.held:

@@ -105,7 +105,7 @@ class Account:
         counts = {"rows": self.rows + self.filtered, "filtered": self.filtered}
         return counts | {"set_aside": self.set_aside, "reasons": reasons}
 
-    def too_many(self, rows: int, max_rejected: float, use: str) -> InputError:
+    def too_many(self, rows: int, max_rejected: float, use: str, noun: str = "rows") -> InputError:
         """Return the error for too many of all `rows` that cannot be `use`: scored, or used."""
         seen = self.rows - self.superseded
         among = f"{rows:,}" if seen == rows else f"the first {seen:,} of {rows:,}"
@@ -116,7 +116,7 @@ class Account:
         ]
         causes[3:] = ["and other causes"] if causes[3:] else []
         return InputError(
-            f"{self.at_fault:,} of {among} rows cannot be {use}, more than "
+            f"{self.at_fault:,} of {among} {noun} cannot be {use}, more than "
             f"`max_rejected={max_rejected:g}` allows, so nothing was published: "
             f"{'; '.join(causes)}. Correct the records or the model. With `max_rejected=1`, the "
             f"other rows are {use} and each of these is listed with its value."

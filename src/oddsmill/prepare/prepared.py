@@ -44,7 +44,7 @@ class PreparedSource(Source):
         self.folder_values, self.path = stored.folder_values, stored.path
         self.has_deleted_rows = stored.has_deleted_rows
         self.selection = Selection(np.diff(stored.bounds).tolist())
-        for name in ("partition_rows", "is_columnar", "is_untyped", "is_compressed"):
+        for name in ("partition_rows", "is_columnar", "is_untyped", "is_compressed", "modified"):
             setattr(self, name, getattr(stored, name))
 
     def select(self, selection: Selection) -> Self:

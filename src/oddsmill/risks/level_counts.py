@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import Codes, Integers, allocate
 from oddsmill.kernels.sites import spread_sites
 from oddsmill.model.basis import Basis
+from oddsmill.risks.number_counts import NumberCounter
 
 BLANK, UNKNOWN, NUMBER = "(blank)", "(unknown)", "(a number)"
 # The place of a blank, beside the term's own places and -1 for a value that has none.
@@ -39,6 +40,8 @@ class CountedColumn:
 
 class LevelCounter:
     """Row `i` is at site `sites[i]`, which is below `site_count`."""
+
+    numbers: NumberCounter | None = None
 
     def __init__(self, columns: Sequence[CountedColumn], sites: Codes, site_count: int) -> None:
         self._starts = list(itertools.accumulate((len(c.levels) for c in columns), initial=1))

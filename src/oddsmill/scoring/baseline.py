@@ -1,22 +1,24 @@
-"""Which of tonight's records are new, and what they are compared with.
+"""What records normally look like, and when a change becomes normal.
 
-Files are told apart by content here, so one that was moved, renamed or touched is not new.
+Only nights without drift are added to the baseline. The last one with drift is kept beside it, so
+that a change which stays the same can be told from another.
 """
 
-import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
+from oddsmill.cells.levels import level_key
 from oddsmill.kernels.arrays import Floats
-from oddsmill.results.manifest import DRIFT_UNCHECKED
-from oddsmill.risks.level_counts import CountedColumn
-from oddsmill.scoring.drift import Drift, Judge
-from oddsmill.scoring.job import Job
-from oddsmill.scoring.ledger import Heading, KnownFile, Ledger
+from oddsmill.kernels.histograms import BINS, SQUARES
+from oddsmill.scoring.drift import OF_SCORES, Drift, Judge
+from oddsmill.scoring.histograms import Histograms
 from oddsmill.scoring.profile import Profile, spans
 
-OLD, REWRITTEN, NEW, GONE = range(4)
+# The nights on which one change is reported, after which it is normal.
+LASTING, SOONER = 7, {"vanished": 3, "site": 1}
 # The share of a file's new rows that may be offset by changes to its old ones.
 CORRECTIONS = 0.1
 # The median of a chi-square with one degree of freedom, and the multiple of it that chance allows.
@@ -24,99 +26,180 @@ MEDIAN_CHI_SQUARE, WIDEST_SCATTER = 0.455, 2.5
 FEWEST_LEVELS, FEWEST_EXPECTED = 8, 5
 
 
+@dataclass(frozen=True)
+class Counts:
+    """Some records. A column or a score whose counts at a site are all 0 is unknown there."""
+
+    profile: Profile = field(default_factory=Profile)
+    numbers: Histograms = field(default_factory=Histograms)
+
+    @classmethod
+    def of(cls, tallies: Sequence[dict[str, Any]], profile: Profile | None = None) -> Self:
+        """Add up what `to_json` or a `Tally` wrote. The sum of the profiles may be known."""
+        if profile is None:
+            profile = Profile.total(Profile.from_json(tally["profile"]) for tally in tallies)
+        numbers = (Histograms.from_json(tally.get("numbers", ())) for tally in tallies)
+        return cls(profile, Histograms.total(numbers))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"profile": self.profile.to_json(), "numbers": self.numbers.to_json()}
+
+    def __bool__(self) -> bool:
+        return bool(self.profile.vectors)
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(Profile.total([self.profile, other.profile]), self.numbers + other.numbers)
+
+
+@dataclass
 class Baseline:
-    def __init__(self, job: Job, scoring: str, files: list[KnownFile], ledger: Ledger) -> None:
-        """`scoring` is a digest of all that shapes the risks and flags."""
-        self._job, self._earlier, self.notes = job, ledger.earlier, list[str]()
-        self._layout = [job.by, [[column.term.column, *column.levels] for column in job.counted]]
-        self._files = files
-        self._scoring, self._has_result = scoring, ledger.has_result
-        self._tonight = collections.defaultdict[int, Profile](Profile)
-        self._left = collections.defaultdict[int, Profile](Profile)
-        self._has_counts = self._earlier.layout == self._layout
+    """`gaps` counts, for each site and level, the normal records since it was last seen."""
 
-        places = {file.place for file in self._files}
-        contents = {file.content for file in self._files} - {None}
-        before = {file.identity: file for file in self._earlier.files}
-        rewritten = set()
-        for entry in ledger.published:
-            covered = [before[identity] for identity in entry.identities if identity in before]
-            lost = [file for file in covered if file.content not in contents]
-            # The files that share a part share its counts, and so its fate.
-            kind = REWRITTEN if any(file.place in places for file in lost) else GONE
-            if kind == REWRITTEN:
-                rewritten |= {file.place for file in covered}
-            if self._has_counts and lost and (kind == REWRITTEN or lost == covered):
-                self._left[kind].add(Profile.from_json(entry.tally["profile"]))
-        known = {file.content for file in before.values()} - {None}
-        self.kinds = {
-            identity: REWRITTEN if place in rewritten else OLD if content in known else NEW
-            for identity, place, content in self._files
+    judge: Judge
+    normal: Counts = field(default_factory=Counts)
+    gaps: Profile = field(default_factory=Profile)
+    doubted: Counts = field(default_factory=Counts)
+    told: dict[str, int] = field(default_factory=dict)  # the nights of drift, by column or score
+
+    def fill(self, known: Counts, outgrown: bool = False) -> None:
+        """Take from `known` what is unknown, and if `outgrown` also what it has more records of."""
+        profile, sizes = Profile.total([self.normal.profile]), self.judge.sizes
+        for key, vector in known.profile.vectors.items():
+            before = profile.vectors.get(key, 0 * vector)
+            taken = sizes(before) < (sizes(vector) if outgrown else 1)
+            profile.names[key] = known.profile.names[key]
+            profile.vectors[key] = np.where(taken, vector, before)
+            if key in self.gaps.vectors:
+                self.gaps.vectors[key] = self.gaps.vectors[key] * ~taken
+        self.normal = Counts(profile, self.normal.numbers.filled_from(known.numbers))
+
+    def take(self, new: Counts, altered: Counts, replaced: Counts) -> tuple[list[Drift], list[str]]:
+        """Return tonight's drift, and the columns whose change has become normal.
+
+        The `altered` records stand in place of others. They may be like the `replaced` ones.
+        """
+        tonight = new + altered
+        if not tonight:
+            return [], []
+        found = self._compare(self.normal, new, self.gaps)
+        if changes := self._compare(self.normal, altered):
+            differing = {(c.site, c.column) for c in self._compare(replaced, altered)}
+            found += (
+                change
+                for change in changes
+                if (change.site, change.column) in differing
+                or 2 * replaced.profile.records(change.site) < change.records
+            )
+        if self.told:
+            unlike = {change.column for change in self._compare(self.doubted, tonight)}
+            unlike |= {c.column for c in found if not self.doubted.profile.records(c.site)}
+            self.told = {name: told for name, told in self.told.items() if name not in unlike}
+        live = {
+            change.column for change in found if self.told.get(change.column, 0) < _last(change)
         }
-        self.whole = Profile()
+        lasting = {c.column for c in found if c.kind not in OF_SCORES} - live
+        if lasting:  # Their effect on the risks lasts as well.
+            live -= {c.column for c in found if c.kind in OF_SCORES and c.column in self.told}
+        adopted = [change for change in found if change.column not in live]
+        self._forget(adopted)
+        if live:
+            self.doubted, self.told = tonight, {n: self.told.get(n, 0) + 1 for n in sorted(live)}
+        else:
+            for change in adopted:
+                self.told.pop(change.column, None)
+            self.doubted = self.doubted if self.told else Counts()
+            self.gaps = _widened(self.gaps, new.profile) if self.normal else Profile()
+            self.normal += new
+            # A rewritten file mostly holds the same rows again, which must not count twice.
+            self.fill(altered, outgrown=True)
+        if live and adopted:
+            self._learn(tonight, live)
+        drift = [change for change in found if change.column in live]
+        return drift, sorted({c.column for c in adopted if c.kind not in ("site", *OF_SCORES)})
 
-    def add(self, identity: str | None, profile: Profile) -> None:
-        self._tonight[self.kinds[identity]].add(profile)
-        self.whole.add(profile)
+    def accept(self) -> None:
+        """Take the last drift for normal if the next records show it too."""
+        self.told = dict.fromkeys(self.told, LASTING)
 
-    def compare(self) -> tuple[list[Drift], Heading]:
-        """Return the changes, and what the next run needs of this one."""
-        job, earlier, gaps, tonight = self._job, self._tonight[OLD], Profile(), self._tonight
-        scores = [score.name for score in job.scores]
-        if self._has_counts:
-            earlier, gaps = map(Profile.from_json, (self._earlier.profile, self._earlier.gaps))
-            scores *= self._earlier.scoring == self._scoring
-        elif job.by and self._has_result and (tonight[REWRITTEN].vectors or not earlier.vectors):
-            self.notes.append(DRIFT_UNCHECKED)
-        judge = Judge(job.counted, scores, job.by)
-        counts = judge.counts
-        earlier, new = judge.trim(earlier), judge.trim(tonight[NEW])
-        replaced, altered = judge.trim(self._left[REWRITTEN]), Profile()
-        for key, vector in (
-            judge.trim(tonight[REWRITTEN]).vectors.items() if self._has_counts else ()
-        ):
-            name, before = tonight[REWRITTEN].names[key], replaced.vectors.get(key, 0 * vector)
-            if _was_added_to(before[counts], vector[counts], job.counted):
-                new.add_site(name, (vector - before).clip(0))
-            else:
-                altered.add_site(name, vector)
-        gaps = _narrowed(_narrowed(gaps, self._left[GONE], counts), altered, counts, wholly=True)
-        gaps = _widened(gaps, new, counts) if earlier.vectors else gaps
-        drift = judge.compare(earlier, new, gaps)
-        drift += judge.compare(replaced, altered, _widened(Profile(), altered, counts))
-        heading = Heading(self._files, scoring=self._scoring, layout=self._layout)
-        heading.profile, heading.gaps = self.whole.to_json(), gaps.to_json()
-        return drift, heading
+    def _compare(self, earlier: Counts, new: Counts, gaps: Profile | None = None) -> list[Drift]:
+        if not (earlier and new):
+            return []
+        gaps = _widened(gaps or Profile(), new.profile)
+        return self.judge.compare(earlier.profile, new.profile, gaps, earlier.numbers, new.numbers)
+
+    def _forget(self, changes: Sequence[Drift]) -> None:
+        """Make the changed columns and the scores unknown at the sites concerned."""
+        judge, profile, numbers = self.judge, self.normal.profile, self.normal.numbers
+        for column in {change.column for change in changes if change.kind != "site"}:
+            sites = {change.site for change in changes if change.column == column}
+            keys = list(profile.vectors) if None in sites else [level_key(str(s)) for s in sites]
+            numbers, kept = numbers.without(column, keys), ~judge.places_of([column, *judge.scores])
+            for vectors in (profile.vectors, self.gaps.vectors):
+                vectors |= {key: vectors[key] * kept for key in keys if key in vectors}
+        self.normal = Counts(profile, numbers)
+
+    def _learn(self, tonight: Counts, doubtful: Iterable[str]) -> None:
+        """Fill in what was just forgotten, from a night that is doubtful in other columns."""
+        profile, numbers = tonight.profile, tonight.numbers
+        kept = ~self.judge.places_of([*doubtful, *self.judge.scores])
+        for column in doubtful:
+            numbers = numbers.without(column, list(profile.vectors))
+        vectors = {key: vector * kept for key, vector in profile.vectors.items()}
+        self.fill(Counts(Profile(profile.names, vectors), numbers))
 
 
-def _was_added_to(before: Floats, now: Floats, columns: Sequence[CountedColumn]) -> bool:
+def split_rewritten(
+    judge: Judge, before: Counts, now: Counts, start_alike: bool
+) -> tuple[Counts, Counts]:
+    """Return the rows that rewritten files have gained, and those that stand in place of others."""
+    added, altered = Profile(), Profile()
+    for key, vector in now.profile.vectors.items():
+        name, old = now.profile.names[key], before.profile.vectors.get(key, 0 * vector)
+        known = vector * (judge.sizes(old) > 0) if old[0] else vector
+        if np.allclose(known, old, rtol=1e-11, atol=0):
+            continue
+        if not old[0] or _was_added_to(judge, old, known, start_alike):
+            added.add_site(name, (known - old).clip(0))
+        else:
+            altered.add_site(name, vector)
+    gain = now.numbers + -before.numbers
+    weights = gain.weights[gain.keys % BINS != SQUARES]
+    # The same rows are sampled again only if they have kept their places.
+    if start_alike and -weights.clip(max=0).sum() <= CORRECTIONS * weights.clip(0).sum():
+        # A site at which a few old rows were corrected has only gained rows, all the same.
+        return Counts(added, gain.where(gain.weights > 0)), Counts(altered)
+    for key in added.vectors:  # Only their numbers are compared as a whole.
+        vector = now.profile.vectors[key]
+        altered.add_site(added.names[key], vector * (np.arange(len(vector)) == 0))
+    return Counts(added), Counts(altered, now.numbers)
+
+
+def _last(change: Drift) -> int:
+    return (
+        LASTING if change.kind == "site" and not change.site else SOONER.get(change.kind, LASTING)
+    )
+
+
+def _was_added_to(judge: Judge, before: Floats, now: Floats, start_alike: bool) -> bool:
     """Tell whether a site's rows in rewritten files are the earlier ones and some more."""
-    gain = now - before
-    undone = max((-gain[span].clip(max=0).sum() for _, span in spans(columns)), default=0)
+    before, gain = before[judge.counts], (now - before)[judge.counts]
+    undone = max((-gain[span].clip(max=0).sum() for _, span in spans(judge.columns)), default=0)
     if gain[0] <= 0 or undone > CORRECTIONS * gain[0]:
         return False
     # The difference of two separate samples scatters more widely than added rows do.
-    shares = before / max(before[0], 1)
+    shares = before / before[0]
     variances = gain[0] * shares * (1 - shares)
     telling = variances >= FEWEST_EXPECTED
-    if telling.sum() < FEWEST_LEVELS or np.mean(gain[telling] == 0) > 0.25:
+    if start_alike or telling.sum() < FEWEST_LEVELS:
+        return start_alike
+    if np.mean(gain[telling] == 0) > 0.25:
         return True
     scatter = np.median((gain - gain[0] * shares)[telling] ** 2 / variances[telling])
     return bool(scatter <= WIDEST_SCATTER * MEDIAN_CHI_SQUARE * now[0] / before[0])
 
 
-def _widened(gaps: Profile, new: Profile, counts: slice) -> Profile:
-    """For each site and level, count the records that have come since it was last seen."""
+def _widened(gaps: Profile, new: Profile) -> Profile:
+    widened = Profile(gaps.names | new.names, dict(gaps.vectors))
     for key, vector in new.vectors.items():
-        gaps.names[key] = new.names[key]
-        gaps.vectors[key] = np.where(vector[counts] > 0, 0, gaps.vectors.get(key, 0) + vector[0])
-    return gaps
-
-
-def _narrowed(gaps: Profile, removed: Profile, counts: slice, wholly: bool = False) -> Profile:
-    """Take away records that have left or changed, wherever they could be among those counted."""
-    for key in gaps.vectors.keys() & removed.vectors.keys():
-        vector = removed.vectors[key]
-        lost = np.where((vector[counts] == 0) | wholly, vector[0], 0)
-        gaps.vectors[key] = (gaps.vectors[key] - lost).clip(0)
-    return gaps
+        widened.vectors[key] = np.where(vector > 0, 0, gaps.vectors.get(key, 0) + vector[0])
+    return widened

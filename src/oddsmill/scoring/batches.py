@@ -25,7 +25,7 @@ from oddsmill.kernels.squares import total_squares
 from oddsmill.results.parts import write_draft
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.risks import BatchRisks, batch_risks
-from oddsmill.scoring.tally import ScoreTally, Tally
+from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_head
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition
@@ -80,6 +80,10 @@ def score_batch(
     columns = batch.kept_arrays(kept_types) or _origins(batch.partition)
     batch.faults.keys = {job.key: columns[job.key]} if job.key else {}
     tally, risks = _tabulate(job, batch, scored)
+    if job.is_watched:
+        partition, first = batch.partition, scored.risks[0]
+        tally.heads = heads_of(partition, first)
+        tally.kept_head = kept_head(partition, first, [columns[name] for name in job.keep])
     table = pa.Table.from_arrays([*columns.values(), *risks.values()], [*columns, *risks])
     if job.challenger:
         tally.challenger, table = challenger.challenge(job, batch, table, _tabulate)
@@ -136,6 +140,7 @@ def _tabulate(job: Job, batch: Batch, scored: BatchRisks) -> tuple[Tally, dict[s
 
     if scored.profiler:
         total.profile = scored.profiler.finish()
+        total.numbers = scored.profiler.histograms().to_json()
     return total, columns
 
 

@@ -5,28 +5,39 @@ likelihood ratio, L: by Chernoff's bound, noise passes L with probability under 
 is set so that all the tests of a night together raise a false alarm on one night in a thousand.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oddsmill.kernels import sites as sums
 from oddsmill.kernels.arrays import Floats
+from oddsmill.kernels.histograms import SQUARES
 from oddsmill.risks.level_counts import BLANK, CountedColumn
+from oddsmill.scoring.histograms import Histograms, lower_edge
 from oddsmill.scoring.profile import Profile, spans
 
 FALSE_ALARMS = 0.001
 # The least ratio worth a message: of a level's odds, and of the mean risk or the odds of a flag.
 LEVEL_RATIO, SCORE_RATIO = 1.5, 1.2
+# The least share of a column's numbers that must have crossed an edge, and the same at a new site.
+LEAST_SHIFT, OTHER_UNITS = 0.01, 0.8
+# The edges of a histogram count as so many tests, since neighbours nearly always agree.
+CUTS, FEWEST_FOR_MEDIAN = 100, 20
+# The kinds of drift, with the likelier causes first.
+OF_COLUMNS, OF_SCORES = ("blank", "number", "vanished", "level"), ("risk", "flagged")
 
 
 @dataclass(frozen=True)
 class Drift:
     """One change. `earlier` and `now` are shares of the records, or mean risks."""
 
-    kind: str  # vanished, blank, level, risk, flagged or site
+    kind: str  # 'site', or one of OF_COLUMNS or OF_SCORES
     site: str | None  # None for all sites together, or records that have none
     column: str  # or the name of the score
     level: str | None
@@ -38,120 +49,223 @@ class Drift:
 
 @dataclass(frozen=True)
 class Judge:
-    """Compares the levels of `columns`, and the risks and flags of `scores`."""
+    """Compares the levels and numbers of `columns`, and the risks and flags of `scores`."""
 
     columns: Sequence[CountedColumn]
     scores: Sequence[str]
     by: str | None
 
     @property
+    def layout(self) -> list[Any]:
+        return [self.by, [[column.term.column, *column.levels] for column in self.columns]]
+
+    @property
     def counts(self) -> slice:
         """The part of a profile's vectors that counts records and levels."""
-        return slice(1 + sum(len(column.levels) for column in self.columns))
+        return slice(sum(self._lengths) - sums.SUMS * len(self.scores))
 
-    def trim(self, profile: Profile) -> Profile:
-        """Return a copy without the sums of scores that are not compared."""
-        size = self.counts.stop + sums.SUMS * len(self.scores)
-        vectors = {key: vector[:size] for key, vector in profile.vectors.items()}
+    @functools.cached_property
+    def _lengths(self) -> list[int]:
+        return [1, *(len(c.levels) for c in self.columns), *[sums.SUMS] * len(self.scores)]
+
+    def places_of(self, names: Collection[str]) -> NDArray[np.bool_]:
+        """Mark the entries of a vector that belong to these columns and scores."""
+        own = [None, *(column.term.column for column in self.columns), *self.scores]
+        return np.repeat([name in names for name in own], self._lengths)
+
+    def sizes(self, vectors: Floats) -> Floats:
+        """Return for each entry the records that its column or its score was counted in."""
+        starts = np.cumsum([0, *self._lengths[:-1]])
+        totals = np.add.reduceat(vectors, starts, axis=-1)
+        first = 1 + len(self.columns)
+        totals[..., first:] = vectors[..., starts[first:] + sums.SCORED]
+        return totals.repeat(self._lengths, axis=-1)
+
+    def aligned(self, profile: Profile, layout: list[Any], has_scores: bool) -> Profile:
+        """Return a profile of another layout in this one, with 0 for what it does not know."""
+        ends = list(itertools.accumulate((len(names) - 1 for names in layout[1]), initial=1))
+        starts = {tuple(names): at for names, at in zip(layout[1], ends, strict=False)}
+        found = [starts.get(tuple(names)) for names in self.layout[1]]
+        found += [ends[-1] + sums.SUMS * n if has_scores else None for n in range(len(self.scores))]
+        pairs = zip([0, *found], self._lengths, strict=True)
+        places = np.array([-1 if at is None else at + n for at, size in pairs for n in range(size)])
+        vectors = {key: vector[places] * (places >= 0) for key, vector in profile.vectors.items()}
         return Profile(dict(profile.names), vectors)
 
-    def compare(self, earlier: Profile, new: Profile, gaps: Profile) -> list[Drift]:
-        """`gaps` include the new records, so a rare level that stays away is noticed in the end."""
-        if not (earlier.vectors and new.vectors):
-            return []
-        everyone = np.sum(list(earlier.vectors.values()), axis=0)
-        rows = sum(vector[0] for vector in new.vectors.values())
-        tests = (len(new.vectors) + 1) * (len(everyone) + len(self.columns))
-        bar = math.log(2 * tests / FALSE_ALARMS)
+    def compare(
+        self, earlier: Profile, new: Profile, gaps: Profile, *numbers: Histograms
+    ) -> list[Drift]:
+        """`gaps` include the new records, so a rare level that stays away is noticed in the end.
+
+        `numbers` are the earlier histograms, and the new ones.
+        """
+        everyone, rows = np.sum(list(earlier.vectors.values()), axis=0), new.records()
+        measured = [column.term.column for column in self.columns if not column.term.reads_levels]
+        tests = len(everyone) + len(self.columns) + CUTS * len(measured)
+        bar = math.log(2 * (len(new.vectors) + 1) * tests / FALSE_ALARMS)
         keys = sorted(earlier.vectors.keys() & new.vectors.keys())
         found = list(self._overall(earlier, new, keys, bar)) if len(keys) > 1 else []
+        places = {}
         for key, now in sorted(new.vectors.items()):
             site, has_others = new.names[key] or None, bool(earlier.vectors.keys() - {""})
             where = f"At site {site!r}" if site else "In the records" + " with no site" * has_others
+            places[key] = place = _Place(site, where)
             before = earlier.vectors.get(key, everyone)
-            comparison = _Comparison(site, where, before, now, gaps.vectors[key], bar)
-            changes = comparison.all(self.columns, self.scores)
+            changes = _Comparison(place, before, now, gaps.vectors[key], bar).all(self)
             is_known = key in earlier.vectors
             if not is_known and _evidence(0, everyone[0], now[0], rows, 1) > bar:
                 words = f"{now[0]:,.0f} records have come, and there were none before"
-                share = now[0] / rows
-                found.append(comparison.drift("site", str(self.by), None, 0, share, now[0], words))
+                found.append(
+                    place.drift("site", str(self.by), None, 0, now[0] / rows, now[0], words)
+                )
             # A new site has a mix of its own, but no reason for a column to be blank.
             found += (change for change in changes if is_known or change.kind == "blank")
+        records = np.array([new.vectors[key][0] for key in places])
+        is_new = np.array([key not in earlier.vectors for key in places])
+        for name in measured:
+            before, now = (histograms.table(name, list(places)) for histograms in numbers)
+            if is_new.any():
+                before[is_new] = numbers[0].table(name, list(earlier.vectors)).sum(axis=0)
+            found += _shifts(name, list(places.values()), before, now, records, is_new, bar)
         return found
 
     def _overall(
         self, earlier: Profile, new: Profile, keys: list[str], bar: float
     ) -> Iterator[Drift]:
-        """Earlier records are weighted to tonight's mix of sites, at their effective number."""
-        before = np.array([earlier.vectors[key] for key in keys])
-        now = np.array([new.vectors[key] for key in keys])
-        weights, total = now[:, 0] / before[:, 0], now.sum(axis=0)
-        pooled = weights @ before * total[0] / (weights @ now[:, 0])
-        gaps = np.where(total > 0, 0, total[0])
-        overall = _Comparison(None, "In all sites taken together", pooled, total, gaps, bar)
-        return overall.all(self.columns, self.scores)
+        before, now = (np.array([each.vectors[key] for key in keys]) for each in (earlier, new))
+        old, rows = self.sizes(before), self.sizes(now)
+        pooled, total = _pooled(before, old, rows), (now * (old > 0)).sum(axis=0)
+        gaps = np.where(total > 0, 0, self.sizes(total))
+        return _Comparison(EVERYWHERE, pooled, total, gaps, bar).all(self)
+
+
+class _Place(NamedTuple):
+    site: str | None
+    where: str
+
+    def drift(
+        self, kind: str, column: str, level: str | None, old: Any, new: Any, rows: Any, words: str
+    ) -> Drift:
+        numbers = float(old), float(new), int(rows)
+        return Drift(kind, self.site, column, level, *numbers, f"{self.where}, {words}.")
+
+
+EVERYWHERE = _Place(None, "In all sites taken together")
+
+
+def _pooled(before: Floats, sizes: Floats, rows: Floats) -> Floats:
+    """Weight each site's earlier counts to tonight's mix, and give them their effective number."""
+    weights = rows / np.where(sizes > 0, sizes, np.inf)
+    total, spread = (rows * (sizes > 0)).sum(axis=0), (weights * rows).sum(axis=0)
+    return np.asarray((weights * before).sum(axis=0) * total / np.where(spread > 0, spread, 1))
+
+
+def _shifts(
+    name: str,
+    places: list[_Place],
+    before: Floats,
+    now: Floats,
+    records: Floats,
+    is_new: NDArray[np.bool_],
+    bar: float,
+) -> Iterator[Drift]:
+    """Compare the share of the numbers above each edge of a bin. The tables have a row a site.
+
+    A sample with unequal weights counts as (sum of weights)² / (sum of their squares) records.
+    """
+    bins = np.flatnonzero((before + now)[:, :SQUARES].any(axis=0))
+    if len(bins) < 2:
+        return
+    tails = [table[:, bins[::-1]].cumsum(axis=1)[:, ::-1] for table in (before, now)]
+    squares = [table[:, SQUARES:].clip(1) for table in (before, now)]
+    old, new = (t * (t[:, :1] / s).clip(max=1) for t, s in zip(tails, squares, strict=True))
+    if (both := (old[:, 0] > 0) & (new[:, 0] > 0) & ~is_new).sum() > 1:
+        pooled = _pooled(old[both], old[both, :1], new[both, :1])
+        old, new = np.vstack([old, pooled]), np.vstack([new, new[both].sum(axis=0)])
+        places, records = [*places, EVERYWHERE], np.append(records, records[both].sum())
+        is_new = np.append(is_new, False)
+    was, is_ = (
+        counts / np.where(counts[:, :1] > 0, counts[:, :1], np.nan) for counts in (old, new)
+    )
+    evidence = _evidence(old, old[:, :1], new, new[:, :1], LEVEL_RATIO)
+    # A new site has a mix of its own, but no reason for other units.
+    evidence *= np.abs(was - is_) >= np.where(is_new, OTHER_UNITS, LEAST_SHIFT)[:, None]
+    for row in np.flatnonzero(evidence.max(axis=1) > bar).tolist():
+        cut = int(evidence[row].argmax())
+        verb = "risen" if is_[row, cut] > was[row, cut] else "fallen"
+        words = (
+            f"the numbers in {name!r} have {verb}: "
+            f"{_share(was[row, cut])} of earlier ones were above about "
+            f"{_rounded(lower_edge(bins[cut]))}, and {_share(is_[row, cut])} in the "
+            f"{records[row]:,.0f} new records"
+        )
+        medians = [_rounded(lower_edge(bins[(s[row] >= 0.5).sum() - 1])) for s in (was, is_)]
+        if medians[0] != medians[1] and min(old[row, 0], new[row, 0]) >= FEWEST_FOR_MEDIAN:
+            words += ". The median went from about {} to about {}".format(*medians)
+        yield places[row].drift(
+            "number", name, None, was[row, cut], is_[row, cut], records[row], words
+        )
+
+
+def _rounded(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,.10g}" if abs(number) > 1e-3 else "0"
 
 
 @dataclass(frozen=True)
 class _Comparison:
-    site: str | None
-    where: str
+    place: _Place
     before: Floats
     now: Floats
     gaps: Floats
     bar: float
 
-    def all(self, columns: Sequence[CountedColumn], scores: Sequence[str]) -> Iterator[Drift]:
-        before, now = self.before, self.now
-        levels = slice(0, len(now) - sums.SUMS * len(scores))
-        shifts = _evidence(before[levels], before[0], now[levels], now[0], LEVEL_RATIO)
-        absences = self._absence(before[levels], self.gaps[levels])
-        for column, span in spans(columns):
-            yield from self._column(column, span, shifts[span], absences[span])
-        for number, score in enumerate(scores):
+    def all(self, judge: Judge) -> Iterator[Drift]:
+        before, now, levels = self.before, self.now, judge.counts
+        size, rows = judge.sizes(before)[levels], judge.sizes(now)[levels]
+        shifts = _evidence(before[levels], size, now[levels], rows, LEVEL_RATIO)
+        absences = _absence(before[levels], size, self.gaps[levels], rows)
+        for column, span in spans(judge.columns):
+            if size[span.start] and rows[span.start]:
+                yield from self._column(column, span, shifts[span], absences[span])
+        for number, score in enumerate(judge.scores):
             at = levels.stop + sums.SUMS * number
             yield from self._score(score, before[at : at + sums.SUMS], now[at : at + sums.SUMS])
-
-    def _absence(self, count: Any, gap: Any) -> Floats:
-        return _evidence(count, self._before_gap(count, gap), 0 * count, gap, 1)
-
-    def _before_gap(self, count: Any, gap: Any) -> Any:
-        return np.maximum(self.before[0] - (gap - self.now[0]), count)
 
     def _column(
         self, column: CountedColumn, span: slice, shifts: Floats, absences: Floats
     ) -> Iterator[Drift]:
         name, before, gaps = column.term.column, self.before[span], self.gaps[span]
         filled, gap = before[1:].sum(), gaps[1:].min(initial=math.inf)
-        if np.count_nonzero(before[1:]) > 1 and self._absence(filled, gap) > self.bar:
-            share, blank = filled / self._before_gap(filled, gap), column.levels[0]
+        size, rows = before.sum(), self.now[span].sum()
+        has_several = np.count_nonzero(before[1:]) > 1 or not column.term.is_categorical
+        if gap and has_several and _absence(filled, size, gap, rows) > self.bar:
+            share, blank = filled / _before_gap(filled, size, gap, rows), column.levels[0]
             words = (
                 f"{name!r} has gone blank: {_share(share)} of earlier records had a value"
                 f"{f' other than {blank!r}' * (blank != BLANK)}, and none of the last {gap:,.0f}"
             )
-            yield self.drift("blank", name, None, share, 0, gap, words)
+            yield self.place.drift("blank", name, None, share, 0, gap, words)
             return
         # A blank that vanishes is a shift like any other.
         vanished = 1 + np.flatnonzero(absences[1:] > self.bar)
         for place in vanished.tolist():
             level, gap = column.levels[place], gaps[place]
-            share = before[place] / self._before_gap(before[place], gap)
+            share = before[place] / _before_gap(before[place], size, gap, rows)
             words = (
                 f"{level!r} has vanished from {name!r}: {_share(share)} of earlier records had it, "
                 f"and none of the last {gap:,.0f}"
             )
-            yield self.drift("vanished", name, level, share, 0, gap, words)
+            yield self.place.drift("vanished", name, level, share, 0, gap, words)
         if not len(vanished) and shifts.max() > self.bar:
             # Shares add up to 1, so one change moves them all. Of two alike, name the rarer.
             place = int(np.argmin(np.where(shifts >= 0.99 * shifts.max(), before, np.inf)))
             level, old, new = column.levels[place], before[place], self.now[span][place]
-            old, new, rows = old / self.before[0], new / self.now[0], self.now[0]
+            old, new = old / size, new / rows
             words = (
                 f"{level!r} in {name!r} {'jumped' if new > old else 'fell'} from {_share(old)} of "
                 f"earlier records to {_share(new)} of the {rows:,.0f} new ones"
             )
-            yield self.drift("level", name, level, old, new, rows, words)
+            yield self.place.drift("level", name, level, old, new, rows, words)
 
     def _score(self, name: str, before: Floats, now: Floats) -> Iterator[Drift]:
         size, rows = before[sums.SCORED], now[sums.SCORED]
@@ -167,20 +281,24 @@ class _Comparison:
                 f"the cancers that {name!r} expects {verb} from {1000 * old[sums.RISKS]:.3g} to "
                 f"{1000 * new[sums.RISKS]:.3g} per 1,000, in {rows:,.0f} new records"
             )
-            yield self.drift("risk", name, None, old[sums.RISKS], new[sums.RISKS], rows, words)
+            yield self.place.drift(
+                "risk", name, None, old[sums.RISKS], new[sums.RISKS], rows, words
+            )
         if _evidence(before[sums.FLAGGED], size, now[sums.FLAGGED], rows, SCORE_RATIO) > self.bar:
             was, is_ = old[sums.FLAGGED], new[sums.FLAGGED]
             words = (
                 f"the share that {name!r} flags {'rose' if is_ > was else 'fell'} from "
                 f"{_share(was)} to {_share(is_)}, in {rows:,.0f} new records"
             )
-            yield self.drift("flagged", name, None, was, is_, rows, words)
+            yield self.place.drift("flagged", name, None, was, is_, rows, words)
 
-    def drift(
-        self, kind: str, column: str, level: str | None, old: Any, new: Any, rows: Any, words: str
-    ) -> Drift:
-        numbers = float(old), float(new), int(rows)
-        return Drift(kind, self.site, column, level, *numbers, f"{self.where}, {words}.")
+
+def _absence(count: Any, size: Any, gap: Any, rows: Any) -> Floats:
+    return _evidence(count, _before_gap(count, size, gap, rows), 0 * count, gap, 1)
+
+
+def _before_gap(count: Any, size: Any, gap: Any, rows: Any) -> Any:
+    return np.maximum(size - (gap - rows), count)
 
 
 def _evidence(old: Any, size: Any, new: Any, rows: Any, least_ratio: float) -> Floats:

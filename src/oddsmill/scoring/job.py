@@ -67,6 +67,7 @@ class Job:
     intervals: bool = False
     challenger: "Job | None" = None  # a job of one score, which runs in the shadow of this one
     obstacle: str | None = None  # if this is a challenger, why it scores nothing
+    is_watched: bool = False  # its result goes to a folder, where the next night finds it
 
     @property
     def patients_prevalences(self) -> tuple[float, ...]:

@@ -60,6 +60,7 @@ class Heading:
     layout: list[Any] = field(default_factory=list)
     profile: dict[str, Any] = field(default_factory=dict)
     gaps: dict[str, Any] = field(default_factory=dict)
+    memory: dict[str, Any] = field(default_factory=dict)  # see `Memory`
     selections: dict[str, Any] = field(default_factory=dict)  # see `select_rows`
 
 
@@ -137,6 +138,7 @@ class Ledger:
         self.earlier.files = list(map(KnownFile._make, self.earlier.files))
         self.published = [Entry(result.folder, **line) for line in lines if "pieces" in line]
         self.has_result = bool(result.earlier.files)
+        self.summary = result.current.summary if result.current else {}
         # Whether a person has accepted the published run, alerts and all.
         self.accepted = bool(result.current and result.current.verbs_own.get("accepted"))
         drafts = [Entry(result.drafts, **line) for line in journal.entries(result.drafts / JOURNAL)]

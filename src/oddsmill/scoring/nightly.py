@@ -13,14 +13,15 @@ from oddsmill.prepare.opening import select_rows
 from oddsmill.results.parts import write_draft
 from oddsmill.results.publishing import Publication
 from oddsmill.scoring.alerts import Alert, describe_alerts
-from oddsmill.scoring.baseline import Baseline
 from oddsmill.scoring.batches import ScoreBatches
 from oddsmill.scoring.job import Job
 from oddsmill.scoring.keys import start_check
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
 from oddsmill.scoring.planning import shaping_options
 from oddsmill.scoring.reducers import holds_ids, matching_ratios
+from oddsmill.scoring.summary import stated_options, summarise
 from oddsmill.scoring.tally import Tally
+from oddsmill.scoring.watch import Watch
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.types import IN_ARROW, kinds_of
@@ -45,11 +46,13 @@ class Night:
         self._scoring = _digest(
             shaping_options(options, job) | dict.fromkeys(("keep", "format")),
             [score.digest for score in job.scores],
-            *([preparation["digest"]] if preparation else []),
         )
+        steps = preparation and preparation["digest"]
         code = (code_version(), installed_version("polars"), pa.__version__)
         known = {} if options.full else self._ledger.earlier.selections
-        self._selections = select_rows(engine, known, _digest(code, self._scoring, job.needs))
+        self._selections = select_rows(
+            engine, known, _digest(code, self._scoring, steps, job.needs)
+        )
         self._store = engine.store
         self._scored: dict[str, Partition] = {}  # by draft, in any of the passes of this run
         self._files = [KnownFile.of(source, engine.store.mask) for source in engine.store.sources]
@@ -58,7 +61,7 @@ class Night:
         kept = {name: kind if kind in IN_ARROW else self._kept_types[name] for name, kind in kinds}
         own = job.challenger
         shadow = own and (own.scores[0].digest, own.obstacle, engine.store.shadow_tables)
-        self._recipe = _digest(code, self._scoring, kept, options.format, job.key, shadow)
+        self._recipe = _digest(code, self._scoring, steps, kept, options.format, job.key, shadow)
 
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""
@@ -76,11 +79,16 @@ class Night:
         # Sites are counted while scoring, so a pass of their own is made only on suspicion.
         hides_sites = bool(by and earlier.hides_sites and holds_ids(engine, by))
         steps = self._keys.around(lambda: self._score(hides_sites))
-        if by and self._baseline.whole.may_name_ids and holds_ids(engine, by):
+        if by and self._watch.whole.may_name_ids and holds_ids(engine, by):
             hides_sites = True
             steps = self._score(hides_sites)
-        drift, heading = self._baseline.compare()
-        run.notes += self._baseline.notes + ([HIDDEN_SITES.format(by)] if hides_sites else [])
+        work, heading = self._describe_work(steps), self._watch.heading
+        summary = summarise(self.job, self.tally, engine.account)
+        summary["options"] = stated_options(self._options, self.job, self.tally)
+        is_redone = self._files == earlier.files and all(file.identity for file in self._files)
+        is_redone = is_redone and work["reused_rows"] < engine.store.rows
+        alerts, drift = self._watch.judge(self._entries, summary, is_redone)
+        run.notes += self._watch.notes + ([HIDDEN_SITES.format(by)] if hides_sites else [])
         heading.recipe, heading.hides_sites = self._recipe, hides_sites
         heading.selections = self._selections
         heading.ratios = self.job.ratios
@@ -88,19 +96,17 @@ class Night:
         if not any(entry.rejected for entry in self._entries):
             run.parts["rejected"] = []
         if by:
-            levels = self._baseline.whole.level_table(self.job.counted)
+            levels = self._watch.whole.level_table(self.job.counted)
             run.parts["levels"] = [write_draft(levels, run.drafts, "arrow")]
-        self.alerts += [Alert(d.kind, d.message, d.site, d.column) for d in drift]
-        findings = {"alerts": describe_alerts(self.alerts), "drift": list(map(vars, drift))}
-        return {"work": self._describe_work(steps), **findings}
+        return {"work": work, "alerts": describe_alerts(self.alerts + alerts), "drift": drift}
 
     def _score(self, hides_sites: bool) -> list[Entry | Partition]:
         job, store, drafts = self.job, self._store, self._result.drafts
         job = job.without_sites() if hides_sites else job
-        self._baseline = Baseline(job, self._scoring, self._files, self._ledger)
+        self._watch = watch = Watch(job, self._scoring, store, self._files, self._ledger)
         key = _digest(self._recipe, job.ratios, hides_sites)
         workers, full = self._engine.workers.count, self._options.full
-        steps = self._ledger.plan(store, key, workers, full, self._baseline.kinds, job.use_pages)
+        steps = self._ledger.plan(store, key, workers, full, watch.arrivals.kinds, job.use_pages)
         reducer = ScoreBatches(
             job, self._kept_types, drafts, self._options.format, self._keys.indexer
         )
@@ -120,7 +126,7 @@ class Night:
             tally = part.state.tally
             self.tally: Tally = self.tally.add(tally) if self._entries else tally
             self._entries.append(step)
-            self._baseline.add(step.identities[0], tally.profile)
+            watch.whole.add(tally.profile)
         return [self._scored.get(entry.scores["file"], entry) for entry in self._entries]
 
     def _describe_work(self, steps: list[Entry | Partition]) -> dict[str, int]:

@@ -22,9 +22,9 @@ from oddsmill.scoring.formula_check import check_formula
 from oddsmill.scoring.job import UNREADABLE, Job
 from oddsmill.scoring.keys import NoKey, start_check
 from oddsmill.scoring.nightly import Night
-from oddsmill.scoring.planning import add_challenger, describe_options, make_job
+from oddsmill.scoring.planning import add_challenger, make_job
 from oddsmill.scoring.reducers import matching_ratios
-from oddsmill.scoring.summary import summarise, table_holds_ids
+from oddsmill.scoring.summary import stated_options, summarise
 from oddsmill.scoring.tally import Tally
 from oddsmill.sources.kept import kept_types, with_key
 from oddsmill.sources.pandas_frames import with_index
@@ -74,10 +74,8 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
             warn_caller(ResultWarning(note))
         if not (run.staged or options.details or engine.account.set_aside):
             return scores
-        chosen = describe_options(options, job) | {"workers": engine.workers.count}
+        chosen = stated_options(options, job, tally) | {"workers": engine.workers.count}
         chosen["drift"] = job.by is not None  # A run with no folder has nothing to compare with.
-        if table_holds_ids(tally.scores[0]):
-            chosen["prevalence"] = "a table that could hold ids"
         models = [score.model for score in job.scores if score.model]
         if run.staged:
             chosen |= options.pick("hold", "history")

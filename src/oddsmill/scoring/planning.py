@@ -45,6 +45,7 @@ def make_job(options: ScoreOptions, profiled: bool) -> Job:
         clinical,
         options.key,
         options.intervals,
+        is_watched=bool(options.out),
     )
     _check_names(job)
     return job

@@ -1,19 +1,19 @@
 """What a set of records looks like at each site: its levels, its risks and its flags."""
 
-import base64
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from oddsmill.cells.levels import level_key
 from oddsmill.kernels.arrays import ConstFloats, Floats, allocate, filled
 from oddsmill.kernels.sites import LARGE, SUMS, split_counts, sum_by_site
 from oddsmill.risks.level_counts import CountedColumn, LevelCounter
+from oddsmill.risks.number_counts import NumberCounter
+from oddsmill.scoring.histograms import Histograms, packed, unpacked
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.privacy import MOST_SITES, could_be_ids
@@ -31,10 +31,22 @@ class Profile:
     vectors: dict[str, Floats] = field(default_factory=dict)
     is_crowded: bool = False  # some partition had too many sites to name
 
+    @classmethod
+    def total(cls, profiles: Iterable["Profile"]) -> "Profile":
+        total = cls()
+        for profile in profiles:
+            total.add(profile)
+        return total
+
     @property
     def may_name_ids(self) -> bool:
         counts = [vector[0] for key, vector in self.vectors.items() if key]
         return self.is_crowded or could_be_ids(counts)
+
+    def records(self, site: str | None = None) -> float:
+        """Return the number at one site, or at all."""
+        keys = self.vectors.keys() & {level_key(site)} if site else self.vectors
+        return float(sum(self.vectors[key][0] for key in keys))
 
     def add_site(self, name: str, vector: Floats, key: str = "") -> None:
         key = key or level_key(name)
@@ -52,16 +64,16 @@ class Profile:
         small, large = allocate(len(numbers), np.uint8), allocate(len(numbers), np.float64)
         large = large[: split_counts(numbers, small, large)]
         content = {"sites": list(self.names.values()), "is_crowded": self.is_crowded}
-        content |= {"small": _packed(small), "numbers": len(small)}
-        return content | {"vectors": _packed(large), "bytes": large.nbytes}
+        content |= {"small": packed(small), "numbers": len(small)}
+        return content | {"vectors": packed(large), "bytes": large.nbytes}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Profile":
         profile = cls(is_crowded=content.get("is_crowded", False))
         if content["sites"]:
-            numbers = large = np.frombuffer(_unpacked(content["vectors"], content["bytes"]))
+            numbers = large = np.frombuffer(unpacked(content["vectors"], content["bytes"]))
             if "small" in content:  # A folder of 0.1.0 has every number in `vectors`.
-                small = np.frombuffer(_unpacked(content["small"], content["numbers"]), np.uint8)
+                small = np.frombuffer(unpacked(content["small"], content["numbers"]), np.uint8)
                 numbers = small.astype(np.float64)
                 numbers[small == LARGE] = large
             vectors = numbers.reshape(len(content["sites"]), -1)
@@ -85,14 +97,6 @@ class Profile:
         return pa.Table.from_arrays(list(table.values()), list(table))
 
 
-def _packed(numbers: NDArray[Any]) -> str:
-    return base64.b64encode(pa.compress(numbers, "zstd")).decode()
-
-
-def _unpacked(text: str, size: int) -> pa.Buffer:
-    return pa.decompress(base64.b64decode(text), size, "zstd")
-
-
 class Profiler:
     """Makes the profile of one partition. Its `counter` counts while the effects are added."""
 
@@ -111,6 +115,8 @@ class Profiler:
         if self._is_crowded or not self._names:
             self._names, sites = [None], filled(partition.rows, 0, np.int32)
         self.counter = LevelCounter(counted, sites, len(self._names))
+        if not all(column.term.reads_levels for column in counted):
+            self.counter.numbers = NumberCounter(partition, sites, len(self._names))
         self._sums: list[Floats] = []
 
     def add_score(self, risks: ConstFloats, judged: ConstFloats, threshold: float | None) -> None:
@@ -118,6 +124,12 @@ class Profiler:
         cut = math.inf if threshold is None else threshold
         sum_by_site(risks, judged, cut, self.counter.lanes, sums.ravel())
         self._sums.append(sums.sum(axis=0))
+
+    def histograms(self) -> Histograms:
+        if not (self.counter.numbers and self.counter.numbers.found):
+            return Histograms()
+        sites = [level_key((name or "").strip()) for name in self._names]
+        return Histograms.of(sites, self.counter.numbers.found)
 
     def finish(self) -> Profile:
         profile = Profile(is_crowded=self._is_crowded)

@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 from oddsmill.engine.account import Account
+from oddsmill.options.scoring import ScoreOptions
 from oddsmill.scoring.job import Job, Score
+from oddsmill.scoring.planning import describe_options
 from oddsmill.scoring.tally import ScoreTally, Tally, mean
 from oddsmill.sources.privacy import could_be_ids
 
@@ -19,6 +21,11 @@ def summarise(job: Job, tally: Tally, account: Account) -> dict[str, Any]:
         "disagreements": tally.disagreements if job.disagreement else None,
         "column_chunks": dict(tally.chunks),
     }
+
+
+def stated_options(options: ScoreOptions, job: Job, tally: Tally) -> dict[str, Any]:
+    hidden = {"prevalence": "a table that could hold ids"}
+    return describe_options(options, job) | (hidden if table_holds_ids(tally.scores[0]) else {})
 
 
 def _summarise_score(job: Job, score: Score, tally: ScoreTally) -> dict[str, Any]:

@@ -1,15 +1,21 @@
 """Counts and sums of risks. They are integers, so they merge alike in any order."""
 
 import collections
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
+from oddsmill.kernels.arrays import ConstFloats
 from oddsmill.scoring.profile import Profile
+from oddsmill.sources.partitions import Partition
 
+HEAD_ROWS, HEAD_CHANGES, KEPT_ROWS = 256, 24, 16
 # A row for each site, of Python integers: the count, and the sum in units of 2**-40 and 2**-80.
 Totals = NDArray[np.object_]
 
@@ -46,8 +52,12 @@ class Tally:
     scores: list[ScoreTally]
     chunks: collections.Counter[str]
     disagreements: int = 0
-    profile: Profile = field(default_factory=Profile)  # of a partition; `add` leaves it alone
     challenger: collections.Counter[str] = field(default_factory=collections.Counter, kw_only=True)
+    # These are of one partition, and `add` leaves them alone.
+    profile: Profile = field(default_factory=Profile)
+    numbers: list[Any] = field(default_factory=list)  # its histograms, as JSON
+    heads: list[int] = field(default_factory=list)  # see `heads_of`
+    kept_head: int = 0
 
     def to_json(self) -> dict[str, Any]:
         """The column chunks are left out, since they count the reading that a run did itself."""
@@ -56,6 +66,9 @@ class Tally:
             "disagreements": self.disagreements,
             "challenger": self.challenger,
             "profile": self.profile.to_json(),
+            "numbers": self.numbers,
+            "heads": self.heads,
+            "kept_head": self.kept_head,
         }
 
     @classmethod
@@ -73,6 +86,29 @@ class Tally:
         for score, more in zip(self.scores, other.scores, strict=True):
             score.add(more)
         return self
+
+
+def heads_of(partition: Partition, risks: ConstFloats) -> list[int]:
+    """Return for each piece a digest of its file's first risks, or 0 if it starts later."""
+    return [
+        0 if piece.start else _digest(risks[at : at + min(piece.rows, HEAD_ROWS)].data)
+        for piece, at in zip(partition.pieces, partition.bounds, strict=False)
+    ]
+
+
+def kept_head(partition: Partition, risks: ConstFloats, kept: Sequence[pa.ChunkedArray]) -> int:
+    """Return a digest of the first kept values of a file that has a part of its own, or 0.
+
+    It is 0 too if the first risks vary so little that other records could have them.
+    """
+    changes = np.count_nonzero(np.diff(risks[:HEAD_ROWS].view(np.int64)))
+    if partition.pieces[1:] or partition.pieces[0].start or not kept or changes < HEAD_CHANGES:
+        return 0
+    return _digest("".join(str(column[:KEPT_ROWS].combine_chunks()) for column in kept).encode())
+
+
+def _digest(content: Any) -> int:
+    return 1 + (xxhash.xxh3_64_intdigest(content) >> 12)
 
 
 def exact_sum(total: Totals) -> Fraction:

@@ -34,6 +34,7 @@ class FileSource(Source):
         if self.location.encode(errors="replace").decode() != self.location:
             raise InputError(f"The path {self.location!r} is not UTF-8. Rename it.")
         self.stamp = self._stamp()
+        self.modified = 0 if self.stored else self.stamp[1]
         if self.size == 0:
             raise InputError(f"{self.name} is empty (zero bytes). Restore it, or remove it.")
 

@@ -131,6 +131,7 @@ class Source(abc.ABC):
     is_compressed = False
     # If so, what it has read can change later, as a mapped file can. A result needs a copy.
     lends_memory = False
+    modified = 0  # the time of its file in nanoseconds, if that is known
     filtered = 0  # rows that a filter has left out, beside `rows`
     superseded = Marks()  # rows whose key a later row has, once `score` has found them
     batch_type: ClassVar[Any] = None  # in place of `Batch`, if its columns come from another's

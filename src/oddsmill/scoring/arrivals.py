@@ -1,0 +1,207 @@
+"""Which of tonight's files are new, rewritten, repeated or gone.
+
+Files are told apart by content here, so one that was moved, renamed or touched is not new.
+"""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oddsmill.engine.account import Account
+from oddsmill.scoring.alerts import Alert, counted, some_of
+from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
+from oddsmill.sources.source import Source
+from oddsmill.sources.store import Store
+
+OLD, REWRITTEN, NEW = range(3)
+# A rolling window may lose this many times the rows that it gains, or else about as many files as
+# it gains, of which none is this many times as long as the longest that stays.
+ROLLED_ROWS, ROLLED_LENGTH = 1.5, 4
+
+
+class Arrivals:
+    """`kinds` is by identity. It is a first guess, until `settle` has seen the scores."""
+
+    def __init__(
+        self, store: Store, files: list[KnownFile], ledger: Ledger, is_prepared_anew: bool
+    ) -> None:
+        self._store, self._files, self._earlier = store, files, ledger.earlier.files
+        self._published, self._rows = ledger.published, collections.Counter[str | None]()
+        for identity, start, stop in (piece for entry in self._published for piece in entry.pieces):
+            self._rows[identity] += stop - start
+        self._copies = self._find_copies()
+        left = set(range(len(self._earlier))).difference(self._copies)
+        places = {self._earlier[number].place: number for number in left}
+        self._forerunners = [
+            places.get(file.place) if copy is None else copy
+            for file, copy in zip(files, self._copies, strict=True)
+        ]
+        self._gone = sorted(left.difference(self._forerunners))
+        self.kinds: dict[str | None, int] = {}
+        for source, file, copy, before in self._each(self._copies, self._forerunners):
+            rows = 0 if before is None else self._rows[self._earlier[before].identity]
+            is_old = copy is not None and rows == source.rows and not is_prepared_anew
+            self.kinds[file.identity] = OLD if is_old else REWRITTEN if rows else NEW
+        self._share_fates(self._published, self._successors)
+
+    def settle(self, entries: Sequence[Entry], is_scored_alike: bool) -> None:
+        """A file's first risks show whether it has changed."""
+        self._entries, heads, earlier = entries, _heads(entries), _heads(self._published)
+        for source, file, copy in self._each(self._copies):
+            if copy is not None and is_scored_alike:
+                before = self._earlier[copy].identity
+                head = earlier.get(before)
+                if head and head == heads.get(file.identity):
+                    if self._rows[before] == source.rows:
+                        self.kinds[file.identity] = OLD
+                elif head and before != file.identity:
+                    self.kinds[file.identity] = REWRITTEN
+        self._share_fates(entries, {identity: identity for identity in self.kinds})
+        self._share_fates(self._published, successors := self._successors)
+        self.replaced = [
+            entry
+            for entry in self._published
+            if any(
+                self.kinds[successors[i]] == REWRITTEN for i in entry.identities if i in successors
+            )
+        ]
+        rewritten = _heads(self.entries(REWRITTEN)).values()
+        self.start_alike = sorted(_heads(self.replaced).values()) == sorted(rewritten)
+
+    def entries(self, kind: int) -> list[Entry]:
+        return [entry for entry in self._entries if self.kinds[entry.identities[0]] == kind]
+
+    def carried(self, earlier: Sequence[Any], fresh: Sequence[Any]) -> list[Any]:
+        """Return a fact for each file: that of its earlier copy, or else the `fresh` one."""
+        pairs = zip(self._copies, fresh, strict=True)
+        return [fact if copy is None or not earlier else earlier[copy] for copy, fact in pairs]
+
+    def check_rejected(self, limit: float) -> None:
+        """Apply `max_rejected` to the new files, and to the rewritten or to what they gained."""
+        new, rewritten, replaced = (
+            _account(entries)
+            for entries in (self.entries(NEW), self.entries(REWRITTEN), self.replaced)
+        )
+        if self.start_alike and rewritten.rows > replaced.rows:
+            rewritten.rows -= replaced.rows
+            rewritten.causes -= replaced.causes
+            new.add(rewritten)
+            rewritten = Account()
+        for account in (new, rewritten):
+            rows = account.rows - account.superseded
+            if rows > 0 and account.at_fault / rows > limit:
+                raise account.too_many(rows, limit, "scored", "new rows")
+
+    def set_repeats_apart(self) -> Iterator[Alert]:
+        """Report the files that repeat others, which are then not taken for new records."""
+        if copies := self._find_repeats():
+            mask, rows = self._store.mask, sum(source.rows for source, _ in copies)
+            pairs = [f"{mask(copy.name)} repeats {mask(first.name)}" for copy, first in copies]
+            yield Alert(
+                "repeated",
+                f"{counted(rows, 'record')} came again, and got a second score: {some_of(pairs)}. "
+                "Remove the copy.",
+            )
+            repeats = {source.identity for source, _ in copies}
+            for entry in self.entries(NEW):
+                if repeats.issuperset(entry.identities):
+                    self.kinds |= dict.fromkeys(entry.identities, OLD)
+
+    def lost(self, ages: list[list[int]], suspects: Sequence[bool]) -> Iterator[Alert]:
+        """Report files that are gone, unless they were bad or repeated, or a window has moved."""
+        earlier, heads = self._earlier, _heads(self._published)
+        rows = [self._rows[file.identity] for file in earlier]
+        kept = sorted(n for n in self._forerunners if n is not None and rows[n])
+        twins = {(rows[n], head) for n in kept if (head := heads.get(earlier[n].identity))}
+        gone = [
+            n
+            for n in self._gone
+            if rows[n] and earlier[n].place and not (suspects and suspects[n])
+            if (rows[n], heads.get(earlier[n].identity)) not in twins
+        ]
+        if not gone:
+            return
+        new = [source.rows for source, file in self._each() if self.kinds[file.identity] == NEW]
+        new, lost = list(filter(None, new)), sum(rows[n] for n in gone)
+        longest = ROLLED_LENGTH * max([*new, *(rows[n] for n in kept)], default=0)
+        is_balanced = lost <= ROLLED_ROWS * sum(new)
+        # A table rewrites files when rows are updated, and any store may be compacted.
+        is_merged = lost == sum(new) and len(new) != len(gone)
+        is_merged |= lost <= sum(new) and len(new) < len(gone)
+        if is_merged or (is_balanced and "table" in self._store.facts):
+            return
+        is_balanced |= len(gone) <= len(new) and max(rows[n] for n in gone) <= longest
+        if is_balanced and self._are_oldest(gone, kept, ages or [[0, 0]] * len(earlier)):
+            return
+        names = [self._store.mask(place) for n in gone if "/" in (place := str(earlier[n].place))]
+        yield Alert(
+            "gone",
+            f"{len(gone):,} of {counted(len(earlier), 'file')} {'are' if gone[1:] else 'is'} gone, "
+            f"with {lost:,} of the {sum(rows):,} records{': ' * bool(names)}{some_of(names)}.",
+        )
+
+    def _find_repeats(self) -> list[tuple[Source, Source]]:
+        """Pair each new file that repeats another with that one.
+
+        Their lengths and first risks agree, and so do their footers or their first kept values.
+        """
+        heads, seen, repeats = _heads(self._entries), dict[Any, Source](), []
+        kept = {e.identities[0]: head for e in self._entries if (head := e.tally.get("kept_head"))}
+        for source, file, copy in sorted(self._each(self._copies), key=lambda of: of[2] is None):
+            if file.content and (head := heads.get(file.identity)):
+                # The content of a file covers its partition folders, which a copy may not share.
+                signs = filter(None, (file.content.partition("-{")[0], kept.get(file.identity)))
+                firsts = [seen.setdefault((source.rows, head, sign), source) for sign in signs]
+                others = [first for first in firsts if first is not source and copy is None]
+                repeats += [(source, first) for first in others[:1]]
+        return repeats
+
+    def _are_oldest(self, gone: list[int], kept: list[int], ages: list[list[int]]) -> bool:
+        """An age is a night and a time. Files of one night may instead be in order by name."""
+        if not kept or max(ages[n] for n in gone) <= min(ages[n] for n in kept):
+            return True
+        folders = [str(file.place).rpartition("/")[0] for file in self._earlier]
+        ranked = sorted((ages[n][0], n) for n in kept)
+        firsts = {folders[n]: (night, n) for night, n in reversed(ranked)}
+        return all((ages[n][0], n) < firsts.get(folders[n], ranked[0]) for n in gone)
+
+    def _find_copies(self) -> list[int | None]:
+        """Return the earlier file with each one's content. One that stayed in place comes first."""
+        unmatched = collections.defaultdict[str | None, dict[str | None, int]](dict)
+        for number, file in enumerate(self._earlier):
+            if file.content:
+                unmatched[file.content][file.place] = number
+        stayed = [unmatched[file.content].pop(file.place, None) for file in self._files]
+        return [
+            moved.popitem()[1] if copy is None and (moved := unmatched[file.content]) else copy
+            for file, copy in zip(self._files, stayed, strict=True)
+        ]
+
+    @property
+    def _successors(self) -> dict[str | None, str | None]:
+        pairs = zip(self._forerunners, self._files, strict=True)
+        return {self._earlier[n].identity: file.identity for n, file in pairs if n is not None}
+
+    def _share_fates(self, entries: Sequence[Entry], names: dict[str | None, str | None]) -> None:
+        """Files that share a part share its counts, so a rewritten one takes the others along."""
+        for entry in (entry for entry in entries if len(entry.pieces) > 1):
+            shared = [names[identity] for identity in entry.identities if identity in names]
+            if any(self.kinds[identity] == REWRITTEN for identity in shared):
+                self.kinds |= dict.fromkeys(shared, REWRITTEN)
+
+    def _each(self, *facts: Sequence[Any]) -> Iterator[Any]:
+        return zip(self._store.sources, self._files, *facts, strict=True)
+
+
+def _heads(entries: Sequence[Entry]) -> dict[str | None, int]:
+    """Return the digest of each file's first risks."""
+    pairs = (zip(e.identities, e.tally.get("heads", ()), strict=False) for e in entries)
+    return {identity: head for identity, head in itertools.chain(*pairs) if head}
+
+
+def _account(entries: Sequence[Entry]) -> Account:
+    total = Account()
+    for entry in entries:
+        total.add(Account.from_json(entry.tally))
+    return total

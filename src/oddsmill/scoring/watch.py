@@ -1,0 +1,200 @@
+"""Judge a night against the one before: its models, its files, its sites and its records."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from oddsmill.results.manifest import DRIFT_UNCHECKED
+from oddsmill.scoring.alerts import Alert, describe_alerts, model_changes, some_of, without_echoes
+from oddsmill.scoring.arrivals import NEW, OLD, REWRITTEN, Arrivals
+from oddsmill.scoring.attendance import Attendance
+from oddsmill.scoring.baseline import Baseline, Counts, split_rewritten
+from oddsmill.scoring.drift import Judge
+from oddsmill.scoring.job import Job
+from oddsmill.scoring.ledger import Entry, Heading, KnownFile, Ledger
+from oddsmill.scoring.profile import Profile
+from oddsmill.sources.store import Store
+
+# A run within this time of the last arrival is a retry. A later one has waited in vain as well.
+RETRY = datetime.timedelta(hours=20)
+NOW_NORMAL = "The change in {} has lasted or was accepted, and counts as normal from now on."
+
+
+@dataclass
+class Memory:
+    """What a night leaves for the next in its ledger, beside the baseline's profile and gaps."""
+
+    night: int = 0
+    arrived: str = ""  # when records last came
+    preparation: str | None = None
+    # For each file: its first night and its time, and whether it came on a night with drift.
+    ages: list[list[int]] = field(default_factory=list)
+    suspects: list[bool] = field(default_factory=list)
+    sites: dict[str, Any] = field(default_factory=dict)
+    numbers: list[Any] = field(default_factory=list)
+    doubted: dict[str, Any] = field(default_factory=dict)
+    told: dict[str, int] = field(default_factory=dict)
+    has_adapted: bool = False  # if so, old files may be unlike what is normal now
+    # For a retry.
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+    drift: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Watch:
+    def __init__(
+        self, job: Job, scoring: str, store: Store, files: list[KnownFile], ledger: Ledger
+    ) -> None:
+        """`scoring` is a digest of the models and options that shape the risks and flags."""
+        self._job, self._store, self._ledger, self.notes = job, store, ledger, list[str]()
+        self._memory = memory = Memory(**ledger.earlier.memory)
+        self._judge = Judge(job.counted, [score.name for score in job.scores], job.by)
+        self.heading = Heading(files, scoring=scoring, layout=self._judge.layout)
+        self._is_scored_alike = ledger.earlier.scoring == scoring
+        preparation = store.facts.get("preparation", {}).get("digest")
+        is_prepared_anew = bool(memory.night) and preparation != memory.preparation
+        memory.preparation = preparation
+        self.arrivals = Arrivals(store, files, ledger, is_prepared_anew)
+        self.whole, self._rewritten_sites = Profile(), set[str]()
+
+    def judge(
+        self, entries: Sequence[Entry], summary: Mapping[str, Any], is_redone: bool
+    ) -> tuple[list[Alert], list[dict[str, Any]]]:
+        """Return the alerts and the drift, and complete the `heading`.
+
+        `summary` has tonight's options and scores. `is_redone` says that unchanged files were
+        scored again, which takes a reason other than new records.
+        """
+        memory, arrivals, ledger = self._memory, self.arrivals, self._ledger
+        arrivals.settle(entries, self._is_scored_alike)
+        arrivals.check_rejected(summary["options"]["max_rejected"])
+        baseline, attendance = self._recall()
+        alerts = list(model_changes(ledger.summary, summary)) if ledger.summary else []
+        alerts += (lost := list(arrivals.lost(memory.ages, memory.suspects)))
+        alerts += () if self._job.key else arrivals.set_repeats_apart()
+        new, altered, replaced, trusted = self._sort_records(entries, baseline)
+        has_arrivals = bool(new or altered)
+        if not (self._job.by and self._has_counts):
+            has_arrivals = bool(arrivals.entries(NEW) or arrivals.entries(REWRITTEN))
+        if has_arrivals and self._job.by and ledger.has_result and not baseline.normal:
+            self.notes.append(DRIFT_UNCHECKED)
+        changes, adopted = baseline.take(new, altered, trusted)
+        if lost:  # The sites whose files are all gone are reported with those.
+            attendance.sites = {k: v for k, v in attendance.sites.items() if k in self.whole.names}
+        missing = self._call_roll(attendance, new, altered, replaced)
+        # Records that have lost their site explain why the sites seem to have sent none.
+        alerts += () if any(c.kind == "site" and not c.site for c in changes) else missing
+        alerts += without_echoes(changes, len(new.profile.names | altered.profile.names))
+        drift = list(map(vars, changes))
+        if adopted:
+            self.notes.append(NOW_NORMAL.format(some_of(list(map(repr, adopted)))))
+        now, is_same = datetime.datetime.now(datetime.UTC), not (has_arrivals or alerts)
+        is_same = (
+            is_same
+            and bool(ledger.summary)
+            and len(self.heading.files) >= len(ledger.earlier.files)
+        )
+        memory.alerts, memory.drift = (
+            (memory.alerts, memory.drift) if is_same else (describe_alerts(alerts), drift)
+        )
+        if is_same:
+            alerts = self._waited(now, is_redone) + [Alert(**alert) for alert in memory.alerts]
+        if has_arrivals or not memory.arrived:
+            memory.arrived = now.isoformat(timespec="seconds")
+        memory.has_adapted |= bool(adopted)
+        self._remember(baseline, attendance, bool(changes))
+        return alerts, memory.drift
+
+    def _recall(self) -> tuple[Baseline, Attendance]:
+        memory, earlier, judge = self._memory, self._ledger.earlier, self._judge
+        # Counts by another column, or of sites that have since been hidden, are of no use.
+        self._has_counts = bool(judge.by) and earlier.layout[:1] == [judge.by]
+        baseline, attendance = Baseline(judge), Attendance()
+        if self._has_counts:
+            normal = self._counts([{"profile": earlier.profile, "numbers": memory.numbers}])
+            if not normal.profile.may_name_ids:
+                gaps = judge.aligned(Profile.from_json(earlier.gaps), earlier.layout, False)
+                doubted = self._counts([memory.doubted] if memory.doubted else [])
+                baseline = Baseline(judge, normal, gaps, doubted, memory.told)
+                attendance = (
+                    Attendance(memory.sites) if memory.night else Attendance.of(normal.profile)
+                )
+        if self._ledger.accepted:
+            if memory.drift:
+                baseline.accept()
+            attendance.excuse()
+            memory.alerts, memory.drift, memory.suspects = [], [], []
+        return baseline, attendance
+
+    def _counts(self, tallies: Sequence[dict[str, Any]]) -> Counts:
+        """Return counts of the earlier run, without what tonight's models count otherwise."""
+        counts, layout = Counts.of(tallies), self._ledger.earlier.layout
+        profile = self._judge.aligned(counts.profile, layout, self._is_scored_alike)
+        return Counts(profile, counts.numbers)
+
+    def _sort_records(self, entries: Sequence[Entry], baseline: Baseline) -> list[Counts]:
+        """Return the new, the altered, those that they replace, and those again unless suspect."""
+        arrivals, memory, earlier = self.arrivals, self._memory, self._ledger.earlier
+        if not self._job.by:
+            return [Counts()] * 4
+
+        def counts(some: Sequence[Entry]) -> Counts:
+            whole = self.whole if len(some) == len(entries) else None
+            return Counts.of([entry.tally for entry in some], whole)
+
+        def trusted(
+            some: Sequence[Entry], files: list[KnownFile], marks: list[bool]
+        ) -> list[Entry]:
+            suspects = {file.identity for file, mark in zip(files, marks, strict=False) if mark}
+            return [entry for entry in some if suspects.isdisjoint(entry.identities)]
+
+        is_alike = self._is_scored_alike and earlier.layout == self.heading.layout
+        if not (baseline.normal and is_alike and memory.night):
+            # Tonight's models have counted the old files again, which gives what is lacking.
+            marks = arrivals.carried(memory.suspects, [False] * len(self.heading.files))
+            old = counts(trusted(arrivals.entries(OLD), self.heading.files, marks))
+            baseline.fill(Counts() if memory.has_adapted and baseline.normal else old)
+        new, rewritten = counts(arrivals.entries(NEW)), counts(arrivals.entries(REWRITTEN))
+        self._rewritten_sites = set(rewritten.profile.vectors)
+        if not (self._has_counts and arrivals.replaced):
+            return [new, rewritten, Counts(), Counts()]
+        replaced = self._counts([entry.tally for entry in arrivals.replaced])
+        added, altered = split_rewritten(self._judge, replaced, rewritten, arrivals.start_alike)
+        is_trusted = trusted(arrivals.replaced, earlier.files, memory.suspects) == arrivals.replaced
+        return [new + added, altered, replaced, replaced if is_trusted else Counts()]
+
+    def _call_roll(
+        self, attendance: Attendance, new: Counts, altered: Counts, replaced: Counts
+    ) -> list[Alert]:
+        """A site is missed among the new records, or in a rewritten file that used to have it."""
+        vectors = altered.profile.vectors | new.profile.vectors
+        came = {key: float(vector[0]) for key, vector in vectors.items()}
+        chances = dict.fromkeys(attendance.sites, new.profile.records())
+        dropped = replaced.profile.vectors.keys() - self._rewritten_sites
+        chances |= dict.fromkeys(dropped, sum(came.values()))
+        return list(attendance.take(self.whole.names, came, chances)) if came else []
+
+    def _waited(self, now: datetime.datetime, is_redone: bool) -> list[Alert]:
+        arrived = datetime.datetime.fromisoformat(
+            self._memory.arrived or self._ledger.summary["started"]
+        )
+        if is_redone or (self._memory.alerts and now - arrived < RETRY):
+            return []
+        return [Alert("nothing", f"No new records have come since {arrived:%Y-%m-%d %H:%M} UTC.")]
+
+    def _remember(self, baseline: Baseline, attendance: Attendance, has_drift: bool) -> None:
+        memory, heading, arrivals = self._memory, self.heading, self.arrivals
+        memory.night += 1
+        ages = [[memory.night, source.modified] for source in self._store.sources]
+        memory.ages = arrivals.carried(memory.ages, ages)
+        is_old = [arrivals.kinds[file.identity] == OLD for file in heading.files]
+        marks = arrivals.carried(memory.suspects, [False] * len(ages))
+        is_retry = bool(memory.drift) and not has_drift
+        memory.suspects = [
+            mark if old else has_drift or is_retry for old, mark in zip(is_old, marks, strict=True)
+        ]
+        memory.sites, memory.told = attendance.sites, baseline.told
+        memory.numbers = baseline.normal.numbers.to_json()
+        memory.doubted = baseline.doubted.to_json() if baseline.doubted else {}
+        heading.profile, heading.gaps = baseline.normal.profile.to_json(), baseline.gaps.to_json()
+        heading.memory = vars(memory)
