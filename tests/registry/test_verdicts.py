@@ -130,7 +130,7 @@ def test_the_37th_of_40_readers_with_like_names_is_found_and_no_by_is_dropped():
     assert points.drop_nulls("outlier").select("group", "outlier").rows() == [(names[36], "high")]
 
     page = oddsmill.report(result)
-    assert f"1 is clearly outside the acceptable ranges ({names[36]})" in page.headlines[2]
+    assert f"1 of 40 is clearly outside the acceptable ranges ({names[36]})" in page.headlines[2]
     text = words_of(page)
     assert (
         f"{names[36]} 5,000 70.0% \N{BLACK UP-POINTING TRIANGLE} 8.0 outside (recall too high)"

@@ -9,6 +9,7 @@ import pytest
 
 import oddsmill
 from oddsmill.figures import wording
+from oddsmill.reporting.content import cell
 from tests import samples
 from tests.reporting.conftest import words_of
 
@@ -31,7 +32,7 @@ def fitted():
 def test_a_fit_states_its_confidence_lists_references_and_does_not_repeat_its_headline(fitted):
     page = oddsmill.report(fitted)
     text, oval = words_of(page), pl.DataFrame(fitted.coefficients).filter(status="reference")
-    assert "90% confidence intervals" in text
+    assert "Intervals are at 90% confidence." in text
     assert f"shape: {oval['level'][0]} 1 (reference) {oval['records'][0]:,}" in text
     assert text.count(page.headlines[0]) == 1
 
@@ -98,7 +99,7 @@ def test_a_second_score_is_in_the_headline_of_a_sweep_and_an_evaluation():
     [line] = oddsmill.report(oddsmill.sweep(frame, thresholds=0.5, **options)).headlines
     assert "In its place, b recalls 500 and finds 250." in line
     lines = oddsmill.report(oddsmill.evaluate(frame, bootstrap=0, **options)).headlines
-    assert "a finds 100 of every 100 cancers and b 50." in lines[1]
+    assert "a finds 100 of every 100 cancers and b finds 50." in lines[1]
 
 
 @pytest.mark.parametrize("before", [0, 12, 30])
@@ -116,7 +117,7 @@ def test_numbers_have_no_exponent_and_few_digits():
     assert [wording.setting(x) for x in (0.102, 0.104, 1 / 49, 1e-7)] == [
         *("10.2%", "10.4%", "2.041%", "0.00001%")
     ]
-    assert wording.count(0.00004) == "0.00004"
+    assert (wording.count(0.00004), cell("n", ".3g")({"n": 1000})) == ("0.00004", "1,000")
 
 
 def test_the_printed_best_threshold_has_six_digits_and_still_flags_its_record(tmp_path):

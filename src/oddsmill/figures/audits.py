@@ -76,7 +76,7 @@ class Standing:
     def headline(self) -> str:
         def some(groups: list[str | None], one: str, many: str, words: str) -> str:
             names = wording.listing([self.names[group] for group in groups], MOST_NAMED)
-            count = f"{len(groups):,} {many if groups[1:] else one}"
+            count = f"{len(groups):,} of {len(self.names):,} {many if groups[1:] else one}"
             return f"{count} {words} ({names})" if groups else f"none {one} {words}"
 
         if len(self.names) < 2 or not self.points:
@@ -84,7 +84,7 @@ class Standing:
         parts = [some(self.outside, "is", "are", "clearly outside the acceptable ranges")]
         parts = parts if self.verdicts else []
         parts.append(some(self.outliers, "differs", "differ", "from the rest by more than chance"))
-        return f"Of the {len(self.names):,} by {self._by}, {', and '.join(parts)}."
+        return f"By {self._by}, {', and '.join(parts)}."
 
     def details(self) -> Iterator[str]:
         """Name every one of them, with the figures of those that differ."""

@@ -87,7 +87,7 @@ def setting(share: float | None) -> str:
 
 
 def intervals(confidence: float) -> str:
-    return f"Brackets, lines and bands give {setting(confidence)} confidence intervals."
+    return f"Intervals are at {setting(confidence)} confidence."
 
 
 def first_of(shown: Sized, whole: Sized) -> str:

@@ -92,7 +92,7 @@ class AccuracySection(Section):
         name, others = self._name(best), ranked[1 : len(drawing.COLOURS)]
         others += [self._birads] if scores and self._birads else []
         if best not in fixed:
-            times = [f"{self._name(s)} {100 * self._areas[s]:.0f}" for s in others]
+            times = [f"{self._name(s)}, {100 * self._areas[s]:.0f} times" for s in others]
             yield (
                 f"With {name}, a cancer outscores a benign finding {100 * self._areas[best]:.0f} "
                 f"times in 100{''.join(f'; with {words}' for words in times)}."
@@ -106,7 +106,10 @@ class AccuracySection(Section):
         yield f"For {name} at {specificity} specificity, {words}."
         if others:
             found = {score: f"{100 * fixed[score]['sensitivity']:.0f}" for score in (best, *others)}
-            rest = [f"{self._name(score)} {found[score]}" for score in others]
+            rest = [
+                f"{self._name(score)} {'find' if score == self._birads else 'finds'} {found[score]}"
+                for score in others
+            ]
             first = f"{name} finds {found[best]} of every 100 cancers"
             yield f"At {specificity} specificity for each, {wording.listing([first, *rest])}."
 

@@ -1,5 +1,6 @@
 """What a page is made of. Every text is plain, and is escaped when the page is written."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,7 @@ class TextTable:
     rows: Sequence[Row]
     columns: Columns
     is_folded: bool = False
-    kind: str = ""  # "words" for sentences, which a phone stacks
+    kind: str = ""  # a phone stacks the cells of "words", and of "cards" with their headings
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,13 @@ class Section:
         columns: Columns,
         is_folded: bool = False,
         most: int = MOST_ROWS,
+        kind: str = "",
     ) -> None:
         """Add a table, without the columns that would hold only dashes."""
         if len(rows) > most:
             title, rows = f"{title} (the first {most} of {len(rows):,})", rows[:most]
         filled = {h: c for h, c in columns.items() if any(c(row) != MISSING for row in rows)}
-        self.tables.append(TextTable(title, rows, filled or columns, is_folded))
+        self.tables.append(TextTable(title, rows, filled or columns, is_folded, kind))
 
 
 def rows_of(result: Result, table: str) -> list[Row]:
@@ -116,7 +118,11 @@ def cell(column: str, style: Style = ",") -> Cell:
     def text(row: Row) -> str:
         if (value := row[column]) is None:
             return MISSING
-        return format(value, style) if isinstance(style, str) else style(value)
+        if not isinstance(style, str):
+            return style(value)
+        # Python's own significant digits would write 1,000 as 1e+03.
+        digits = re.fullmatch(r",?\.(\d+)g", style)
+        return wording.number(value, int(digits[1])) if digits else format(value, style)
 
     return text
 

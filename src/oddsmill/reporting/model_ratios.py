@@ -143,12 +143,13 @@ def _values(terms: Sequence[NumberBasis], baseline: Floats | None) -> tuple[Floa
     """Return rising values that the terms take, and whether the model states both their ends."""
     lows, highs = zip(*(term.limits for term in terms), strict=True)
     low, high = max(lows), min(highs)
-    breaks = [at for term in terms for at in term.breaks]
+    breaks = [at for term in terms for at in term.breaks if low <= at <= high]
     if not (is_stated := max(-low, high) < UNBOUNDED):
         middle = min(max(0 if baseline is None else baseline[0], low), high)
-        least, most = min([*breaks, middle]), max([*breaks, middle])
-        margin = (most - least) / 2 or abs(middle) * (0.5 if breaks else 4) or 10
-        low, high = max(low, least - margin, 0 if least > 0 else low), min(high, most + margin)
+        least, most = min(breaks, default=middle), max(breaks, default=middle)
+        margin = (most - least) / 2 or abs(most) * (0.5 if breaks else 4) or 3
+        first = max(least - margin, least / 5) if least > 0 else least - margin
+        low, high = max(low, first), min(high, most + margin)
     grid = [float(f"{value:.4g}") for value in np.linspace(low, high, STEPS + 1)]
     # The edge of a domain, such as 0 for a logarithm, would flatten the rest of the curve.
     values = np.unique([value for value in grid if not 0 < abs(value) < 1 / UNBOUNDED])

@@ -194,13 +194,15 @@ def _add_curves(
         if "is_stated" in points[0]:
             span = "over the range that the model scores"
             if not points[0]["is_stated"]:
-                span = "near it: the model does not say which values are usual"
+                span = "over a guessed range: the model does not say which values are usual"
         section.add_chart(
             f"curve_{model}_{column}",
             wording.opening(f"{name} in {score_name(model)}"),
             _draw_curve(name, dict(list(lines.items())[:MOST_LINES])),
             f"The odds against those at {_value(points[0]['reference'])}, {span}.",
             any(row["low"] for row in points) and "The band is the confidence interval.",
+            any(not 1 / WIDEST <= (row["odds_ratio"] or 1) <= WIDEST for row in points)
+            and "The scale ends at a million, or a millionth.",
             len(lines) > MOST_LINES and f"These are the first {MOST_LINES} of {len(lines)} curves.",
             (p := bends.get(column)) is not None
             and f"The test of non-linearity {'finds a' if p < 0.05 else 'finds no clear'} bend "

@@ -11,7 +11,6 @@ from oddsmill.reporting.content import (
     Columns,
     Row,
     Section,
-    TextTable,
     cell,
     name_cell,
     rows_of,
@@ -170,7 +169,11 @@ def _add_verdicts(section: Section, result: Result) -> None:
         "says where the figures lie now, and that more exams could change it."
     )
     screens = audits.rows_by(result, "benchmarks", None)
-    own = {row["measure"]: estimate(row) for row in screens if row["source"] == "bcsc"}
+    own = {
+        r["measure"]: audits.rate(r["measure"], r["value"])
+        for r in screens
+        if r["source"] == "bcsc"
+    }
     for judged in audits.rows_by(result, "verdicts", None):
         ranges: dict[int, dict[str, str]] = {}
         for row in rows_of(result, "ranges"):
@@ -198,7 +201,7 @@ def _add_meanings(section: Section, measures: set[str]) -> None:
         if measure in measures
     ]
     columns = {"": cell("name", ""), "What it is": cell("meaning", ""), "Good": cell("good", "")}
-    section.tables.append(TextTable("What the measures mean", rows, columns, kind="words"))
+    section.add_table("What the measures mean", rows, columns, kind="words")
 
 
 def _add_benchmarks(section: Section, rows: list[Row], citations: dict[str, str]) -> None:

@@ -41,6 +41,12 @@ def have_same_records(one: Result, other: Result) -> bool:
     )
 
 
+def have_same_patients(one: Result, other: Result) -> bool:
+    """Held-out risks lie in files of their own, and only their counts show whose they are."""
+    counts = [[r.summary.get(key) for key in ("rows", "records", "cases")] for r in (one, other)]
+    return (all(counts[0]) and counts[0] == counts[1]) or have_same_records(one, other)
+
+
 def _filtered(result: Result) -> int:
     return int(result.summary.get("filtered") or 0)
 

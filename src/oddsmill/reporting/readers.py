@@ -99,7 +99,8 @@ class ReaderSection(Section):
         groups.sort(key=lambda row: (row["group"] not in outside, row["group"] not in outliers))
         title = f"Each {self._by}'s screens against the acceptable ranges"
         title += " (an arrow marks a difference from the rest)" if outliers else ""
-        self.add_table(title, groups, columns, len(groups) > MOST_UNFOLDED, most=len(groups))
+        is_folded = len(groups) > MOST_UNFOLDED
+        self.add_table(title, groups, columns, is_folded, most=len(groups), kind="cards")
 
     def _add_figures(self, title: str, rows: list[Row], points: list[Row], is_folded: bool) -> None:
         groups, columns = self._table(rows, points)

@@ -30,7 +30,7 @@ from oddsmill.reporting.content import Section
 from oddsmill.reporting.glossary import glossary
 from oddsmill.reporting.provenance import (
     MODEL_FILE,
-    have_same_records,
+    have_same_patients,
     place_of,
     source_table,
     without_ids,
@@ -111,14 +111,14 @@ def report(options: ReportOptions) -> Report:
         for chart in [*section.charts, *(section.control.charts if section.control else ())]:
             name = f"{chart.name}_{number}" if chart.name in figures else chart.name
             figures[name] = chart.figure
-    headlines = [wording.opening(line) for section in sections for line in section.headlines]
-    headlines = headlines or [part.paragraphs.pop(0) for part in sections if part.paragraphs]
+    topics = _topics(sections)
+    headlines = [line for _, lines in topics for line in lines]
     sections = [section for section in sections if not section.is_empty]
     labels = dict.fromkeys(filter(None, (result.summary.get("synthetic") for _, result in named)))
     salts = map(str, itertools.count())
     page = PAGES.get_template("page.html").render(
         title=options.title,
-        headlines=headlines,
+        headlines=topics,
         caveats=list(_caveats([result for _, result in named])),
         glossary=glossary(headlines, sections, options.unit),
         sections=sections,
@@ -148,9 +148,9 @@ def _sections(named: list[tuple[str, Result]], unit: str) -> Iterator[Section]:
             del section.headlines[0]
         if verb in OF_A_MODEL and section.headlines:
             first = first or result
-            if not have_same_records(first, result):
+            if not have_same_patients(first, result):
                 place = place_of(result.summary)
-                other = f"In other records{place and f' ({place})'}, as at another clinic or time:"
+                other = f"In other records{place and f' ({place})'}, such as another clinic's:"
                 section.headlines[0] = f"{other} {section.headlines[0]}"
         if verbs.count(verb) > 1:
             for part in (section, *section.sequels):
@@ -160,6 +160,12 @@ def _sections(named: list[tuple[str, Result]], unit: str) -> Iterator[Section]:
         section.notes = [note for note in notes if note not in noted]
         noted.update(section.notes)
         yield from (section, *section.sequels)
+
+
+def _topics(sections: list[Section]) -> list[tuple[str, list[str]]]:
+    """Return the opening lines by section. With no headline, each gives up its first paragraph."""
+    topics = [(s.title, list(map(wording.opening, s.headlines))) for s in sections if s.headlines]
+    return topics or [(s.title, [s.paragraphs.pop(0)]) for s in sections if s.paragraphs]
 
 
 def _model_sections(named: list[tuple[str, Result]]) -> Iterator[Section]:
