@@ -307,10 +307,13 @@ def test_text_keys_match_exactly(tmp_path, kind):
 
 def test_a_superseded_row_is_not_the_record(registry):
     registry.add()
-    pl.DataFrame({"id": [3], "age": [49], "site": "a"}).write_parquet(registry.store / "1.parquet")
+    later = pl.DataFrame({"id": [3] * 30 + [4], "age": [999] * 29 + [49, -1], "site": "a"})
+    later.write_parquet(registry.store / "1.parquet")
     registry.score(key="id", latest_wins=True)
     found = oddsmill.history(registry.out, where="id=3").record["risk"].to_pylist()
     assert found == samples.close([risk(9)], 1e-12)
+    reasons = oddsmill.history(registry.out, where="id=4").record["reason"].to_pylist()
+    assert reasons == ["out of range in 'age'"]
 
 
 def test_damage_to_a_kept_night_is_found_and_stops_nothing_else(registry):

@@ -16,7 +16,6 @@ from oddsmill.system.imports import compute
 
 MOST_MATCHES = 20
 KINDS = ("risk", "risk_low", "risk_high", "scaled_risk", "flagged")
-SUPERSEDED = "superseded"
 WHOLE = re.compile(r"^(-?[0-9]+)\.0*$")
 
 
@@ -25,9 +24,8 @@ class Found(NamedTuple):
 
     columns: list[str]
     matches: int
-    rows: list[dict[str, Any]]  # the first matches
-    blanks_before: list[int]  # for each, the rows before it that have no risk
-    blanks: int
+    rows: list[tuple[dict[str, Any], int]]  # the last matches, each with the blanks before it
+    blanks: int  # rows that have no risk
 
 
 class Tracer:
@@ -43,21 +41,24 @@ class Tracer:
         suffixes = [f"_{score['name']}" if scores[1:] else "" for score in scores]
         found = self._search(night, risk := f"risk{suffixes[0]}")
         self.columns |= dict.fromkeys(found[0].columns)
-        if (count := sum(part.matches for part in found)) > MOST_MATCHES:
+        starts = itertools.accumulate((part.blanks for part in found), initial=0)
+        rows = [
+            (row, start + before)
+            for start, part in zip(starts, found, strict=False)
+            for row, before in part.rows
+        ]
+        if night.summary["options"].get("key") in self._where:
+            rows = rows[-1:]  # It superseded any others.
+        elif (count := sum(part.matches for part in found)) > MOST_MATCHES:
             raise InputError(
                 f"{count:,} records of run {night.run} have that {self.names}. Add another "
                 "`where=`, to leave one."
             )
-        rows = [row for part in found for row in part.rows]
         if not rows:
             has_columns = self._where.keys() <= set(found[0].columns)
             yield {"state": "absent" if has_columns else "column not kept"}
-        is_set_aside = any(row[risk] is None for row in rows)
-        reasons = iter(self._reasons(night, found, risk) if is_set_aside else ())
-        for row in rows:
-            reason = None if row[risk] is not None else next(reasons, "see the table 'rejected'")
-            if reason == SUPERSEDED and rows[1:]:
-                continue
+        for row, blanks_before in rows:
+            reason = _reason(night, blanks_before) if row[risk] is None else None
             for score, suffix in zip(scores, suffixes, strict=True):
                 copy = night.manifest.models.get(score["name"])
                 yield {
@@ -74,27 +75,6 @@ class Tracer:
     def names(self) -> str:
         return " and ".join(map(repr, self._where))
 
-    def _reasons(self, night: KeptRun, found: list[Found], risk: str) -> list[str]:
-        """`rejected` has a row for each row without a risk, in the same order."""
-        starts = itertools.accumulate((part.blanks for part in found), initial=0)
-        places = [
-            start + before
-            for start, part in zip(starts, found, strict=False)
-            for row, before in zip(part.rows, part.blanks_before, strict=True)
-            if row[risk] is None
-        ]
-        parts, reasons, start = night.parts("rejected"), [], 0
-        if sum(part["rows"] for part in parts) != sum(part.blanks for part in found):
-            return []
-        for part in parts:
-            if own := [place - start for place in places if 0 <= place - start < part["rows"]]:
-                table = night.read_part(part).select(["reason", "column"])
-                for row in (table.slice(place, 1).to_pylist()[0] for place in own):
-                    is_plain = row["reason"] == SUPERSEDED or not row["column"]
-                    reasons.append(row["reason"] + ("" if is_plain else f" in {row['column']!r}"))
-            start += part["rows"]
-        return reasons
-
     def _search(self, night: KeptRun, risk: str) -> list[Found]:
         def search(part: Part) -> Found:
             if part["digest"] not in self._found:
@@ -106,16 +86,27 @@ class Tracer:
     def _find(self, table: pa.Table, risk: str) -> Found:
         columns, blanks = table.column_names, table[risk].null_count
         if not self._where.keys() <= set(columns):
-            return Found(columns, 0, [], [], blanks)
+            return Found(columns, 0, [], blanks)
         first, *others = (_equals(name, table[name], value) for name, value in self._where.items())
         for other in others:
             first = compute.call_function("and", [first, other])
         places = compute.call_function("indices_nonzero", [first])
-        shown = places[:MOST_MATCHES].to_pylist()
+        shown = places[max(len(places) - MOST_MATCHES, 0) :].to_pylist()
         scores = table.select([name for name in columns if name.startswith(KINDS)])
         rows = [scores.slice(place, 1).to_pylist()[0] for place in shown]
         before = [table[risk].slice(0, place).null_count for place in shown]
-        return Found(columns, len(places), rows, before, blanks)
+        return Found(columns, len(places), list(zip(rows, before, strict=True)), blanks)
+
+
+def _reason(night: KeptRun, place: int) -> str:
+    """`rejected` has a row for each row without a risk, in the same order."""
+    for part in night.parts("rejected"):
+        if place < part["rows"]:
+            table = night.read_part(part).select(["reason", "column"])
+            [row] = table.slice(place, 1).to_pylist()
+            return str(row["reason"] + (f" in {row['column']!r}" if row["column"] else ""))
+        place -= part["rows"]
+    return "unknown"
 
 
 def _equals(name: str, cells: pa.ChunkedArray, value: Any) -> pa.ChunkedArray:
