@@ -48,9 +48,9 @@ class ReaderSection(Section):
         rows, verdicts = audits.rows_by(result, "audit", by), self.standing.verdicts
         self.say(
             self.standing.points
-            and f"Each {self._by} is judged by its own volume, and as one of "
+            and f"Each {self._by} is judged by volume, and as one of "
             f"{len(self.standing.names):,}: the chance that any at all is wrongly called outside "
-            f"the ranges is at most {wording.setting(1 - options['confidence'])}, as is the chance "
+            f"the ranges is held to {wording.setting(1 - options['confidence'])}, as is the chance "
             "that any is wrongly said to differ from the rest. A real difference may lie in the "
             "patients, such as more first screens, and not in the reading.",
             wording.intervals(options["confidence"]),
@@ -138,6 +138,7 @@ class ReaderSection(Section):
             "rasterized": len(points) > MOST_DOTS,
             "zorder": 3,
             "clip_on": False,
+            "in_layout": False,
         }
         axes.plot(x[~is_out], y[~is_out], "o", color=drawing.COLOURS[0], **style)
         axes.plot(x[is_out], y[is_out], "D", color=drawing.CANCER, **style)
