@@ -278,8 +278,8 @@ class _Comparison:
         verb = "rose" if new[sums.RISKS] > old[sums.RISKS] else "fell"
         if _evidence(*risks, SCORE_RATIO) > self.bar * unit:
             words = (
-                f"the cancers that {name!r} expects {verb} from {1000 * old[sums.RISKS]:.3g} to "
-                f"{1000 * new[sums.RISKS]:.3g} per 1,000, in {rows:,.0f} new records"
+                f"the cancers that {name!r} expects {verb} from {_rate(old[sums.RISKS])} to "
+                f"{_rate(new[sums.RISKS])} per 1,000, in {rows:,.0f} new records"
             )
             yield self.place.drift(
                 "risk", name, None, old[sums.RISKS], new[sums.RISKS], rows, words
@@ -316,3 +316,8 @@ def _evidence(old: Any, size: Any, new: Any, rows: Any, least_ratio: float) -> F
 
 def _share(value: float) -> str:
     return f"{100 * value:.3g}%"
+
+
+def _rate(share: float) -> str:
+    """Give three digits per 1,000, where 1,000 itself would have an exponent."""
+    return f"{float(f'{1000 * share:.3g}'):,g}"
