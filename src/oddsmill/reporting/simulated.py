@@ -4,7 +4,7 @@ import polars as pl
 
 from oddsmill.figures import drawing, wording
 from oddsmill.figures.wording import percent
-from oddsmill.reporting.content import Columns, Row, Section, cell, name_cell
+from oddsmill.reporting.content import Columns, Row, Section, cell
 from oddsmill.results.result import Result
 
 # What may vary over a grid, as an axis and as a word in a legend.
@@ -174,7 +174,7 @@ def _add_shifts(section: Section, drawn: pl.DataFrame, options: Row) -> pl.DataF
             for measure in (*OF_SHIFTS, *extra):
                 own = rows.filter(pl.col("second").is_null() != (measure == "difference"))
                 _add_chart(section, own, measure, name, f"_by_{name}")
-    columns = _setting_columns(drawn) | {"Records": cell("records")}
+    columns = {"Of": _who, "Records": cell("records")} | _setting_columns(drawn)
     for name, heading in (
         *(("auc", "Area"), ("slope", "Slope"), ("observed_over_expected", "O/E")),
         *(("tpf", "Sensitivity"), ("fpf", "False alarms"), ("net_benefit", "Net benefit")),
@@ -198,7 +198,7 @@ def _add_refits(section: Section, refits: pl.DataFrame, targets: Row) -> None:
     for measure in dict.fromkeys([*OF_REFITS, *targets]):
         if measure in refits.columns and (measure != "failed" or refits["failed"].sum()):
             _add_chart(section, refits, measure, "records", "_of_refits", targets.get(measure))
-    columns = _setting_columns(refits) | {"Records": cell("records")}
+    columns = {"Of": _who, "Records": cell("records")} | _setting_columns(refits)
     for name, heading in (
         *(("cases", "Cases"), ("coefficients", "Coefficients"), ("calibration_slope", "Slope")),
         *(("calibration_slope_sd", "SD of slope"), ("auc_loss", "Area lost")),
@@ -214,11 +214,14 @@ def _add_refits(section: Section, refits: pl.DataFrame, targets: Row) -> None:
 
 
 def _setting_columns(table: pl.DataFrame) -> Columns:
-    columns: Columns = {"Of": _who, "Prevalence": cell("own_prevalence", percent)}
+    """Show the settings that vary for any one classifier."""
+    columns: Columns = {"Prevalence": cell("own_prevalence", percent)}
+    who = [name for name in ("classifier", "second", "refit") if name in table.columns]
     for name in (n for n in AXES if n in table.columns and n not in ("records", "true_prevalence")):
-        if table[name].drop_nulls().n_unique() > 1:
+        if table.select((pl.col(name).n_unique().over(who) > 1).any()).item():
             style = percent if name in SHARES else wording.name if name == "mix" else ".4g"
-            columns[AXES[name][0]] = cell(name, style)
+            word = AXES[name][1] or AXES[name][0]
+            columns[word if len(word) == 1 else word[0].upper() + word[1:]] = cell(name, style)
     return columns
 
 
@@ -229,19 +232,20 @@ def _add_sizes(section: Section, sizes: pl.DataFrame) -> None:
             for e in ("at_least", "at_most")
             if row[e] is not None
         )
-        return ", ".join(ends)
+        return " ".join([row["target"], *(end.replace(" ", "\xa0") for end in ends)])
 
     def size(row: Row) -> str:
         found = f"{row['records']:,}" if row["records"] else "none on the grid"
         return found + (" (close)" if row["is_close"] else "")
 
-    columns = _setting_columns(sizes) | {"Target": name_cell("target"), "Bound": bounds}
-    columns |= {"Smallest size": size, "Value": cell("value", ".3g")}
+    columns: Columns = {"Of": _who, "Target": bounds, "Smallest size": size}
+    columns |= {"Value": cell("value", ".3g")} | _setting_columns(sizes)
     section.say(
         "The smallest size is the least on the grid from which the mean meets a target. Where it "
         "is marked as close, more replicates could change it."
     )
-    section.add_table("The smallest size that meets each target", sizes.to_dicts(), columns)
+    rows = sorted(sizes.to_dicts(), key=lambda row: (row["of"], row["target"] != "all"))
+    section.add_table("The smallest size that meets each target", rows, columns, len(rows) > 30)
 
 
 def _add_chart(

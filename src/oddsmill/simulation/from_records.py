@@ -48,12 +48,21 @@ class RankedPool:
     pool: Pool
     values: list[Floats]  # each model's distinct risks, rising
     ranks: list[Integers]  # each record's place among them
+    latest: dict[Any, Any] = dataclasses.field(default_factory=dict)  # what `remake` last made
 
     @classmethod
     def of(cls, pool: Pool) -> "RankedPool":
         found = [np.unique(risks, return_inverse=True) for risks in pool.risks]
         bare = dataclasses.replace(pool, risks=[])
         return cls(bare, [values for values, _ in found], [ranks for _, ranks in found])
+
+    def remake(self, shift: Shift, make: Callable[..., Any], *asked: Any) -> Any:
+        """What is as large as the pool is made again when it runs, so that many scenarios fit."""
+        key = shift, make, asked
+        if (made := self.latest.get(key)) is None:
+            self.latest.clear()
+            made = self.latest[key] = make(ShiftedPool(self, shift), *asked)
+        return made
 
 
 class ShiftedPool:
@@ -80,7 +89,7 @@ class ShiftedPool:
         ratio = odds_ratio(training, assumed) if training and assumed else 1.0
         asked = (point.threshold, ratio, point.rud)
         if asked not in self._made:
-            self._made[asked] = self.score(*asked)
+            self._made[asked] = dataclasses.replace(self.score(*asked), of_records=None)
         score, share = self._made[asked], cases_expected(point, grid) / point.records
         slices, cost = score.slices, BAND_COST * 2 * bands_for(point.records, self._areas[0])
         exact = exact_point(point, share, *map(slices.fractions, (score.cut, score.best_cut)))
@@ -158,16 +167,10 @@ class ShiftedPool:
         return {"identity": self._identity, "cost": cost, **Studies.settings(grid, point)}
 
     def _later(self, made: Any, make: Callable[..., Any], *asked: Any) -> Callable[[], Any]:
-        """What is as large as the pool is made again when it runs, so that many fit in memory."""
         if self._patients or getattr(made, "masses", np.empty(0)).size > 32 * SLICES:
-            return functools.partial(_make_again, self._ranked, self._shift, make, *asked)
+            return functools.partial(self._ranked.remake, self._shift, make, *asked)
         return functools.partial(_itself, made)
 
 
 def _itself(made: Any) -> Any:
     return made
-
-
-@functools.lru_cache(maxsize=2)
-def _make_again(ranked: RankedPool, shift: Shift, make: Callable[..., Any], *asked: Any) -> Any:
-    return make(ShiftedPool(ranked, shift), *asked)

@@ -1,5 +1,6 @@
 """`oddsmill.simulate_sweep`."""
 
+import dataclasses
 import functools
 import itertools
 import sys
@@ -18,6 +19,7 @@ from oddsmill.engine.runs import Run, start_run, warn_of_set_aside
 from oddsmill.kernels.arrays import Floats
 from oddsmill.kernels.power_sums import POWERS
 from oddsmill.options.declaring import takes
+from oddsmill.options.shared import dask_client
 from oddsmill.options.simulation import SimulateSweepOptions
 from oddsmill.results import journal
 from oddsmill.results.parts import is_intact, write_draft
@@ -41,7 +43,7 @@ class Replicates:
     """Consecutive replicates. Where they begin depends only on their scenario."""
 
     scenario: int
-    experiment: Experiment
+    experiment: Any  # None on its way to a worker that has them all
     first: int
     count: int
 
@@ -87,7 +89,10 @@ def simulate_sweep(options: SimulateSweepOptions) -> Result:
                 measures, experiments = planner.measures, plan.experiments
                 sums = np.zeros((len(experiments), POWERS, len(measures.names)))
                 tasks = _tasks(experiments, grid.replicates)
-                done = _run_or_resume(run, tasks, measures, options.per_replicate)
+                # A pool goes to each worker of a cluster once, and not with every task.
+                is_remote = options.scheduler or dask_client(options.executor)
+                shared = experiments if is_remote and pools.requests else ()
+                done = _run_or_resume(run, tasks, measures, options.per_replicate, shared)
                 for blocks, (more, part), is_resumed in done:
                     np.add.at(sums, [block.scenario for block in blocks], more)
                     if options.per_replicate:
@@ -148,7 +153,11 @@ def _tasks(experiments: Sequence[Experiment], replicates: int) -> Iterator[Task]
 
 
 def _run_or_resume(
-    run: Run, tasks: Iterator[Task], measures: Measures, per_replicate: bool
+    run: Run,
+    tasks: Iterator[Task],
+    measures: Measures,
+    per_replicate: bool,
+    shared: Sequence[Experiment],
 ) -> Iterator[tuple[Task, Simulated, bool]]:
     """Yield each task in order with what it gave, and whether a stopped run had finished it."""
     drafts, format = run.drafts, run.settings.format if per_replicate else None
@@ -159,7 +168,9 @@ def _run_or_resume(
     }
     keyed, ahead = itertools.tee((_key(task, format), task) for task in tasks)
     left = (task for key, task in ahead if key not in finished)
-    work = functools.partial(_simulate, drafts, format, measures)
+    if shared:
+        left = ([dataclasses.replace(block, experiment=None) for block in task] for task in left)
+    work = functools.partial(_simulate, drafts, format, measures, shared)
     results = run_in_turns(run.workers().executor, work, left)
     for key, task in keyed:
         sums, part = finished.get(key) or next(results)
@@ -173,11 +184,18 @@ def _key(task: Task, format: str | None) -> str:
     return xxhash.xxh3_128_hexdigest(repr((code_version(), format, facts)).encode())
 
 
-def _simulate(drafts: Path | None, format: str | None, measures: Measures, task: Task) -> Simulated:
+def _simulate(
+    drafts: Path | None,
+    format: str | None,
+    measures: Measures,
+    shared: Sequence[Experiment],
+    task: Task,
+) -> Simulated:
     sums, frames = [], []
     for block in task:
-        measured = block.experiment.run(block.first, block.count)
-        sums.append(power_sums(measured, block.experiment.exact, measures))
+        experiment = block.experiment or shared[block.scenario]
+        measured = experiment.run(block.first, block.count)
+        sums.append(power_sums(measured, experiment.exact, measures))
         if format:
             numbers = np.arange(block.first, block.first + block.count)
             labels = {"scenario": np.full(block.count, block.scenario), "replicate": numbers}
