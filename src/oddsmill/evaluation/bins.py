@@ -17,6 +17,7 @@ from oddsmill.evaluation.points import Points, logit
 from oddsmill.evaluation.runs import Runs
 from oddsmill.kernels import moments
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, allocate
+from oddsmill.kernels.sorting import sort
 from oddsmill.risks.mean_matching import SUMS, summarise
 
 NODES = np.cos(np.pi * (np.arange(moments.MOMENTS) + 0.5) / moments.MOMENTS)
@@ -164,7 +165,7 @@ def _bins_of_rows(risks: Floats, cells: Codes, weights: Integers, unit: Any) -> 
     keys, offsets = allocate(len(risks), np.int64), allocate(len(risks), np.float64)
     moments.bin_risks(risks, cells, keys, offsets)
     keys = _in_order(keys) << ROW_BITS | np.arange(len(keys))
-    keys.sort()
+    sort(keys)
     rows = keys & ((1 << ROW_BITS) - 1)
     keys >>= ROW_BITS
     firsts, risks = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1), risks.take(rows)

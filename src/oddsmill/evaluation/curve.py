@@ -20,6 +20,7 @@ from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
 from oddsmill.kernels.slots import count_runs
+from oddsmill.kernels.sorting import sorted_floats
 
 # At most this many points are put in across ties, to draw a precision-recall curve.
 INTERPOLATED_POINTS = 1000
@@ -60,7 +61,7 @@ class Cases:
     ) -> None:
         """`marks` may be given, to hold more than the values."""
         if marks is None and not len(weights):
-            values = np.sort(values)
+            values = sorted_floats(values)
             distinct, counts = allocate(len(values), np.float64), allocate(len(values), np.int64)
             size = count_runs(values, distinct, counts)
             self.index = SlotIndex(distinct[:size])

@@ -7,7 +7,7 @@ fit the cache, whatever the order of the rows.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +25,7 @@ from oddsmill.kernels.influences import POOLS
 from oddsmill.kernels.slots import count_slots
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.studies.patients import check_not_shared
+from oddsmill.studies.repeats import Hashes, repeats
 from oddsmill.studies.study import Observations
 
 MOST_EXACT_ROWS = 2_000_000
@@ -32,8 +33,6 @@ POOLS_NOTE = (
     f"Over {MOST_EXACT_ROWS:,} rows, patients are dealt into {POOLS:,} pools, which moves a "
     "standard error by about 0.4%."
 )
-# Hashes are compared in so many ranges, which keeps the copies small.
-RANGES = 256
 FEW_CONTROLS = 16
 
 
@@ -43,8 +42,9 @@ class Dealt:
 
     pools: Shorts  # as `kernels.influences.deal` gives them
     weights: Integers
-    hashes: list[Integers]  # the distinct ones, sorted, until they are counted
-    blanks: int  # each is a patient apart
+    runs: int  # of rows with one id, where each blank is a patient apart
+    ends: tuple[int, int] | None  # the first and the last id, if they rise
+    hashes: list[Hashes]  # one for each run, until they are counted
 
     @classmethod
     def of(cls, seen: Observations) -> "Dealt":
@@ -52,35 +52,31 @@ class Dealt:
         ids, rows = seen.patients, len(seen.patients)
         if not ids.dtype.is_integer() or ids.dtype in (pl.Int128, pl.UInt128):
             ids = ids.cast(pl.String).hash()
-        words, pools = allocate(rows, np.int64), allocate(rows, np.uint16)
-        np.copyto(words, ids.fill_null(0).to_numpy(), casting="unsafe")
-        blanks = seen.patients.is_null().arg_true().to_numpy().astype(np.int64)
+        words, blanks = (
+            ids.fill_null(0).to_numpy(),
+            np.flatnonzero(seen.patients.is_null()) if seen.patients.has_nulls() else [],
+        )
+        words, pools = words.astype(np.int64, copy=bool(len(blanks))), allocate(rows, np.uint16)
         if len(blanks):
-            words[blanks] = ~(
-                seen.first_row
-                + (blanks if isinstance(seen.used, slice) else np.flatnonzero(seen.used)[blanks])
-            )
+            places = blanks if isinstance(seen.used, slice) else np.flatnonzero(seen.used)[blanks]
+            words[blanks] = ~(seen.first_row + places)
         influences.deal(words, seen.is_case.view(np.uint8), pools)
         words = np.delete(words, blanks) if len(blanks) else words
-        return cls(pools, seen.weights, [_distinct(words)], len(blanks))
+        hashes = allocate(len(words) + 1, np.int64)
+        size, falls = influences.hash_runs(words, hashes)
+        ends = None if falls or not size else (int(words[0]), int(words[-1]))
+        return cls(pools, seen.weights, size + len(blanks), ends, [Hashes.of(hashes[:size])])
 
 
-def _distinct(words: Integers) -> Integers:
-    """Sort and leave out repeats."""
-    words = words[: influences.drop_repeats(words)]
-    words.sort()
-    size = influences.drop_repeats(words)
-    found = allocate(size, np.int64)
-    found[:] = words[:size]
-    return found
-
-
-def _count_patients(parts: list[Dealt], spread: Callable[..., Iterable[int]]) -> int:
-    hashes = [part.hashes.pop() for part in parts]
-    edges = np.arange(1 - RANGES // 2, RANGES // 2) * (2**64 // RANGES)
-    pieces = zip(*(np.split(own, np.searchsorted(own, edges)) for own in hashes), strict=True)
-    counts = spread(lambda piece: len(_distinct(np.concatenate(piece))), pieces)
-    return sum(counts) + sum(part.blanks for part in parts)
+def _count_patients(parts: list[Dealt], executor: Executor) -> int:
+    hashes, ends = [part.hashes.pop() for part in parts], [part.ends for part in parts if part.ends]
+    runs, joints = (
+        sum(part.runs for part in parts),
+        [(a[1], b[0]) for a, b in itertools.pairwise(ends)],
+    )
+    if len(ends) == len(parts) and all(last <= first for last, first in joints):
+        return runs - sum(last == first for last, first in joints)
+    return runs - sum(repeats(hashes, executor, len))
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ class Pools(SamplingUnits):
     @classmethod
     def dealt(cls, parts: list[Dealt], column: str, executor: Executor) -> "Pools":
         none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
-        patients = _count_patients(parts, executor.map)
+        patients = _count_patients(parts, executor)
         pools = cls(none, none > 0, none.astype(np.int64), none, runs, None, parts, patients)
         sizes = pools._rows.sum(axis=0)
         check_not_shared(column, int(sizes.max() - np.median(sizes)), int(sizes.sum()), patients)

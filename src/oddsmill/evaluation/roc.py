@@ -16,10 +16,11 @@ from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
 from oddsmill.evaluation.curve import Cases, Curve, Targets
 from oddsmill.evaluation.influences import of_area, variances
+from oddsmill.evaluation.runs import Runs
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.units import SamplingUnits
-from oddsmill.kernels import curves
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
+from oddsmill.kernels import curves, sorting
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, allocate, filled
 from oddsmill.options import kinds
 from oddsmill.options.evaluation import MOST_REPLICATES
 from oddsmill.sources.batch import to_coded
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from oddsmill.evaluation.binormal_fit import BinormalFit
 
 BLOCK = 1 << 20
+# From this share of cases, sorting both classes is faster than looking each record up.
+MANY_CASES = 0.1
 Shape = Literal["conventional", "proper"]
 
 
@@ -149,6 +152,8 @@ def roc(
 def _count(
     is_case: NDArray[np.bool_], scores: ConstFloats, weights: Any, is_sampled: bool, workers: int
 ) -> Curve:
+    if not len(weights) and MANY_CASES * len(scores) < np.count_nonzero(is_case) < len(scores):
+        return _merge(is_case, scores, workers)
     rows, sampling = np.flatnonzero(is_case), None
     if len(weights) and not is_sampled:
         check_classes("outcome", int(weights[rows].sum()), int(weights[~is_case].sum()))
@@ -177,6 +182,24 @@ def _count(
         curve.units = SamplingUnits.of(numbers, is_case.copy(), weights)
         curve.cells = cases.to_cells(cases.index.locate(scores), is_case)
     return curve
+
+
+def _merge(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int) -> Curve:
+    def of_class(wanted: int) -> Floats:
+        picked = allocate(sizes[wanted] + 1, np.float64)
+        sorting.pick_class(scores, np.ascontiguousarray(is_case).view(np.uint8), wanted, picked)
+        return picked[:-1]
+
+    sizes = len(scores) - (count := int(np.count_nonzero(is_case))), count
+    with threads(min(workers, 2)) as executor:
+        later = executor.submit(lambda: Cases(of_class(1), UNWEIGHTED))
+        controls = executor.submit(lambda: sorting.sorted_floats(of_class(0))).result()
+        cases = later.result()
+    counts = filled(cases.index.slots, 0, np.int64)
+    sorting.count_sorted(controls, cases.index.marks, counts)
+    return Curve(
+        cases.index.marks, cases.counts, counts, Runs(np.array([0, len(cases.counts)])), None
+    )
 
 
 def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:

@@ -166,22 +166,29 @@ def multiply_sums(
         out[3 * group], out[3 * group + 1], out[3 * group + 2] = controls, cases, across
 
 
+@step
+def hash_of(word: int) -> int:
+    """Distinct words have distinct hashes."""
+    return mix(mix(word * GOLDEN, 0), 0)
+
+
 @kernel
-def deal(ids: Integers, classes: ConstBytes, pools: Shorts) -> None:
-    """Hash the ids in place, one to one. Give each row its pool, plus POOLS for a case."""
+def deal(ids: ConstIntegers, classes: ConstBytes, pools: Shorts) -> None:
+    """Give each row its pool, plus POOLS for a case."""
     for row in range(len(ids)):
-        ids[row] = word = mix(mix(ids[row] * GOLDEN, 0) * GOLDEN, 0) * GOLDEN
-        pools[row] = ((word >> 48) & (POOLS - 1)) + POOLS * classes[row]
+        pools[row] = (hash_of(ids[row]) & (POOLS - 1)) + POOLS * classes[row]
 
 
 @kernel
-def drop_repeats(words: Integers) -> int:
-    """Move to the front each word that differs from the one before it. Return how many do."""
-    size, last = 0, 0
-    for row in range(len(words)):
-        words[np.uint64(size)] = word = words[row]
-        size, last = size + ((word != last) | (row == 0)), word
-    return size
+def hash_runs(ids: ConstIntegers, out: Integers) -> tuple[int, int]:
+    """Hash one id of each run of equal ones. Return how many runs there are, and how many fall."""
+    size, falls = 0, 0
+    for row in range(len(ids)):
+        out[np.uint64(size)], last = ids[row], ids[np.uint64(max(row - 1, 0))]
+        size, falls = size + ((ids[row] != last) | (row == 0)), falls + (ids[row] < last)
+    for run in range(size):
+        out[run] = hash_of(out[run])
+    return size, falls
 
 
 @kernel

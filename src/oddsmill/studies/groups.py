@@ -34,7 +34,8 @@ def read_groups(column: str, coded: Coded) -> Groups:
     for code in coded.present():
         text = (coded.values[code] or "").strip()
         keys[code] = level_key(text)
-        add_names(column, names, {keys[code]: text})
+        if names.setdefault(keys[code], text) != text or len(names) > MOST_GROUPS:
+            add_names(column, names, {keys[code]: text})
     places = {key: place for place, key in enumerate(names)}
     table = np.zeros(len(coded.values), np.int32)
     table[list(keys)] = [places[key] for key in keys.values()]

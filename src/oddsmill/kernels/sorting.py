@@ -1,0 +1,160 @@
+"""Sort by dealing into buckets. Where NumPy has no vector sort, that is four times as fast."""
+
+import numpy as np
+
+from oddsmill.kernels.arrays import (
+    ConstBytes,
+    ConstFloats,
+    ConstIntegers,
+    Floats,
+    Integers,
+    allocate,
+)
+from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.machine import bits_of, float_of
+
+# Words that outgrow the cache are dealt to few buckets, and the rest to a bucket or two each.
+CACHED, FEW_BITS, MOST_BITS = 1 << 15, 11, 16
+SHORT = 24
+
+
+@step
+def ordered(bits: int) -> int:
+    """Turn a float's bits into a word that sorts as it does, or back."""
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@step
+def deal_words(words: ConstIntegers, least: int, shift: int, ends: Integers, out: Integers) -> None:
+    """Order words by `(word - least) >> shift`. `ends` gets the end of each such bucket."""
+    by = np.uint64(shift)
+    for bucket in range(len(ends)):
+        ends[bucket] = 0
+    for row in range(len(words)):
+        ends[np.uint64(words[row] - least) >> by] += 1
+    passed = 0
+    for bucket in range(len(ends)):
+        ends[bucket], passed = passed, passed + ends[bucket]
+    for row in range(len(words)):
+        word = words[row]
+        at = np.uint64(word - least) >> by
+        out[np.uint64(ends[at])] = word
+        ends[at] += 1
+
+
+@kernel
+def deal_hashes(hashes: ConstIntegers, bits: int, ends: Integers, out: Integers) -> None:
+    """Order hashes by their top bits."""
+    deal_words(hashes, 0, 64 - bits, ends, out)
+
+
+@step
+def insert_each(words: ConstIntegers, out: Integers) -> None:
+    """An insertion sort, in which the last two words are kept in order with no branch."""
+    last = words[0]
+    for row in range(1, len(words)):
+        word, last, at = min(words[row], last), max(words[row], last), row - 1
+        while at and out[np.uint64(at - 1)] > word:
+            out[np.uint64(at)] = out[np.uint64(at - 1)]
+            at -= 1
+        out[np.uint64(at)] = word
+    out[len(words) - 1] = last
+
+
+@kernel
+def sort_words(words: Integers, spare: Integers, counts: Integers, stack: Integers) -> None:
+    """`stack` holds the two ends of each stretch that is still to be sorted."""
+    stack[0], stack[1], held = 0, len(words), 2 * (len(words) > 1)
+    while held:
+        held -= 2
+        first = stack[held]
+        own = words[first : stack[held + 1]]
+        least = most = own[0]
+        for row in range(len(own)):
+            least, most = min(least, own[row]), max(most, own[row])
+        if least == most:
+            continue
+        buckets = 1 << FEW_BITS if len(own) > CACHED else min(3 * len(own), 1 << MOST_BITS)
+        span, shift = np.uint64(most - least), 0
+        while span >> np.uint64(shift) >= np.uint64(buckets):
+            shift += 1
+        ends, dealt = counts[: np.int64(span >> np.uint64(shift)) + 1], spare[: len(own)]
+        deal_words(own, least, shift, ends, dealt)
+        # Short buckets are sorted on the way back, and long ones wait their turn.
+        done = start = 0
+        for bucket in range(len(ends)):
+            end = ends[bucket]
+            if end - start > SHORT:
+                if start > done:
+                    insert_each(dealt[done:start], own[done:start])
+                for row in range(start, end):
+                    own[np.uint64(row)] = dealt[np.uint64(row)]
+                stack[held], stack[held + 1], done = first + start, first + end, end
+                held += 2
+            start = end
+        if done < len(own):
+            insert_each(dealt[done:], own[done:])
+
+
+def sort(words: Integers) -> Integers:
+    """Sort in place."""
+    sizes = len(words), 1 << MOST_BITS, 2 * (len(words) // SHORT + 1)
+    sort_words(words, *(allocate(size, np.int64) for size in sizes))
+    return words
+
+
+@kernel
+def to_words(values: ConstFloats, out: Integers) -> None:
+    """Adding zero makes -0.0 equal 0.0."""
+    for row in range(len(values)):
+        out[row] = ordered(bits_of(values[row] + 0.0))
+
+
+@kernel
+def to_floats(words: ConstIntegers, out: Floats) -> None:
+    for row in range(len(words)):
+        out[row] = float_of(ordered(words[row]))
+
+
+def sorted_floats(values: ConstFloats) -> Floats:
+    words = allocate(len(values), np.int64)
+    to_words(values, words)
+    to_floats(sort(words), found := words.view(np.float64))
+    return found
+
+
+@kernel
+def pick_class(values: ConstFloats, classes: ConstBytes, wanted: int, out: Floats) -> None:
+    """`out` has room for one more."""
+    size = 0
+    for row in range(len(values)):
+        out[np.uint64(size)] = values[row]
+        size += (classes[row] != 0) == wanted
+
+
+@kernel
+def count_sorted(values: ConstFloats, marks: ConstFloats, counts: Integers) -> None:
+    """Add rising values to the counts of their slots, as `kernels.slots` has them, by a merge."""
+    row = mark = 0
+    while row < len(values) and mark < len(marks):
+        value, limit = values[np.uint64(row)], marks[np.uint64(mark)]
+        is_within = value <= limit
+        counts[np.uint64(2 * mark + (value == limit))] += is_within
+        row, mark = row + is_within, mark + 1 - is_within
+    counts[2 * len(marks)] += len(values) - row
+
+
+@kernel
+def list_repeats(hashes: ConstIntegers, table: Integers, out: Integers) -> int:
+    """List the hashes that came before. `table` is zeroed, and longer, by a power of two."""
+    mask, count, zeros = len(table) - 1, 0, 0
+    for row in range(len(hashes)):
+        word = hashes[row]
+        slot = np.uint64((word >> 8) & mask)
+        while (table[slot] != 0) & (table[slot] != word):
+            slot = np.uint64((np.int64(slot) + 1) & mask)
+        zeros += word == 0
+        out[np.uint64(count)] = word
+        count += (table[slot] == word) & ((word != 0) | (zeros > 1))
+        table[slot] = word
+    return count
