@@ -25,6 +25,39 @@ MOST_MEMORY_MIB, FRESH_TABLES = 2048, 4
 
 def evaluation(data: Path, rows: int | None, repeats: int) -> None:
     _compare_all(benchmarks.evaluation.comparisons(rows), data, repeats)
+    benchmarks.evaluation.intervals(data / "out", (rows or 10_000_000) // 10, repeats)
+    for size in ((rows or 10_000_000) // 10, rows or 10_000_000):
+        _stored_evaluation(data, size, repeats)
+
+
+def bootstrap(data: Path, rows: int | None, repeats: int) -> None:
+    _compare_all(benchmarks.evaluation.bootstraps(rows), data, repeats)
+
+
+def _stored_evaluation(data: Path, rows: int, repeats: int) -> list[object]:
+    """Time whole processes in turn. Return the words that name the records and the score."""
+    store, out = data / f"patients-{rows}-rows", data / "out"
+    benchmarks.evaluation.build_store(store, rows)
+    job = [store, "--outcome", "cancer", "--score", "risk"]
+    found = {way: [] for way in ("--bootstrap 0", "", "--patient adjacent", "--patient scattered")}
+    for way in list(found) * repeats:
+        shutil.rmtree(out, ignore_errors=True)
+        words = ["evaluate", *job, *way.split(), "--out", out, "--quiet"]
+        found[way].append(time_process([sys.executable, "-m", "oddsmill", *map(str, words)]))
+    seconds = {way: statistics.median(s for s, _ in runs) for way, runs in found.items()}
+    peaks = {way: max(peak for _, peak in runs) for way, runs in found.items()}
+    print(
+        f"\n### evaluate on {rows:,} stored records\n\n| way | seconds | peak MiB |\n|---|---|---|"
+    )
+    for way in found:
+        print(f"| {way or 'the default'} | {seconds[way]:.2f} | {peaks[way]:.0f} |")
+    print()
+    print_target("the default over --bootstrap 0", seconds[""] / seconds["--bootstrap 0"], most=2)
+    for way in list(found)[2:]:
+        print_target(f"{way} over the default", seconds[way] / seconds[""], most=1.5)
+    print_target("peak MiB", max(peaks.values()), most=MOST_MEMORY_MIB)
+    benchmarks.evaluation.check_store(store, out)
+    return job
 
 
 def groups(data: Path, rows: int | None, repeats: int) -> None:
@@ -33,15 +66,9 @@ def groups(data: Path, rows: int | None, repeats: int) -> None:
 
 def evaluation_large(data: Path, rows: int | None, repeats: int) -> None:
     rows = rows or 100_000_000
-    store, out, swept = data / f"risks-{rows}-rows", data / "out", data / "swept"
-    benchmarks.evaluation.build_store(store, rows)
-    job = [store, "--outcome", "cancer", "--score", "risk"]
+    job, out, swept = _stored_evaluation(data, rows, repeats), data / "out", data / "swept"
     grid = ["--thresholds", "0:1:1001", "--prevalences", "0.001:0.1:100", "--from-prevalence", 0.01]
     _time_command(f"sweep of {rows:,} stored records", ["sweep", *job, *grid], swept, repeats)
-    name = f"evaluate on {rows:,} stored records"
-    _time_command(f"{name}, no bootstrap", ["evaluate", *job, "--bootstrap", 0], out, repeats)
-    _time_command(name, ["evaluate", *job], out, repeats)
-    benchmarks.evaluation.check_store(store, out)
     page = data / "report.html"
     time_process(
         [sys.executable, "-m", "oddsmill", "report", str(out), str(swept), "--out", str(page)]
@@ -129,6 +156,7 @@ ANALYSES = {
     "dask": benchmarks.nightly.dask,
     "delta": benchmarks.tables.delta,
     "evaluation": evaluation,
+    "bootstrap": bootstrap,
     "groups": groups,
     "evaluation-large": evaluation_large,
     "fitting": fitting,

@@ -28,10 +28,33 @@ def draw(rows: int, share: float, seed: int = 2009) -> pl.DataFrame:
 
 
 def comparisons(rows: int | None) -> Iterator[Comparison]:
+    large = rows or 10 * MILLION
     for share in SHARES:
-        yield _areas(rows or 10 * MILLION, share)
-        yield _sweeps(rows or 10 * MILLION, share)
-        yield _bootstraps(rows or MILLION, share)
+        yield from (_areas(size, share) for size in (large // 10, large))
+    # With many cases, rapidstats takes most of a minute for ten million.
+    yield from (_sweeps(large, SHARES[0]), _sweeps(large // 10, SHARES[1]))
+
+
+def bootstraps(rows: int | None) -> Iterator[Comparison]:
+    return (_bootstraps(rows or MILLION, share) for share in SHARES)
+
+
+def intervals(out: Path, rows: int, repeats: int) -> None:
+    """Time the default `evaluate` against one with `bootstrap=0`, in a warm process."""
+    for share in SHARES:
+        job = {"records": draw(rows, share), "outcome": "cancer", "scores": "risk", "quiet": True}
+        ways = {
+            name: lambda _, job=job | options: oddsmill.evaluate(**job)
+            for name, options in (("bootstrap=0", {"bootstrap": 0}), ("the default", {}))
+        }
+        race = Race(ways, out)
+        assert race.run("bootstrap=0").auc == race.run("the default").auc
+        race.repeat(list(ways), repeats)
+        print(f"\n### evaluate on {rows:,} records in memory, {share:.0%} cases\n")
+        for name in ways:
+            print(f"- seconds with {name}: {race.median(name):.3f}")
+        ratio = race.median("the default") / race.median("bootstrap=0")
+        print_target("the default over bootstrap=0", ratio, most=3)
 
 
 def groups(out: Path, rows: int, repeats: int) -> None:
@@ -67,19 +90,26 @@ def groups(out: Path, rows: int, repeats: int) -> None:
 
 
 def build_store(folder: Path, rows: int) -> None:
-    """Write a store with 1% cases, unless it is there."""
+    """Write a store with 1% cases, unless it is there.
+
+    A patient has three rows: adjacent in the column `adjacent`, and far apart in `scattered`.
+    """
     if not (folder / "_done").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         for number, first in enumerate(range(0, rows, MILLION)):
             frame = draw(min(MILLION, rows - first), SHARES[0], number)
+            places = first + np.arange(len(frame))
+            frame = frame.with_columns(
+                adjacent=places // 3, scattered=places * 7_919_003 % rows // 3
+            )
             frame.write_parquet(folder / f"part-{number}.parquet")
         (folder / "_done").touch()
 
 
 def check_store(folder: Path, out: Path) -> None:
     """Raise unless the published area equals that from sorting every score."""
-    records = pl.read_parquet(folder / "*.parquet")
+    records = pl.read_parquet(folder / "*.parquet", columns=["cancer", "risk"])
     expected = numpy_area(records["cancer"].to_numpy(), records["risk"].to_numpy())
     np.testing.assert_allclose(oddsmill.read(out).auc["auc"], expected, rtol=0, atol=1e-14)
 
@@ -108,7 +138,7 @@ def _areas(rows: int, share: float) -> Comparison:
         "polars-ds": lambda: counted.select(polars_ds.query_roc_auc("cancer", "risk")).item(),
         "numpy": lambda: numpy_area(cancer, risks),
     }
-    targets = {("rapidstats", "scors", "polars-ds"): 8, ("numpy",): 1} if share < 0.5 else {}
+    targets = {("rapidstats", "scors", "polars-ds"): 20 if share < 0.5 else 5}
     return Comparison(f"ROC area of {rows:,} scores, {share:.0%} cases", ways, 1e-9, targets)
 
 
@@ -139,7 +169,7 @@ def _sweeps(rows: int, share: float) -> Comparison:
         return [len(risks) - np.searchsorted(risks, THRESHOLDS[:reached]) for risks in classes]
 
     ways = {"oddsmill": with_oddsmill, "rapidstats": with_rapidstats, "numpy": with_numpy}
-    targets = {("rapidstats",): 20} if share < 0.5 else {}
+    targets = {("rapidstats",): 20}
     return Comparison(f"Sweep of {rows:,} risks, {share:.0%} cases", ways, 0, targets)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.comparisons import print_target
 from oddsmill.benchmarking.timing import time_process
 
-MOST_MIB, MOST_RATIO, MOST_GROWTH = 4096, 2, 1.25
+MOST_MIB, MOST_RATIO, MOST_GROWTH = 4096, 1.2, 1.25
 FILE_ROWS, FINDINGS_PER_TUMOUR = 1_000_000, 100
 THROUGH = "2021-12-31"
 QUADRANTS = ("UOQ", "UIQ", "LOQ", "LIQ", "central")
@@ -56,19 +56,16 @@ def build(folder: Path, rows: int) -> None:
     pl.concat(tumours).write_parquet(folder / "registry.parquet")
 
 
-def bare_join(folder: Path, out: Path | None) -> None:
+def bare_join(folder: Path, out: Path) -> None:
     """Join on the patient alone, with no window, place, status or check."""
     import polars as pl
 
     registry = pl.scan_parquet(folder / "registry.parquet")
     findings = pl.scan_parquet(folder / "findings")
     joined = findings.join(registry, on="patient_id", how="left", maintain_order="left")
-    if out:
-        joined.sink_parquet(
-            out / "joined.parquet", compression="snappy", mkdir=True, sync_on_close="all"
-        )
-    else:
-        joined.collect(engine="streaming")
+    joined.sink_parquet(
+        out / "joined.parquet", compression="snappy", mkdir=True, sync_on_close="all"
+    )
 
 
 def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
@@ -86,14 +83,13 @@ def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
         ways = {
             "oddsmill": ["oddsmill", "match", *job, "--quiet"],
             "Polars join, written to Parquet": [__name__, folder, out],
-            "Polars join, left in memory": [__name__, folder],
         }
         found = {way: [] for way in ways}
         for _ in range(1 + repeats):
             for way, words in ways.items():
                 shutil.rmtree(out, ignore_errors=True)
                 found[way].append(time_process([sys.executable, "-m", *map(str, words)]))
-        ours, written, _ = times = [
+        ours, written = times = [
             statistics.median(s for s, _ in runs[1:]) for runs in found.values()
         ]
         peaks = [max(peak for _, peak in runs[1:]) for runs in found.values()]
@@ -101,12 +97,12 @@ def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
         for way, time, peak in zip(ways, times, peaks, strict=True):
             print(f"| {way} | {time:.2f} | {peak:.0f} |")
         seconds[rows] = ours
-    print()
-    print_target("time over the join's", ours / written, most=MOST_RATIO)
+        print()
+        print_target("time over the join's", ours / written, most=MOST_RATIO)
     print_target("peak MiB", peaks[0], most=MOST_MIB)
     small, large = (time / rows for rows, time in seconds.items())
     print_target("growth of the time per finding", large / small, most=MOST_GROWTH)
 
 
 if __name__ == "__main__":
-    bare_join(Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None)
+    bare_join(Path(sys.argv[1]), Path(sys.argv[2]))

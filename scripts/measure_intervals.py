@@ -16,6 +16,7 @@ DESIGNS = {
     "four records each": Design(1000, 0.1, records_each=4),
     "controls 1 in 50": Design(50_000, 0.01, one_control_in=50),
     "both": Design(50_000, 0.01, records_each=4, one_control_in=50),
+    "15 cases": Design(1500, 0.01),
 }
 
 
@@ -45,8 +46,10 @@ def main() -> None:
     with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=3):
         for measure in ("coverage", "wald_coverage", "width"):
             print(measure, worst.pivot("area", index=["b", "cases"], values=measure).sort("b"))
-        found = pl.DataFrame([design.coverage(1000, bootstrap=None) for design in DESIGNS.values()])
-        print(found.transpose(include_header=True, column_names=list(DESIGNS)))
+        for bootstrap in (None, 1000):
+            trials = (design.trials(1000, bootstrap=bootstrap) for design in DESIGNS.values())
+            found = pl.concat((frame.mean() for frame in trials), how="diagonal")
+            print(f"{bootstrap=}", found.transpose(include_header=True, column_names=list(DESIGNS)))
 
 
 if __name__ == "__main__":

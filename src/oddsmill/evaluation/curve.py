@@ -20,7 +20,7 @@ from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
 from oddsmill.kernels.slots import count_runs
-from oddsmill.kernels.sorting import sorted_floats
+from oddsmill.kernels.sorting import distinct, sorted_floats
 
 # At most this many points are put in across ties, to draw a precision-recall curve.
 INTERPOLATED_POINTS = 1000
@@ -62,12 +62,12 @@ class Cases:
         """`marks` may be given, to hold more than the values."""
         if marks is None and not len(weights):
             values = sorted_floats(values)
-            distinct, counts = allocate(len(values), np.float64), allocate(len(values), np.int64)
-            size = count_runs(values, distinct, counts)
-            self.index = SlotIndex(distinct[:size])
+            once, counts = allocate(len(values), np.float64), allocate(len(values), np.int64)
+            size = count_runs(values, once, counts)
+            self.index = SlotIndex(once[:size])
             self.counts: Integers = counts[:size]
             return
-        self.index = SlotIndex(np.unique(values) + 0.0 if marks is None else marks)
+        self.index = SlotIndex(distinct(values) if marks is None else marks)
         in_slots = np.zeros(self.index.slots, np.int64)
         self.index.count(values, weights, in_slots)
         self.counts = in_slots[1::2].copy()

@@ -15,6 +15,7 @@ from oddsmill.evaluation.slot_index import SlotIndex
 from oddsmill.kernels.arrays import Floats, Integers, allocate
 from oddsmill.kernels.probabilities import find_cuts
 from oddsmill.kernels.slots import count_slots
+from oddsmill.kernels.sorting import distinct
 from oddsmill.studies.study import Observations
 
 MOST_POINTS = 5_000_000
@@ -36,7 +37,7 @@ class Cuts:
         cuts = allocate(thresholds.size, np.float64).reshape(thresholds.shape)
         parts = (np.array_split(a, run.settings.workers) for a in (thresholds, odds_ratios, cuts))
         list(run.executor.map(_find_cuts, *parts))
-        self.index, self.size = SlotIndex(np.union1d(cuts, edges)), cuts.size
+        self.index, self.size = SlotIndex(distinct(np.append(cuts, edges))), cuts.size
         self._edges = edges
         self._slots = self.index.locate(cuts.ravel()).reshape(cuts.shape)
 

@@ -16,6 +16,7 @@ from oddsmill.evaluation.curve import Cases, Curve
 from oddsmill.evaluation.runs import Runs
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.slots import count_slots
+from oddsmill.kernels.sorting import distinct
 from oddsmill.studies.study import Observations
 
 # Ranks start here, so that they are evenly spaced as floats, which suits the index.
@@ -39,7 +40,7 @@ class Stack:
         ranks = self.ranks(groups, whole.index.locate(scores))
         # Slots -1 and the one past the last are odd, as those of marks are, and hold no record.
         shared = np.arange(-1, width - 2, 2) if keeps_marks else np.array([-1, width - 3])
-        marks = np.union1d(ranks, self.ranks(np.arange(count)[:, None], shared))
+        marks = distinct(np.append(ranks, self.ranks(np.arange(count)[:, None], shared)))
         self.cases = Cases(ranks, weights, marks)
         groups, slots = np.divmod((marks - FIRST_RANK).astype(np.int64) + 1, width)
         self.runs = Runs.of(groups)

@@ -7,6 +7,7 @@ fit the cache, whatever the order of the rows.
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ POOLS_NOTE = (
     "standard error by about 0.4%."
 )
 FEW_CONTROLS = 16
+ROWS_PER_TASK = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,15 @@ class Pools(SamplingUnits):
 
     parts: list[Dealt] = field(default_factory=list)
     distinct: int = 0
+    executor: Any = None
 
     @classmethod
     def dealt(cls, parts: list[Dealt], column: str, executor: Executor) -> "Pools":
         none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
         patients = _count_patients(parts, executor)
-        pools = cls(none, none > 0, none.astype(np.int64), none, runs, None, parts, patients)
+        pools = cls(
+            none, none > 0, none.astype(np.int64), none, runs, None, parts, patients, executor
+        )
         sizes = pools._rows.sum(axis=0)
         check_not_shared(column, int(sizes.max() - np.median(sizes)), int(sizes.sum()), patients)
         return pools
@@ -128,15 +133,25 @@ class Pools(SamplingUnits):
                 itertools.chain([first], itertools.islice(left, WIDTH - 1)), 1
             ):
                 table[count - 1 :: WIDTH] = influence
-            yield from self._sums(cells, table)[:count]
+            yield from map(np.ascontiguousarray, self._sums(cells, table)[:count])
 
     def _sums(self, cells: list[Any], table: Floats) -> Floats:
-        out = np.zeros((2, POOLS, WIDTH))
-        for part, own in zip(self.parts, cells, strict=True):
-            influences.sum_by_pool(
-                np.asarray(own, np.int32), table, part.pools, part.weights, out.ravel()
-            )
-        return out.transpose(2, 0, 1).copy()
+        """Tasks end at fixed rows, so the sums do not depend on the partitions."""
+        bounds = np.cumsum([0, *(len(part.pools) for part in self.parts)])
+
+        def add(task: int) -> Floats:
+            out = filled(2 * POOLS * WIDTH, 0)
+            for part, own, first in zip(self.parts, cells, bounds, strict=False):
+                rows = slice(
+                    *(max(bounds[-1] * end // tasks - first, 0) for end in (task, task + 1))
+                )
+                codes = np.asarray(own[rows], np.int32)
+                influences.sum_by_pool(codes, table, part.pools[rows], part.weights[rows], out)
+            return out
+
+        tasks = 2 + int(bounds[-1] // ROWS_PER_TASK)
+        found = functools.reduce(operator.iadd, self.executor.map(add, range(tasks)))
+        return np.asarray(found.reshape(2, POOLS, WIDTH).transpose(2, 0, 1))
 
     def _count(self, is_weighted: bool) -> Integers:
         counts = np.zeros(2 * POOLS, np.int64)

@@ -221,7 +221,7 @@ def _numbers(values: Any, name: str, size: int) -> ConstFloats:
     if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
         raise InputError(f"{name} must hold numbers, not {series.dtype.base_type()}.")
     numbers: ConstFloats = series.cast(pl.Float64).to_numpy()
-    if wrong := size - np.count_nonzero(np.isfinite(numbers)):
+    if wrong := sorting.count_not_finite(np.ascontiguousarray(numbers)):
         raise _unusable(int(wrong), name, "null, NaN or infinite")
     return numbers
 

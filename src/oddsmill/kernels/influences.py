@@ -15,13 +15,13 @@ from oddsmill.kernels.arrays import (
 from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.curves import cases_found, false_alarms_raised, share_of, total
 from oddsmill.kernels.distinct_values import GOLDEN, mix
-from oddsmill.kernels.machine import bits_of
+from oddsmill.kernels.machine import address_of, bits_of
 from oddsmill.kernels.moments import BIN_SHIFT
-from oddsmill.kernels.vectors import WIDTH, add_product, vector_at
+from oddsmill.kernels.vectors import WIDTH, add_product, prefetch, vector_at
 
 # Gauss's rule on [0, 1].
 NODES, NODE_WEIGHTS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
-POOLS = 1 << 15
+POOLS, AHEAD = 1 << 15, 32
 # A short bin is one of `kernels.moments` for odds within 2**-512 and 2**512, and the class.
 FIRST_BIN, SHORT_BINS = 511 << (52 - BIN_SHIFT), 1 << 15
 
@@ -204,6 +204,9 @@ def sum_by_pool(
 ) -> None:
     """Add the WIDTH values of each row's cell to those of its pool."""
     for row in range(len(cells)):
+        ahead = np.uint64(min(row + AHEAD, len(cells) - 1))
+        prefetch(address_of(table) + 8 * WIDTH * np.int64(cells[ahead]))
+        prefetch(address_of(out) + 8 * WIDTH * np.int64(pools[ahead]))
         weight = float(weights[row]) if len(weights) else 1.0
         add_product(
             out,

@@ -94,11 +94,12 @@ def locate_block(
     # Short loops with no branches run in vectors, or keep many cache misses in flight.
     positions, near = scratch[:BLOCK], scratch[BLOCK:]
     find_positions(values, marks[0], marks[len(marks) - PADDING - 1], positions)
+    for row in range(len(values)):
+        slots[row] = starts[bucket_of(positions[row], zones)]
     listed = 0
     for row in range(len(values)):
-        slots[row] = start = starts[bucket_of(positions[row], zones)]
         near[np.uint64(listed)] = row
-        listed += start & 1
+        listed += slots[row] & 1
     for at in range(listed):
         place = np.uint32(near[at])
         value, below = values[place], slots[place] >> 1

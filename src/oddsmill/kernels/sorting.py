@@ -123,6 +123,19 @@ def sorted_floats(values: ConstFloats) -> Floats:
     return found
 
 
+def distinct(values: ConstFloats) -> Floats:
+    found = sorted_floats(values)
+    return found[np.append(True, found[1:] > found[:-1])]
+
+
+@kernel
+def count_not_finite(values: ConstFloats) -> int:
+    count = 0
+    for row in range(len(values)):
+        count += not abs(values[row]) < np.inf
+    return count
+
+
 @kernel
 def pick_class(values: ConstFloats, classes: ConstBytes, wanted: int, out: Floats) -> None:
     """`out` has room for one more."""

@@ -1,6 +1,7 @@
 """The first passes of `match`: the findings that repeat, and those that could be a tumour."""
 
 import functools
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +23,9 @@ from oddsmill.registry.fields import (
 from oddsmill.registry.linking import Window, after_diagnosis, join_key, link
 from oddsmill.registry.match_reader import MatchReader, rows_of
 from oddsmill.sources.batch import Batch
+from oddsmill.studies.repeats import Hashes, repeats
 
-SLOTS_PER_TUMOUR = 16
+SLOTS_PER_KEY = 16
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Links:
 
 @dataclass(frozen=True)
 class BatchKeys:
-    hashes: NDArray[np.uint64]  # of each row's keys
+    hashes: Hashes  # of each row's keys
+    marks: NDArray[np.uint32]  # the low bits of those, in the order of the rows
     candidates: pl.DataFrame  # the rows of patients who could be in the registry
     unread: Unread
 
@@ -66,29 +69,30 @@ class ReadKeys(Accounting[list[BatchKeys]]):
             )
         numbers = rows + batch.partition.first_row
         candidates = keys[rows].with_columns(joined[rows], row=numbers, **exam)
-        return [BatchKeys(keys.hash_rows().to_numpy(), candidates, unread)]
+        hashes = keys.hash_rows().to_numpy().view(np.int64)
+        return [BatchKeys(Hashes.of(hashes), hashes.astype(np.uint32), candidates, unread)]
 
     def rows_used(self, state: list[BatchKeys]) -> int:
-        return sum(len(keys.hashes) for keys in state)
+        return sum(len(keys.marks) for keys in state)
 
 
 def link_findings(
-    engine: Engine, reader: MatchReader, tumours: pl.DataFrame, window: Window
+    engine: Engine, reader: MatchReader, tumours: pl.DataFrame, window: Window, executor: Executor
 ) -> tuple[Links, dict[str, int], Unread]:
     """Find the repeats and link the rest. Return also the counts of tumours."""
     as_integers = ids_of(pl.Series([], dtype=reader.types[reader.patient])).dtype == pl.Int64
     tumours = tumours.with_columns(join_key(tumours["patient"], as_integers))
-    registered = np.zeros(1 << (SLOTS_PER_TUMOUR * tumours.height).bit_length(), np.bool_)
+    registered = np.zeros(1 << (SLOTS_PER_KEY * tumours.height).bit_length(), np.bool_)
     registered[_slots(tumours["key"].drop_nulls(), len(registered))] = True
     read = engine.run(ReadKeys(reader, as_integers, registered))
-    repeats = _find_repeats(engine, reader, [keys.hashes for keys in read])
+    repeated = _find_repeats(engine, reader, read, executor)
     findings = pl.concat(keys.candidates for keys in read).join(
         tumours, "key", "semi", maintain_order="left"
     )
-    findings = findings.with_columns(repeat=pl.col("row").is_in(repeats.implode()))
+    findings = findings.with_columns(repeat=pl.col("row").is_in(repeated.implode()))
     findings = one_exam_if_unclear(findings, reader.names.exam, "patient", "date")
     linked, counts = link(findings, tumours, reader.names.exam, window)
-    links = Links(linked, repeats.to_numpy(), after_diagnosis(findings, tumours).to_numpy())
+    links = Links(linked, repeated.to_numpy(), after_diagnosis(findings, tumours).to_numpy())
     return links, counts, sum((keys.unread for keys in read), Unread())
 
 
@@ -97,18 +101,28 @@ def _slots(keys: pl.Series, size: int) -> Integers:
 
 
 def _find_repeats(
-    engine: Engine, reader: MatchReader, hashes: list[NDArray[np.uint64]]
+    engine: Engine, reader: MatchReader, read: list[BatchKeys], executor: Executor
 ) -> pl.Series:
-    """Return the rows that equal an earlier one. Only rows with equal keys are compared."""
-    ordered = np.concatenate(hashes)
-    ordered.sort()
-    shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).unique().implode()
-    del ordered
-    if not shared.list.len().item():
+    """Return the rows that equal an earlier one. Only rows whose keys seem equal are compared."""
+    shared = np.concatenate(list(repeats([keys.hashes for keys in read], executor, np.copy)))
+    if not len(shared):
         return pl.Series(dtype=pl.Int64)
-    # Each call of `is_in` builds its table anew, so there is one for all partitions.
-    found = np.flatnonzero(pl.concat(map(pl.Series, hashes), rechunk=False).is_in(shared))
-    suspects = np.split(found, np.searchsorted(found, np.cumsum(list(map(len, hashes)))))
+    among = pl.Series(shared.astype(np.uint32)).implode()
+    # A table lets few rows through, and `is_in`, which builds its own for each call, sifts those.
+    table = np.zeros(1 << min((SLOTS_PER_KEY * len(shared)).bit_length(), 30), np.bool_)
+    table[shared & (len(table) - 1)] = True
+
+    def sift(keys: BatchKeys, first: int) -> pl.DataFrame:
+        rows = np.flatnonzero(table.take(keys.marks & np.uint32(len(table) - 1)))
+        return pl.DataFrame({"row": rows + first, "mark": keys.marks[rows]})
+
+    bounds = np.cumsum([0, *(len(keys.marks) for keys in read)])
+    found = (
+        pl.concat(executor.map(sift, read, bounds))
+        .filter(pl.col("mark").is_in(among))["row"]
+        .to_numpy()
+    )
+    suspects = np.split(found, np.searchsorted(found, bounds[1:]))
     partitions = [partition for partition in engine.partitions if len(suspects[partition.number])]
     digest = Gather(functools.partial(_digest, reader, suspects), "Comparing")
     rows = pl.concat(part.state[0] for part in engine.each(digest, partitions))

@@ -80,7 +80,7 @@ def match(options: MatchOptions) -> Result:
         reader = MatchReader(engine, names, options.date_order)
         cancers, entries = _read_registry(run, options, local)
 
-        links, counts, unread = link_findings(engine, reader, cancers.tumours, window)
+        links, counts, unread = link_findings(engine, reader, cancers.tumours, window, run.executor)
         run.warnings += _doubts(counts, store.rows, unread, cancers.unread)
         _check_added_columns(run, store.needs.kept)
         details = [f"cancer_{name}" for name in ("date", *cancers.details)]
