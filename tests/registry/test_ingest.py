@@ -179,7 +179,8 @@ def test_all_four_raw_cbis_ddsm_files_are_ingested_whole(public_data, tmp_path):
     assert (found["mass_margins_spiculated"] == "present").to_list() == spiculated
 
 
-def test_small_files_share_a_part_and_keep_their_own_marks_and_orders(tmp_path):
+def test_small_files_share_a_part_and_keep_their_own_marks_and_orders(tmp_path, monkeypatch):
+    monkeypatch.setattr("oddsmill.prepare.conversion_ledger.SEPARATE_PARTS", 1)
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.csv").write_text("size;seen\n1.200;04/03/2020\n0.5;31/12/2019\n")
     (tmp_path / "in" / "b.csv").write_text("size;seen\n1.200;04/03/2020\n0,5;12/31/2019\n")

@@ -13,5 +13,7 @@ def show(result: Result, output: Output) -> None:
         f"{summary['rows']:,} rows were read: {summary['records']:,} "
         f"stored, {summary['set_aside']:,} set aside{filtered_words(summary, ', ')}."
     )
+    if summary["reused_rows"]:
+        print(f"{summary['reused_rows']:,} of them are as the earlier run converted them.")
     columns = {"column": text("column"), "type": text("type"), **counts("filled", "blank")}
     show_table("Columns", result["columns"].to_pylist(), columns, left=2)

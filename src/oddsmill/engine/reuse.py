@@ -3,9 +3,12 @@
 import bisect
 import collections
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
+
+import xxhash
 
 from oddsmill.results import manifest
 from oddsmill.results.parts import Part, is_intact
@@ -13,6 +16,7 @@ from oddsmill.results.publishing import Publication
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Piece, Source
 
+LEDGERS = "_ledger/"
 Spans = Sequence[tuple[str | None, int, int]]  # each a source's identity, a start and a stop
 
 
@@ -28,6 +32,10 @@ class Finished(Protocol):
 
 
 Work = TypeVar("Work", bound=Finished)
+
+
+def digest_of(*facts: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(facts, default=str).encode())
 
 
 def spans_of(partition: Partition) -> Spans:

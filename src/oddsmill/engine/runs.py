@@ -97,7 +97,7 @@ class Run:
             tables |= {name: join_parts(parts) for name, parts in self.parts.items()}
             result = Result(tables, summary, self.models)
         else:
-            if "records" in self.parts:
+            if "records" in (*self.parts, *staged.staged.tables):
                 # Beside the records, another table would be read as one of them.
                 self.parts |= {n: [write_draft(t, self.drafts, "arrow")] for n, t in tables.items()}
                 tables = {}

@@ -42,6 +42,7 @@ class IngestOptions(shared.Dated, shared.Prepares, shared.SetsAside):
         "The sheet to read, if a workbook has several.", metavar="NAME"
     )
     decimal: Literal["point", "comma"] | None = option("How to read 1,200, if nothing settles it.")
+    full: bool = option("Convert every file, not only those that are new or changed.", False)
 
     def conflicts(self) -> Conflicts:
         both = self.gives("spec") and self.gives("prepare")

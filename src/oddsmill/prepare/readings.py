@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -34,6 +35,28 @@ class Contents:
         for file, of_columns in later.signs.items():
             for column, signs in of_columns.items():
                 self.signs.setdefault(file, {}).setdefault(column, set()).update(signs)
+
+    def to_json(self, files: Sequence[str]) -> dict[str, Any]:
+        """The `files` go by their places, since a name may hold an id or be relative."""
+        return {
+            "evidence": [_listed(vars(evidence)) for evidence in self.evidence.values()],
+            "descriptors": _listed(self.descriptors),
+            "signs": [_listed(self.signs.get(file, {})) for file in files],
+        }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], files: Sequence[str]) -> "Contents":
+        evidence = {each["column"]: Evidence(**_as_sets(each)) for each in content["evidence"]}
+        signs = zip(files, map(_as_sets, content["signs"]), strict=True)
+        return cls(evidence, _as_sets(content["descriptors"]), dict(signs))
+
+
+def _listed(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: sorted(v) if isinstance(v, set | frozenset) else v for n, v in fields.items()}
+
+
+def _as_sets(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: set(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
 @dataclass(frozen=True)
@@ -74,6 +97,11 @@ class Plan:
     def covers(self, other: "Plan") -> bool:
         are_alike = all(self.readings[file] == each for file, each in other.readings.items())
         return are_alike and self.descriptors == other.descriptors
+
+    def describe(self, files: Sequence[str]) -> list[Any]:
+        """Return what it says of some files, as JSON."""
+        readings = [{c: _listed(vars(r)) for c, r in self.readings[f].items()} for f in files]
+        return [readings, sorted(_listed(self.descriptors).items())]
 
 
 class Planner:

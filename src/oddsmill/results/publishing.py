@@ -95,13 +95,16 @@ class Publication:
         sync(self.drafts / draft["file"])
         self._settled.add(self.drafts / draft["file"])
 
-    def stage_parts(self, table: str, parts: Iterable[tuple[Path, Part]]) -> list[Part]:
+    def stage_parts(
+        self, table: str, parts: Iterable[tuple[Path, Part]], stems: Sequence[str] = ()
+    ) -> list[Part]:
         """Link a table's parts, each from its folder, under names that sort in the order given."""
         staged, prefix = list[Part](), FOLDERS.get(table, f"_{table}/")
         (self.staging / prefix).mkdir(exist_ok=True)
         for number, (folder, part) in enumerate(parts):
             source = folder / part["file"]
-            name = f"{prefix}part-{number:08d}-{self.run}{suffix_of(source.name)}"
+            stem = stems[number] if stems else f"part-{number:08d}-{self.run}"
+            name = f"{prefix}{stem}{suffix_of(source.name)}"
             link(source, self.staging / name)
             if folder != self.drafts or source in self._settled:
                 self._settled.add(self.staging / name)

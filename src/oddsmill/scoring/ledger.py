@@ -14,7 +14,7 @@ import xxhash
 
 from oddsmill.engine.account import Account
 from oddsmill.engine.engine import Reduced
-from oddsmill.engine.reuse import Reuse, Spans, spans_of
+from oddsmill.engine.reuse import LEDGERS, Reuse, Spans, spans_of
 from oddsmill.results import journal, manifest
 from oddsmill.results.parts import Part
 from oddsmill.results.publishing import Publication
@@ -25,7 +25,7 @@ from oddsmill.sources.privacy import PathMask
 from oddsmill.sources.source import Piece, Source
 from oddsmill.sources.store import Store
 
-JOURNAL, FOLDER = "journal", "_ledger/"
+JOURNAL = "journal"
 # Up to this many files get parts of their own. A part takes some milliseconds whatever its size, so
 # more files share as many parts or, if they are tiny, fewer parts of about so many rows.
 SEPARATE_PARTS, FEWEST_PARTS, SHARED_ROWS = 128, 16, 1 << 17
@@ -120,7 +120,7 @@ def _files_in_a_part(pieces: Sequence[Piece]) -> int:
 def _held_entries(result: Publication) -> Iterator[Entry]:
     """A held night's parts serve the next one, which is still compared with the published."""
     folder, digests = result.folder / manifest.HELD, result.held.digests if result.held else {}
-    for name in (name for name in digests if name.startswith(FOLDER)):
+    for name in (name for name in digests if name.startswith(LEDGERS)):
         for line in journal.entries(folder / manifest.stored_name("", name, digests[name])):
             for part in line.values():
                 if isinstance(part, dict) and part.keys() == Part.__required_keys__:
@@ -132,7 +132,7 @@ def _held_entries(result: Publication) -> Iterator[Entry]:
 class Ledger:
     def __init__(self, result: Publication) -> None:
         self._result = result
-        names = [name for name in result.earlier.other_files if name.startswith(FOLDER)]
+        names = [name for name in result.earlier.other_files if name.startswith(LEDGERS)]
         lines = [line for name in names for line in journal.entries(result.folder / name)]
         self.earlier = next((Heading(**line) for line in lines if "files" in line), Heading())
         self.earlier.files = list(map(KnownFile._make, self.earlier.files))
@@ -189,7 +189,7 @@ class Ledger:
         scores = result.stage_parts("scores", ((entry.folder, entry.scores) for entry in entries))
         faulty = [(entry.folder, entry.rejected) for entry in entries if entry.rejected]
         rejected = iter(result.stage_parts("rejected", faulty))
-        with result.stage_file(f"{FOLDER}{result.run}.lines").open("xb") as file:
+        with result.stage_file(f"{LEDGERS}{result.run}.lines").open("xb") as file:
             file.write(journal.to_line(vars(heading)))
             for entry, part in zip(entries, scores, strict=True):
                 parts = {"scores": part, "rejected": entry.rejected and next(rejected)}

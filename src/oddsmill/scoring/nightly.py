@@ -1,12 +1,11 @@
 """Score into a folder: do only the work that is new, and compare new records with earlier ones."""
 
-import json
 from typing import Any
 
 import pyarrow as pa
-import xxhash
 
 from oddsmill.engine.engine import Engine
+from oddsmill.engine.reuse import digest_of
 from oddsmill.engine.runs import Run
 from oddsmill.options.scoring import ScoreOptions
 from oddsmill.prepare.opening import select_rows
@@ -43,7 +42,7 @@ class Night:
         self.job, self._options, self._engine, self._result = job, options, engine, result
         self.alerts: list[Alert] = []  # any added before `stage` returns are listed first
         self._ledger, preparation = Ledger(result), engine.store.facts.get("preparation")
-        self._scoring = _digest(
+        self._scoring = digest_of(
             shaping_options(options, job) | dict.fromkeys(("keep", "format")),
             [score.digest for score in job.scores],
         )
@@ -51,7 +50,7 @@ class Night:
         code = (code_version(), installed_version("polars"), pa.__version__)
         known = {} if options.full else self._ledger.earlier.selections
         self._selections = select_rows(
-            engine, known, _digest(code, self._scoring, steps, job.needs)
+            engine, known, digest_of(code, self._scoring, steps, job.needs)
         )
         self._store = engine.store
         self._scored: dict[str, Partition] = {}  # by draft, in any of the passes of this run
@@ -61,7 +60,7 @@ class Night:
         kept = {name: kind if kind in IN_ARROW else self._kept_types[name] for name, kind in kinds}
         own = job.challenger
         shadow = own and (own.scores[0].digest, own.obstacle, engine.store.shadow_tables)
-        self._recipe = _digest(code, self._scoring, steps, kept, options.format, job.key, shadow)
+        self._recipe = digest_of(code, self._scoring, steps, kept, options.format, job.key, shadow)
 
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""
@@ -104,7 +103,7 @@ class Night:
         job, store, drafts = self.job, self._store, self._result.drafts
         job = job.without_sites() if hides_sites else job
         self._watch = watch = Watch(job, self._scoring, store, self._files, self._ledger)
-        key = _digest(self._recipe, job.ratios, hides_sites)
+        key = digest_of(self._recipe, job.ratios, hides_sites)
         workers, full = self._engine.workers.count, self._options.full
         steps = self._ledger.plan(store, key, workers, full, watch.arrivals.kinds, job.use_pages)
         reducer = ScoreBatches(
@@ -147,7 +146,3 @@ class Night:
             "reused_rows": sum(entry.scores["rows"] for entry in finished) - resumed,
             "resumed_rows": resumed,
         }
-
-
-def _digest(*facts: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(facts, default=str).encode())

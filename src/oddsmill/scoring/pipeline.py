@@ -1,5 +1,6 @@
 """Run a scoring job over a store, into memory or into a result folder."""
 
+import dataclasses
 import functools
 import os
 import time
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from oddsmill.engine.engine import Engine, Reduced
 from oddsmill.engine.runs import start_run
+from oddsmill.engine.scans import Scans
 from oddsmill.errors import HeldError, OddsmillError, ResultWarning, warn_caller
 from oddsmill.options.scoring import SITE, ScoreOptions
 from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
@@ -39,7 +41,8 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
     if options.out:
         refuse_if_in_use(options.out)
     job, shadow_notes = add_challenger(options, job)
-    job, store = _open(options, job)
+    scans = Scans(None if options.full else options.out)
+    job, store = _open(options, job, scans if options.out else None)
     planned = time.perf_counter() - clock
     with start_run(options, store.files) as run:
         engine = run.engine(store)
@@ -79,6 +82,7 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         models = [score.model for score in job.scores if score.model]
         if run.staged:
             chosen |= options.pick("hold", "history")
+            scans.stage(run.staged)
             stage_copies(run.staged, models, _copy_of_preparation(store, job))
             if job.challenger and (shadow := job.challenger.scores[0].model):
                 run.add_text(f"{CHALLENGER}{run.staged.run}.json", shadow.to_json())
@@ -96,9 +100,12 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
     return result
 
 
-def _open(options: ScoreOptions, job: Job) -> tuple[Job, Store]:
+def _open(options: ScoreOptions, job: Job, scans: Scans | None) -> tuple[Job, Store]:
     """Open the challenger's columns too, unless that fails and the records can be read again."""
-    text, records = TextOptions.of_terms(job.terms), options.records
+    text, records = (
+        dataclasses.replace(TextOptions.of_terms(job.terms), scans=scans),
+        options.records,
+    )
     wanted = job.challenger.needs.columns if job.challenger else []
     if also := tuple(column for column in wanted if column not in job.needs.columns):
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from oddsmill.sources.objects.reading import StoredObject
 
 ENDING_BYTES = 1 << 16
+# A part of `ingest`, named after its digest. Each run links it anew, which moves its change time.
+LASTING_PART = re.compile(r"part-(\d{15})-[0-9a-f]{8}\.parquet")
 
 
 class FileSource(Source):
@@ -80,8 +83,9 @@ class FileSource(Source):
 
     @functools.cached_property
     def footer_digest(self) -> int:
-        with self.reading(), self.open() as file:
-            file.seek(max(self.size - ENDING_BYTES, 0))
+        ending = range(max(self.size - ENDING_BYTES, 0), self.size)
+        with self.reading(), self.open([ending]) as file:
+            file.seek(ending.start)
             return xxhash.xxh3_64_intdigest(file.read(ENDING_BYTES))
 
     def check_unchanged(self) -> None:
@@ -97,4 +101,5 @@ class FileSource(Source):
             status = os.stat(self.location)  # noqa: PTH116
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror}.") from None
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        is_lasting = LASTING_PART.fullmatch(self.location.rpartition("/")[2])
+        return status.st_size, status.st_mtime_ns, 0 if is_lasting else status.st_ctime_ns

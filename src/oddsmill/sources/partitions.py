@@ -71,6 +71,10 @@ class Partition:
         return np.concatenate(list(marked))
 
     @property
+    def names(self) -> list[str]:
+        return [piece.source.name for piece in self.pieces]
+
+    @property
     def locations(self) -> list[str | None]:
         return [piece.source.location for piece in self.pieces]
 

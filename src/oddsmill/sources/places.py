@@ -54,7 +54,8 @@ def open_places(records: Any, request: Request) -> Opened | None:
 def open_files(files: Sequence[RecordFile], needs: Needs, text: TextOptions) -> list[Source]:
     layouts: dict[bytes, Layout] = {}
     schemas: dict[bytes, Any] = {}
-    ahead = ReadAhead((file for file in files if not isinstance(file.path, Path)), _fetch_to_open)
+    distant = (file for file in files if not isinstance(file.path, Path))
+    ahead = ReadAhead(distant, lambda file: _fetch_to_open(file, text))
 
     def open_file(file: RecordFile) -> Source:
         if text.only_text and file.format not in ("csv", "excel"):
@@ -77,7 +78,9 @@ def open_files(files: Sequence[RecordFile], needs: Needs, text: TextOptions) -> 
     return list(map(open_file, files))
 
 
-def _fetch_to_open(file: RecordFile) -> list[Fetch]:
+def _fetch_to_open(file: RecordFile, text: TextOptions) -> list[Fetch]:
     assert not isinstance(file.path, Path)
     size = file.path.stamp[0]
-    return [file.path.fetch([range(size - ENDING_BYTES if file.format == "parquet" else 0, size)])]
+    may_be_known = file.format in ("csv", "excel") and text.scans and text.scans.earlier
+    start = size - ENDING_BYTES if file.format == "parquet" or may_be_known else 0
+    return [file.path.fetch([range(start, size)])]

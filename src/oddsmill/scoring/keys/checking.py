@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import collections
 import itertools
-import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from oddsmill.engine.engine import Engine
-from oddsmill.engine.reuse import Reuse, Spans, spans_of
+from oddsmill.engine.reuse import LEDGERS, Reuse, Spans, digest_of, spans_of
 from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstIntegers, Integers
@@ -44,7 +42,7 @@ from oddsmill.sources.types import Types, kinds_of
 from oddsmill.system.imports import pl
 from oddsmill.version import code_version
 
-LEDGER = ".keys.lines"
+ENDING = ".keys.lines"
 # The keys behind so many repeated hashes are held at a time.
 MOST_SUSPECTS = 1 << 22
 NAMED_FILES = 5
@@ -99,8 +97,7 @@ class KeyCheck(NoKey):
         self._sources = [source for source in store.sources if source.rows]
         self._starts = [0, *itertools.accumulate(source.rows for source in self._sources)]
         steps = store.facts.get("preparation", {}).get("digest")
-        facts = [code_version(), own.kinds, steps, store.needs.required]
-        self._recipe = xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
+        self._recipe = digest_of(code_version(), own.kinds, steps, store.needs.required)
         self._earlier: Stored | None = None  # its table of repeats
         self._known = self._reusable(options.full)
         # Without earlier indexes, the pass that scores is given the `indexer`, since reading the
@@ -155,7 +152,7 @@ class KeyCheck(NoKey):
         result = self._run.staged
         if full or not result:
             return []
-        names = (name for name in result.earlier.other_files if name.endswith(LEDGER))
+        names = (name for name in result.earlier.other_files if name.endswith(ENDING))
         for line in (line for name in names for line in journal.entries(result.folder / name)):
             indexes = (Stored(result.folder, [part], *rest) for part, *rest in line["indexes"])
             reuse, repeats = Reuse(result, indexes), Stored(result.folder, [line["repeats"]])
@@ -230,7 +227,7 @@ class KeyCheck(NoKey):
             spans = (spans_of(partition) for partition, _ in self._steps)
             indexes = list(zip(parts, spans, self._bounds.tolist(), strict=False))
             line = {"keys": self._recipe, "indexes": indexes, "repeats": table}
-            journal.append(result.stage_file(f"_ledger/{result.run}{LEDGER}"), line)
+            journal.append(result.stage_file(f"{LEDGERS}{result.run}{ENDING}"), line)
 
     def _earlier_repeats(self) -> Repeats:
         """Return the earlier result's repeats among the rows that remain, at their new places."""

@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -65,19 +65,49 @@ class TextSource(FileSource):
 
     def __init__(self, found: RecordFile, needs: Needs, options: TextOptions) -> None:
         super().__init__(found)
-        self._needs, self._options = needs, options
+        self._needs, self._options = needs, replace(options, scans=None)
         sheet = (self.name, tuple(needs.required), options.sheet)
         self._sheet = sheet if found.format == "excel" else None
         self._marks: dict[str, set[str]] = {}
-        with self.reading(), self._open_text() as file:
-            self._is_seekable, head = file.seekable(), file.read(BLOCK_BYTES + FOOTER_BYTES)
-            start = self._find_header(head[:BLOCK_BYTES])
-            self.types = dict.fromkeys(self.names, pl.String())
-            self.layout = (self._separator, tuple(self.names), tuple(self.folder_values))
-            self._may_be_blank = set(self.names) - self.unnamed <= set(needs.predictors)
-            self.bounds, self._offsets = [0], [start]
-            if all(c in self.types or c in self.folder_values for c in needs.required):
-                self._find_blocks(file, bytearray(head))
+        self._is_scanned, how = (
+            False,
+            (options.header, options.sheet, options.keeps_repeated_headers),
+        )
+        roles = (needs.columns, needs.required, needs.predictors)
+        if options.scans and (
+            scan := options.scans.recall((self.identity, roles, how), self._scan_found)
+        ):
+            vars(self).update(scan["plain"], **{n: set(v) for n, v in scan["sets"].items()})
+            self._repeated = bytes.fromhex(scan["repeated"])
+            self.notes = [self.name + words for words in scan["notes"]]
+            self._lay_out()
+        else:
+            with self.reading(), self._open_text() as file:
+                self._is_seekable, head = file.seekable(), file.read(BLOCK_BYTES + FOOTER_BYTES)
+                self.bounds, self._offsets = [0], [self._find_header(head[:BLOCK_BYTES])]
+                self._lay_out()
+                if not self.lacking(needs):
+                    self._find_blocks(file, bytearray(head))
+        self._is_scanned = True
+
+    def _lay_out(self) -> None:
+        self.types = dict.fromkeys(self.names, pl.String())
+        self.layout = (self._separator, tuple(self.names), tuple(self.folder_values))
+        self._may_be_blank = set(self.names) - self.unnamed <= set(self._needs.predictors)
+
+    def _scan_found(self) -> dict[str, Any] | None:
+        """Return, as JSON, all that it took a look at the whole file to find."""
+        if not self._is_scanned:
+            return None
+        found = vars(self)
+        plain = ("_is_seekable", "_separator", "names", "lacks_header", "bounds", "_offsets")
+        sets = found.keys() & {"unnamed", "decimal_marks", "date_orders"}
+        return {
+            "plain": {name: found[name] for name in plain},
+            "sets": {name: sorted(found[name]) for name in sorted(sets)},
+            "repeated": self._repeated.hex(),
+            "notes": [note.removeprefix(self.name) for note in self.notes],
+        }
 
     def for_needs(self, needs: Needs) -> "TextSource":
         source = copy.copy(self)

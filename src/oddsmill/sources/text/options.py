@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from oddsmill.cells.levels import LOOSE_MARKERS, level_key
 from oddsmill.model.basis import Term
@@ -16,6 +16,7 @@ class TextOptions:
     keeps_repeated_headers: bool = False  # as rows, for the caller to list
     marker_levels: frozenset[tuple[str, str]] = frozenset()  # (column, level) that is no blank
     numbers: tuple[str, ...] = ()  # those of the optional columns that hold numbers
+    scans: Any = None  # the `Scans` of the result folder, which know the unchanged files
 
     @classmethod
     def of_terms(cls, terms: Iterable[Term]) -> Self:
