@@ -295,7 +295,7 @@ def test_each_way_of_drawing_gives_binomial_counts(records, largest, monkeypatch
         ({"patient": "who"}, {"fixed_cases": True}, "whole patients"),
         ({"patient": "who", "outcome": "cancer"}, {"true_prevalences": 0.99}, "cannot give"),
         ({}, {"pair": True}, "two truths"),
-        ({}, {"reweightings": {"r": DENSE["dense"] | {"levels": "x"}}}, "applies to no record"),
+        ({}, {"reweightings": {"r": DENSE["dense"] | {"levels": ["dense", "x"]}}}, "names 'x'"),
         ({}, {"reweightings": {"r": {"column": "w"}}}, "negative"),
         ({}, {"targets": {"auc_widht": {"at_most": 1}}}, "Is it 'auc_width'"),
         ({}, {"targets": {"power": 0.8}}, "at_least"),

@@ -46,8 +46,8 @@ def mix_of(pool: Pool, shift: Shift) -> Mix:
         load = pool.loads[shift.reweighting]
         if not load.any():
             raise InputError(
-                f"The reweighting {shift.reweighting!r} applies to no record. Check its column "
-                "and its levels."
+                f"The reweighting {shift.reweighting!r} applies to none of the records that are "
+                "held. Check its column, or raise 'most_records'."
             )
         weights = weights * (load if shift.factor is None else np.where(load, shift.factor, 1))
     weights = _by_patient(pool, weights)

@@ -24,7 +24,7 @@ from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Codes, Floats
 from oddsmill.model.model import Model
-from oddsmill.options.checks import listed, load_model
+from oddsmill.options.checks import load_model
 from oddsmill.options.shared import ReadsRecords
 from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
 from oddsmill.simulation.scenarios import Grid, Origin, Reweighting
@@ -49,7 +49,7 @@ class Pool:
     truth: Floats  # the true risk, which from an outcome column is 0 or 1
     weights: Floats  # how many of the store's records it stands for
     patients: Codes | None  # numbered from 0
-    loads: dict[str, Floats]  # by reweighting: 1 on its levels and 0 off them, or its weight
+    loads: dict[str, Floats]  # by reweighting: its level from 1, or 0 for none; or its weight
     columns: pl.DataFrame  # what any further readers gave
 
     @functools.cached_property
@@ -106,9 +106,7 @@ class Pools:
         needs = _with(study.needs, measures=[load.of.column for load in loads if not load.labels])
         text = TextOptions.of_terms(study.terms)
         store = open_records(_Reads(**given), _with(needs, labels=more), self._out, text)
-        self.requests.append(
-            Request(name, origin, study, store, list(self._reweightings), is_again)
-        )
+        self.requests.append(Request(name, origin, study, store, self._reweightings, is_again))
         return self.requests[-1]
 
     @property
@@ -145,7 +143,7 @@ class Request:
     origin: Origin
     study: Study
     store: Store
-    _reweightings: list[str]
+    _reweightings: Mapping[str, Reweighting]
     is_again: bool
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -165,7 +163,16 @@ class Request:
                 dataclasses.replace(study.needs, measures=store.needs.measures)
             )
         survey, most = Survey(study, run, engine), origin.most_records
-        sample = survey.collect("Reading", functools.partial(_Sample, most, origin), 4 * most)
+        loads = [_Load(reweighting) for reweighting in self._reweightings.values()]
+        levelled = [number for number, load in enumerate(loads) if load.labels]
+        start = functools.partial(_Sample, most, origin, levelled)
+        sample = survey.collect("Reading", start, 4 * most)
+        for number, (name, load) in enumerate(zip(self._reweightings, loads, strict=True)):
+            for level in (n for n in load.numbers.values() if (number, n) not in sample.levels):
+                raise InputError(
+                    f"The reweighting {name!r} names {load.of.levels[level - 1]!r}, which no "
+                    f"record of {self.name!r} has in {load.of.column!r}. Check its 'levels'."
+                )
         pool = self._pool(sample)
         self.facts = {"name": self.name, "held": len(pool.truth), **engine.account.describe()}
         self.facts |= engine.store.describe()
@@ -227,24 +234,29 @@ class _Load:
     def labels(self) -> tuple[str, ...]:
         return (self.of.column,) if self.of.levels else ()
 
+    @property
+    def numbers(self) -> dict[str, int]:
+        return {level_key(str(level)): number for number, level in enumerate(self.of.levels, 1)}
+
     def read(self, batch: Batch) -> Picker:
         column = self.of.column
         if not self.labels:
             numbers = batch.numbers([column])[column]
             return lambda used: to_sampling_weights(f"The column {column!r}", numbers[used])
-        coded, keys = batch.coded(column), {level_key(str(v)) for v in listed(self.of.levels)}
-        table = np.array([level_key(text or "") in keys for text in coded.texts], np.float64)
+        coded, levels = batch.coded(column), self.numbers
+        table = np.array([levels.get(level_key(text or ""), 0) for text in coded.texts], np.float64)
         return lambda used: table[coded.codes[used]]
 
 
 class _Sample:
     """In each stratum, the rows whose keys lie below a bound, which falls as rows arrive."""
 
-    def __init__(self, most: int, origin: Origin) -> None:
+    def __init__(self, most: int, origin: Origin, levelled: Sequence[int]) -> None:
         self._most, self._by_class = most, bool(origin.outcome and not origin.patient)
         self._parts: list[pl.DataFrame] = []
         self._bounds = np.full(2, 2**64 - 1, np.uint64)
         self.seen = np.zeros(2, np.int64)
+        self._levelled, self.levels = levelled, set[tuple[int, int]]()  # by reweighting
 
     def add(self, seen: Observations) -> None:
         (rows, count), *rest = seen.predictors
@@ -252,6 +264,9 @@ class _Sample:
         keys = (pl.Series(rows) if seen.patients is None else seen.patients).hash().to_numpy()
         strata = (seen.is_case & self._by_class).view(np.uint8)
         self.seen += np.bincount(strata, minlength=2)
+        for load in self._levelled:
+            counts = np.bincount(loads[load].astype(np.int64))
+            self.levels |= {(load, level) for level in np.flatnonzero(counts).tolist()}
         columns = {"key": keys, "stratum": strata, "is_case": seen.is_case}
         columns |= {"weight": seen.sampling} if len(seen.sampling) else {}
         columns |= {f"risk{n}": risks for n, risks in enumerate(seen.scores)}
@@ -264,6 +279,7 @@ class _Sample:
 
     def merge(self, later: Self) -> None:
         self.seen += later.seen
+        self.levels |= later.levels
         self._bounds = np.minimum(self._bounds, later._bounds)
         self._hold(later._parts)
 

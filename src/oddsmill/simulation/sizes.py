@@ -48,7 +48,9 @@ def smallest_sizes(
                 meets=(value.is_between(low, high) & (is_usual >= LEAST_SHARE)).fill_null(False),
                 is_close=((value - low).abs() < 2 * error) | ((value - high).abs() < 2 * error),
             )
-            found.append(rows.filter(pl.col("value").count().over(alike) > 0))
+            # A pair has other measures than one classifier.
+            kind = pl.col("second").is_null() if "second" in alike else pl.col("target")
+            found.append(rows.filter(pl.col("value").count().over(kind) > 0))
     if len(found) > 1:
         each = pl.concat(found).group_by(points.columns, maintain_order=True)
         meets, is_close = pl.col("meets"), pl.col("is_close").fill_null(False)
