@@ -26,6 +26,7 @@ def expand(block, codec, size):
 @pytest.mark.parametrize("codec", CODECS)
 @given(st.lists(repeats | st.binary(min_size=1, max_size=400), min_size=1).map(b"".join))
 @example(np.random.default_rng(0).bytes(200_000))
+@example(np.arange(-5000, 70_000, 7).tobytes())
 def test_a_block_expands_to_its_bytes_and_to_no_other_size(codec, data):
     block = pa.compress(data, codec, asbytes=True)
     assert expand(block, codec, len(data)) == data

@@ -19,6 +19,8 @@ _TAGS = np.arange(256)
 _IS_NEAR = _TAGS & 3 == NEAR_COPY
 LENGTHS = np.where(_IS_NEAR, 4 + (_TAGS >> 2 & 7), (_TAGS >> 2) + 1)
 DISTANCE_MASKS, DISTANCE_HIGHS = np.tile([0, 0xFF, 0xFFFF, 0], 64), (_TAGS >> 5 << 8) * _IS_NEAR
+# How snappy writes an int64 that counts up: one new byte, and seven from the number before.
+COUNTING, COUNTING_MASK = 0x080D0000, 0xFFFF00FF
 LZ4_SHORTEST_MATCH, LZ4_LONGEST_NIBBLE = 4, 15
 
 
@@ -40,12 +42,30 @@ def copy_match(out: Bytes, made: int, distance: int, length: int) -> None:
         done += min(distance, 16)
 
 
+@step
+def expand_counting(source: ConstBytes, at: int, most: int, out: Bytes, made: int) -> int:
+    """Return how many numbers followed. None waits for the one before, as a tag does."""
+    numbers, high = array_at(address_of(out) + made, most, np.int64), load(out, made - 8, 8) & -256
+    for done in range(most):
+        tags = load(source, at + 4 * done, 4)
+        if tags & COUNTING_MASK != COUNTING:
+            return done
+        numbers[done] = high | tags >> 8 & 0xFF
+    return most
+
+
 @routine
 def expand_snappy(source: ConstBytes, size: int, out: Bytes, full_size: int) -> bool:
     """Return whether `size` bytes made exactly `full_size`."""
     claimed, at = read_varint(source, 0, size)
     made = 0
     while at < size:
+        if load(source, at, 4) & COUNTING_MASK == COUNTING and made >= 8:
+            most = min((size - at) >> 2, (full_size - made) >> 3)
+            if most > 0:
+                done = expand_counting(source, at, most, out, made)
+                at, made = at + 4 * done, made + 8 * done
+                continue
         tag, number = load(source, at, 1), load(source, at + 1, 4)
         kind, length, is_literal = tag & 3, LENGTHS[tag], tag & 3 == LITERAL
         distance = number & DISTANCE_MASKS[tag] | DISTANCE_HIGHS[tag]
