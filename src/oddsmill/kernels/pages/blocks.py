@@ -19,6 +19,8 @@ _TAGS = np.arange(256)
 _IS_NEAR = _TAGS & 3 == NEAR_COPY
 LENGTHS = np.where(_IS_NEAR, 4 + (_TAGS >> 2 & 7), (_TAGS >> 2) + 1)
 DISTANCE_MASKS, DISTANCE_HIGHS = np.tile([0, 0xFF, 0xFFFF, 0], 64), (_TAGS >> 5 << 8) * _IS_NEAR
+# The least distance at which a tag is one move.
+NEAREST = np.where(LENGTHS > 16, 1 << 16, LENGTHS * (_TAGS & 3 != LITERAL))
 # How snappy writes an int64 that counts up: one new byte, and seven from the number before.
 COUNTING, COUNTING_MASK = 0x080D0000, 0xFFFF00FF
 LZ4_SHORTEST_MATCH, LZ4_LONGEST_NIBBLE = 4, 15
@@ -54,28 +56,44 @@ def expand_counting(source: ConstBytes, at: int, most: int, out: Bytes, made: in
     return most
 
 
+@step
+def expand_short(
+    source: ConstBytes, at: int, size: int, out: Bytes, made: int, full_size: int
+) -> tuple[int, int]:
+    """Take tags while each is one move. Their kinds cannot be predicted, so none has a branch."""
+    tag = load(source, at, 1)
+    while at < size and made < full_size:
+        word, length, is_literal = load(source, at, 8), LENGTHS[tag], tag & 3 == LITERAL
+        distance = word >> 8 & DISTANCE_MASKS[tag] | DISTANCE_HIGHS[tag]
+        if (distance > made) | (distance < NEAREST[tag]) | (word & COUNTING_MASK == COUNTING):
+            break
+        start = pick(is_literal, address_of(source) + at + 1, address_of(out) + made - distance)
+        copy_bytes(out, made, array_at(start, 16, np.uint8), 0, 16)
+        taken = pick(is_literal, (tag >> 2) + 2, (tag & 3) + 1)
+        at, made = at + taken, made + length
+        # The next tag is mostly in this word, which saves waiting for a load.
+        tag = word >> 8 * taken & 0xFF if taken < 8 else load(source, at, 1)
+    return at, made
+
+
 @routine
 def expand_snappy(source: ConstBytes, size: int, out: Bytes, full_size: int) -> bool:
     """Return whether `size` bytes made exactly `full_size`."""
     claimed, at = read_varint(source, 0, size)
     made = 0
-    while at < size:
-        if load(source, at, 4) & COUNTING_MASK == COUNTING and made >= 8:
-            most = min((size - at) >> 2, (full_size - made) >> 3)
-            if most > 0:
-                done = expand_counting(source, at, most, out, made)
-                at, made = at + 4 * done, made + 8 * done
-                continue
+    while True:
+        at, made = expand_short(source, at, size, out, made, full_size)
+        if at >= size:
+            return at == size and made == claimed == full_size
+        most = min((size - at) >> 2, (full_size - made) >> 3) * (made >= 8)
+        if most > 0 and load(source, at, 4) & COUNTING_MASK == COUNTING:
+            done = expand_counting(source, at, most, out, made)
+            at, made = at + 4 * done, made + 8 * done
+            continue
         tag, number = load(source, at, 1), load(source, at + 1, 4)
-        kind, length, is_literal = tag & 3, LENGTHS[tag], tag & 3 == LITERAL
+        kind, length = tag & 3, LENGTHS[tag]
         distance = number & DISTANCE_MASKS[tag] | DISTANCE_HIGHS[tag]
-        is_apart = (distance <= made) & (is_literal | (distance >= length))
-        if is_apart & (length <= 16) & (made < full_size):
-            # Most tags are one move, of a kind that cannot be predicted, so nothing branches.
-            start = pick(is_literal, address_of(source) + at + 1, address_of(out) + made - distance)
-            copy_bytes(out, made, array_at(start, 16, np.uint8), 0, 16)
-            at += pick(is_literal, (tag >> 2) + 2, kind + 1)
-        elif is_literal:
+        if kind == LITERAL:
             if length > LONGEST_SHORT_LITERAL:
                 extra = length - LONGEST_SHORT_LITERAL
                 length, at = (number & ((1 << 8 * extra) - 1)) + 1, at + extra
@@ -91,7 +109,6 @@ def expand_snappy(source: ConstBytes, size: int, out: Bytes, full_size: int) -> 
                 return False
             copy_match(out, made, distance, length)
         made += length
-    return at == size and made == claimed == full_size
 
 
 @step
