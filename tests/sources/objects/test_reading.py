@@ -251,9 +251,8 @@ def test_keys_in_an_address_are_used_and_not_kept(
     words = ("--model", model_file, "--scaling", "formula", "--out", out)
     done = command("score", with_keys(bucket, "a.parquet", secret), *words)
     assert done.returncode == 0, done.stderr
-    assert json.loads((out / "_run.json").read_text())["inputs"] == [
-        {"file": address, "rows": 3000}
-    ]
+    [read] = json.loads((out / "_run.json").read_text())["inputs"]
+    assert (read["file"], read["rows"]) == (address, 3000)
     kept = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
     assert b"dummy" not in kept + (done.stdout + done.stderr).encode()
     # Who may read the objects is not known, so the result is its owner's alone.
