@@ -52,6 +52,19 @@ def store(tmp_path_factory):
     return folder
 
 
+def test_keys_and_a_challenger_give_what_they_do_locally(client, tmp_path):
+    model = oddsmill.Model(intercept=-5, terms=[{"column": "age", "slope": 0.1}])
+    other = oddsmill.Model(intercept=-1, terms=[{"column": "size", "slope": 0.1}])
+    options = {"model": model, "challenger": other, "key": "id", "latest_wins": True}
+    (folder := tmp_path / "in").mkdir()
+    for night, write in enumerate([pl.DataFrame.write_parquet, pl.DataFrame.write_csv]):
+        frame = pl.DataFrame({"id": [1, 2 + night, 1], "age": [40, 50, 60], "size": 10})
+        write(frame, folder / f"{night}.{write.__name__[6:]}")
+        remote = oddsmill.score(folder, out=tmp_path / "out", executor=client, **options)
+    assert remote.table == oddsmill.score(folder, details=True, **options).table
+    assert remote.table["risk_challenger"].to_pylist() == [None, 0.5, None, None, 0.5, 0.5]
+
+
 @pytest.mark.parametrize("scaling", ["formula", "mean"])
 def test_scores_equal_the_local_ones(client, store, tmp_path, scaling):
     options = {"prevalence": 0.01, "scaling": scaling, "threshold": 0.02, "keep": "id"}

@@ -61,7 +61,8 @@ def test_nights_with_absent_and_unfit_columns_leave_the_champion_alone(tmp_path,
     frames[3] = frames[3].with_columns(size=pl.lit("large"))
     for number, frame in enumerate(frames):
         frame.write_parquet(folder / f"{number}.parquet")
-        result = both(folder, SIZED, tmp_path, hold=True, **options)
+        if number:
+            result = both(folder, SIZED, tmp_path, hold=True, **options)
     assert result.summary.work.scored_files == 1
     assert {(r.column, r.reason): r.rows for r in result.summary.challenger.reasons} == {
         ("size", "blank"): 1,
@@ -74,12 +75,13 @@ def test_nights_with_absent_and_unfit_columns_leave_the_champion_alone(tmp_path,
     assert json.loads(copy.read_text())["intercept"] == -3
 
 
-def test_adding_or_changing_a_challenger_raises_no_alert(tmp_path):
+def test_adding_or_changing_a_challenger_neither_raises_nor_hides_an_alert(tmp_path):
     (folder := tmp_path / "in").mkdir()
     refit = oddsmill.Model(intercept=0, terms=[AGE | {"range": [40, 60]}])
     for number, challenger in enumerate([None, SIZED, refit, None]):
         records(number).write_parquet(folder / f"{number}.parquet")
         assert both(folder, challenger, tmp_path, hold=True).summary.alerts == []
+    assert [alert.kind for alert in both(folder, SIZED, tmp_path).summary.alerts] == ["nothing"]
 
 
 @pytest.mark.parametrize("options", [{"scaling": "formula"}, {"scaling": "mean"}])

@@ -52,7 +52,8 @@ class Heading:
     """What a run records about itself, for the next one."""
 
     files: list[KnownFile] = field(default_factory=list)
-    recipe: str = ""  # a digest of all that shapes the parts, but the odds ratios
+    recipe: str = ""  # a digest of all that shapes the parts, but the odds ratios and `shadow`
+    shadow: str = ""  # a digest of the challenger, if there is one
     ratios: Sequence[Sequence[float]] = ()
     scoring: str = ""  # a digest of all that shapes the risks and flags
     hides_sites: bool = False

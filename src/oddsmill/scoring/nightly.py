@@ -60,7 +60,8 @@ class Night:
         kept = {name: kind if kind in IN_ARROW else self._kept_types[name] for name, kind in kinds}
         own = job.challenger
         shadow = own and (own.scores[0].digest, own.obstacle, engine.store.shadow_tables)
-        self._recipe = digest_of(code, self._scoring, steps, kept, options.format, job.key, shadow)
+        self._shadow = digest_of(shadow) if shadow else ""
+        self._recipe = digest_of(code, self._scoring, steps, kept, options.format, job.key)
 
     def stage(self, run: Run) -> dict[str, Any]:
         """Score and stage everything. Return the night's facts for the summary."""
@@ -68,7 +69,11 @@ class Night:
         self._keys = start_check(self._options, engine, run)
         if self._options.scaling == "mean":
             same = (earlier.recipe, earlier.files) == (self._recipe, self._files)
-            same = same and all(file.identity for file in self._files)
+            same = (
+                same
+                and earlier.shadow == self._shadow
+                and all(file.identity for file in self._files)
+            )
             ratios = (
                 earlier.ratios
                 if same and not self._options.full
@@ -86,11 +91,13 @@ class Night:
         summary["options"] = stated_options(self._options, self.job, self.tally)
         is_redone = self._files == earlier.files and all(file.identity for file in self._files)
         is_redone = is_redone and work["reused_rows"] < engine.store.rows
+        if earlier.shadow != self._shadow:  # That must not hide a night on which nothing came.
+            is_redone &= self._options.full or earlier.recipe != self._recipe
         alerts, drift = self._watch.judge(self._entries, summary, is_redone)
         run.notes += self._watch.notes + ([HIDDEN_SITES.format(by)] if hides_sites else [])
         heading.recipe, heading.hides_sites = self._recipe, hides_sites
         heading.selections = self._selections
-        heading.ratios = self.job.ratios
+        heading.ratios, heading.shadow = self.job.ratios, self._shadow
         self._ledger.stage(heading, self._entries)
         if not any(entry.rejected for entry in self._entries):
             run.parts["rejected"] = []
@@ -103,7 +110,7 @@ class Night:
         job, store, drafts = self.job, self._store, self._result.drafts
         job = job.without_sites() if hides_sites else job
         self._watch = watch = Watch(job, self._scoring, store, self._files, self._ledger)
-        key = digest_of(self._recipe, job.ratios, hides_sites)
+        key = digest_of(self._recipe, self._shadow, job.ratios, hides_sites)
         workers, full = self._engine.workers.count, self._options.full
         steps = self._ledger.plan(store, key, workers, full, watch.arrivals.kinds, job.use_pages)
         reducer = ScoreBatches(

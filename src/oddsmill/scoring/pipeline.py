@@ -111,7 +111,7 @@ def _open(options: ScoreOptions, job: Job, scans: Scans | None) -> tuple[Job, St
         try:
             return job, open_records(options, job.needs, options.out, text, also)
         except OddsmillError:
-            is_named = isinstance(records, str | os.PathLike | list | tuple)
+            is_named = isinstance(records, str | os.PathLike | list | tuple | dict)
             if not (is_named or hasattr(records, "shape") or hasattr(records, "collect_schema")):
                 raise
             job = job.with_obstacle(UNREADABLE)

@@ -64,7 +64,7 @@ class Tally:
         return {
             "scores": [score.to_json() for score in self.scores],
             "disagreements": self.disagreements,
-            "challenger": self.challenger,
+            "challenger": dict(self.challenger),
             "profile": self.profile.to_json(),
             "numbers": self.numbers,
             "heads": self.heads,
