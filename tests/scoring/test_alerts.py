@@ -109,6 +109,8 @@ def test_a_file_that_is_sent_twice_is_named(nights, name):
 def test_files_with_equal_risks_and_other_ids_are_not_repeats(empty):
     drop(0).with_columns(pl.col("id") + ROWS).write_parquet("records/others.parquet")
     assert empty.take(0) == []
+    Path("records/others.parquet").unlink()
+    assert empty.run() == ["gone"]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +133,29 @@ def test_a_rolling_window_is_quiet_until_its_records_change(nights):
         assert (nights.run(), nights.errors) == ([], "")
     Path("records/08.parquet").unlink()
     assert nights.take(14, MONTHS) == ["number"]
+
+
+def test_a_folder_that_holds_only_tonights_drop_is_quiet_whatever_its_size(empty):
+    for number, rows in enumerate([ROWS, ROWS, 50, ROWS]):
+        Path(f"records/{number - 1:02}.parquet").unlink(missing_ok=True)
+        empty.send(number, rows=rows)
+        assert empty.run() == []
+
+
+def test_files_that_share_parts_and_are_compacted_raise_only_their_own_alerts(empty):
+    for number, part in enumerate(drop(0, rows=6000).iter_slices(40)):
+        part.write_parquet(f"records/a{number:03}.parquet")
+    assert empty.run() == []
+    shutil.copy("records/a077.parquet", "records/b.parquet")
+    assert empty.run() == ["repeated"]
+    for name in ("b", "a000"):
+        Path(f"records/{name}.parquet").unlink()
+    assert empty.take(1) == []
+    small = sorted(Path("records").glob("a1*"))
+    pl.read_parquet(small).write_parquet("records/merged.parquet")
+    for path in small:
+        path.unlink()
+    assert empty.take(2) == []
 
 
 def test_a_site_that_is_missing_is_named_but_not_for_ever(nights):
@@ -260,6 +285,13 @@ def test_max_rejected_applies_to_the_new_rows_alone(nights, is_appended):
     assert oddsmill.read("scores").num_rows == 18_000
     assert (nights.run("--max-rejected", "1"), nights.status) == (["blank"], 3)
     assert (nights.take(7), nights.status) == ([], 3)
+
+
+def test_a_corrected_file_is_not_refused_for_the_faults_that_it_had(nights):
+    blank = pl.when(pl.col("id") % 4 > 0).then("size")
+    nights.take(6, blank, options=["--max-rejected", "1"])
+    nights.take(6, blank, pl.col("age").replace(89, 88))
+    assert nights.status == 3
 
 
 def test_without_drift_the_model_and_the_files_are_still_watched(empty):

@@ -3,10 +3,12 @@
 import numpy as np
 
 from oddsmill.kernels import histograms
-from oddsmill.kernels.arrays import Codes, Integers, allocate
+from oddsmill.kernels.arrays import Codes, Integers, allocate, filled
 from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Use
+
+FEW_BINS = 1 << 17
 
 
 class NumberCounter:
@@ -17,16 +19,18 @@ class NumberCounter:
         rows, weights = allocate(partition.rows, np.int64), allocate(partition.rows, np.int32)
         size = histograms.list_sample(spans, rows, weights)
         self._rows, self._weights, self._sites = rows[:size], weights[:size], sites[rows[:size]]
-        self._counts = np.zeros(site_count * histograms.BINS, np.int64)
+        # Many sites leave most bins untouched, and those then take no memory.
+        bins = site_count * histograms.BINS
+        self._counts = filled(bins, 0, np.int64) if bins < FEW_BINS else np.zeros(bins, np.int64)
+        self._numbers, self._lists = np.full(size, np.nan), allocate(4 * size + 2, np.int64)
         # For each column: the places that were filled, as site * BINS + bin, and their weights.
         self.found: dict[str, tuple[Integers, Integers]] = {}
 
     def add(self, name: str, encoded: Encoded) -> None:
         """The kernels have read these pages already, so they are sound."""
-        column, size = encoded.columns[Use(name, False)], len(self._rows)
+        column, numbers = encoded.columns[Use(name, False)], self._numbers
         rows = self._rows if encoded.selected is None else encoded.selected[self._rows]
-        numbers, pages = np.full(size, np.nan), encoded.pages[column.first : column.end]
-        cells, sums = allocate(4 * size + 2, np.int64).reshape(2, -1)
+        pages, (cells, sums) = encoded.pages[column.first : column.end], self._lists.reshape(2, -1)
         histograms.sample_floats(numbers, pages, rows, cells, encoded.rows)
         bits = numbers.view(np.int64)
         size = histograms.count_in_bins(bits, self._sites, self._weights, self._counts, cells, sums)

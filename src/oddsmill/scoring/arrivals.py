@@ -88,7 +88,8 @@ class Arrivals:
             rewritten.causes -= replaced.causes
             new.add(rewritten)
             rewritten = Account()
-        for account in (new, rewritten):
+        # A file that is rewritten with no more faults than it had brings no new ones.
+        for account in (new, *[rewritten] * (rewritten.at_fault > replaced.at_fault)):
             rows = account.rows - account.superseded
             if rows > 0 and account.at_fault / rows > limit:
                 raise account.too_many(rows, limit, "scored", "new rows")
@@ -110,29 +111,29 @@ class Arrivals:
 
     def lost(self, ages: list[list[int]], suspects: Sequence[bool]) -> Iterator[Alert]:
         """Report files that are gone, unless they were bad or repeated, or a window has moved."""
-        earlier, heads = self._earlier, _heads(self._published)
+        earlier, ages = self._earlier, ages or [[1, 0]] * len(self._earlier)
         rows = [self._rows[file.identity] for file in earlier]
-        kept = sorted(n for n in self._forerunners if n is not None and rows[n])
-        twins = {(rows[n], head) for n in kept if (head := heads.get(earlier[n].identity))}
-        gone = [
-            n
-            for n in self._gone
-            if rows[n] and earlier[n].place and not (suspects and suspects[n])
-            if (rows[n], heads.get(earlier[n].identity)) not in twins
-        ]
+        gone = [n for n in self._gone if rows[n] and earlier[n].place]
+        gone = [n for n in gone if not (suspects and suspects[n])]
         if not gone:
             return
+        kept = sorted(n for n in self._forerunners if n is not None and rows[n])
+        signs = _signs(earlier, rows, self._published)
+        staying = {sign for n in kept for sign in signs[n]}
+        gone = [n for n in gone if staying.isdisjoint(signs[n])]
         new = [source.rows for source, file in self._each() if self.kinds[file.identity] == NEW]
         new, lost = list(filter(None, new)), sum(rows[n] for n in gone)
-        longest = ROLLED_LENGTH * max([*new, *(rows[n] for n in kept)], default=0)
         is_balanced = lost <= ROLLED_ROWS * sum(new)
         # A table rewrites files when rows are updated, and any store may be compacted.
-        is_merged = lost == sum(new) and len(new) != len(gone)
-        is_merged |= lost <= sum(new) and len(new) < len(gone)
-        if is_merged or (is_balanced and "table" in self._store.facts):
+        is_merged = lost <= sum(new) and len(new) < len(gone)
+        if not gone or is_merged or (is_balanced and "table" in self._store.facts):
             return
+        longest = ROLLED_LENGTH * max([*new, *(rows[n] for n in kept)], default=0)
         is_balanced |= len(gone) <= len(new) and max(rows[n] for n in gone) <= longest
-        if is_balanced and self._are_oldest(gone, kept, ages or [[0, 0]] * len(earlier)):
+        # The files of one night may go, whatever their size. Those of the first are a history.
+        nights = {ages[n][0] for n in gone}
+        is_balanced |= len(nights) == 1 and 1 not in nights and set(self.kinds.values()) != {OLD}
+        if is_balanced and self._are_oldest(gone, kept, ages):
             return
         names = [self._store.mask(place) for n in gone if "/" in (place := str(earlier[n].place))]
         yield Alert(
@@ -142,19 +143,13 @@ class Arrivals:
         )
 
     def _find_repeats(self) -> list[tuple[Source, Source]]:
-        """Pair each new file that repeats another with that one.
-
-        Their lengths and first risks agree, and so do their footers or their first kept values.
-        """
-        heads, seen, repeats = _heads(self._entries), dict[Any, Source](), []
-        kept = {e.identities[0]: head for e in self._entries if (head := e.tally.get("kept_head"))}
-        for source, file, copy in sorted(self._each(self._copies), key=lambda of: of[2] is None):
-            if file.content and (head := heads.get(file.identity)):
-                # The content of a file covers its partition folders, which a copy may not share.
-                signs = filter(None, (file.content.partition("-{")[0], kept.get(file.identity)))
-                firsts = [seen.setdefault((source.rows, head, sign), source) for sign in signs]
-                others = [first for first in firsts if first is not source and copy is None]
-                repeats += [(source, first) for first in others[:1]]
+        """Pair each new file that repeats another with that one."""
+        rows, seen, repeats = [s.rows for s in self._store.sources], dict[Any, Source](), []
+        files = self._each(self._copies, _signs(self._files, rows, self._entries))
+        for source, _, copy, signs in sorted(files, key=lambda facts: facts[2] is None):
+            firsts = [seen.setdefault(sign, source) for sign in signs]
+            others = [first for first in firsts if first is not source and copy is None]
+            repeats += [(source, first) for first in others[:1]]
         return repeats
 
     def _are_oldest(self, gone: list[int], kept: list[int], ages: list[list[int]]) -> bool:
@@ -198,6 +193,20 @@ def _heads(entries: Sequence[Entry]) -> dict[str | None, int]:
     """Return the digest of each file's first risks."""
     pairs = (zip(e.identities, e.tally.get("heads", ()), strict=False) for e in entries)
     return {identity: head for identity, head in itertools.chain(*pairs) if head}
+
+
+def _signs(files: list[KnownFile], rows: list[int], entries: Sequence[Entry]) -> list[list[Any]]:
+    """Two files that share a sign hold the same records.
+
+    Their lengths and first risks agree, and so do their footers or their first kept values.
+    """
+    heads, signs = _heads(entries), []
+    kept = {e.identities[0]: head for e in entries if (head := e.tally.get("kept_head"))}
+    for (identity, _, content), length in zip(files, rows, strict=True):
+        # The content of a file covers its partition folders, which a copy may not share.
+        tokens = (content.partition("-{")[0], kept.get(identity)) if content and length else ()
+        signs.append([(length, heads.get(identity), token) for token in tokens if token])
+    return signs
 
 
 def _account(entries: Sequence[Entry]) -> Account:

@@ -63,6 +63,8 @@ class Baseline:
 
     def fill(self, known: Counts, outgrown: bool = False) -> None:
         """Take from `known` what is unknown, and if `outgrown` also what it has more records of."""
+        if not known:
+            return
         profile, sizes = Profile.total([self.normal.profile]), self.judge.sizes
         for key, vector in known.profile.vectors.items():
             before = profile.vectors.get(key, 0 * vector)
@@ -71,7 +73,10 @@ class Baseline:
             profile.vectors[key] = np.where(taken, vector, before)
             if key in self.gaps.vectors:
                 self.gaps.vectors[key] = self.gaps.vectors[key] * ~taken
-        self.normal = Counts(profile, self.normal.numbers.filled_from(known.numbers))
+        first, second = self.normal.numbers, known.numbers
+        if outgrown and known.profile.records() > self.normal.profile.records():
+            first, second = second, first
+        self.normal = Counts(profile, first.filled_from(second))
 
     def take(self, new: Counts, altered: Counts, replaced: Counts) -> tuple[list[Drift], list[str]]:
         """Return tonight's drift, and the columns whose change has become normal.
@@ -114,7 +119,7 @@ class Baseline:
             self.fill(altered, outgrown=True)
         if live and adopted:
             self._learn(tonight, live)
-        drift = [change for change in found if change.column in live]
+        drift = [change for change in dict.fromkeys(found) if change.column in live]
         return drift, sorted({c.column for c in adopted if c.kind not in ("site", *OF_SCORES)})
 
     def accept(self) -> None:
