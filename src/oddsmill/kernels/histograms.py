@@ -1,19 +1,10 @@
-"""Count a sample of a column's numbers in fixed bins, without decoding the other rows.
+"""Choose a sample of rows, and count its numbers in fixed bins.
 
 There are eight bins to each doubling of a number's size, from 2**-10 to 2**34, and as many below 0.
 """
 
-import math
-
-import numpy as np
-
-from oddsmill.kernels.arrays import Codes, ConstCodes, ConstIntegers, Floats, Integers, Record
-from oddsmill.kernels.compile import kernel, routine, step
-from oddsmill.kernels.machine import array_at, load
-from oddsmill.kernels.pages import layouts
-from oddsmill.kernels.pages.bits import find_rows
-from oddsmill.kernels.pages.cells import WIDEST_INDEX, cells_at, is_arrow
-from oddsmill.kernels.pages.hybrid_runs import read_bits, read_run
+from oddsmill.kernels.arrays import Codes, ConstCodes, ConstIntegers, Integers
+from oddsmill.kernels.compile import kernel
 
 # A bin is the exponent of a float64 and the three bits after it, counted from those of 2**-10.
 DROPPED_BITS, SMALLEST, NOT_FINITE = 49, (1023 - 10) << 3, 2047 << 3
@@ -45,76 +36,6 @@ def list_sample(spans: ConstIntegers, rows: Integers, weights: Codes) -> int:
             block += stride
         before += stop - start
     return found
-
-
-@step
-def number_at(page: Record, cell: int) -> float:
-    """Return NaN for a cell that the page does not have, or that is a Boolean."""
-    kind, size = page["type"], cell + 1
-    at = cells_at(page, size) if cell >= 0 else 0
-    if not at or kind > layouts.FLOAT64:
-        return math.nan
-    if kind == layouts.FLOAT64:
-        return float(array_at(at, size, np.float64)[cell])
-    if kind == layouts.FLOAT32:
-        return float(np.float64(array_at(at, size, np.float32)[cell]))
-    width = layouts.CELL_SIZES[kind]
-    if width == 8:
-        return float(array_at(at, size, np.int64)[cell])
-    word = read_bits(array_at(at, size * width, np.uint8), 8 * width * cell, 8 * width)
-    is_negative = kind <= layouts.INT64 and word >> (8 * width - 1)
-    return float(word - (1 << 8 * width) if is_negative else word)
-
-
-@routine
-def look_up_runs(page: Record, cells: Integers) -> None:
-    """Replace each cell's place, unless it is -1, by its index. Only the runs' headers are read."""
-    data = array_at(page["at"], page["size"], np.uint8)
-    width = load(data, 0, 1) if len(data) else 0
-    at, first, run, size, header = 1, 0, 0, 0, 0
-    for index in range(len(cells)):
-        cell = cells[index]
-        while width and cell >= first + run and header >= 0:
-            first, at = first + run, at + size
-            header, at = read_run(data, at, len(data)) if at < len(data) else (-1, at)
-            run = (header >> 1) * 8 if header & 1 else header >> 1
-            size = (run * width + 7) >> 3 if header & 1 else (width + 7) >> 3
-        bit = 8 * at + (header & 1) * (cell - first) * width
-        if cell < 0 or header < 0 or width > WIDEST_INDEX or bit + width > 8 * len(data):
-            cells[index] = -1
-        else:
-            cells[index] = read_bits(data, bit, width) if width else 0
-
-
-@kernel
-def sample_floats(
-    out: Floats, pages: layouts.Pages, wanted: ConstIntegers, cells: Integers, blanks: Codes
-) -> None:
-    """Give each of the `wanted` rows, which ascend, its number or NaN."""
-    stop = dictionary = 0
-    for number in range(len(pages)):
-        page, start = pages[number], stop
-        if page["kind"] == layouts.DICTIONARY:
-            dictionary = number
-            continue
-        while stop < len(wanted) and wanted[stop] < page["first_row"] + page["count"]:
-            stop += 1
-        nulls, passed = find_rows(page, True, blanks) if start < stop else 0, 0
-        is_empty = nulls < 0 or nulls == page["count"]
-        for index in range(start, stop):
-            row = wanted[index] - page["first_row"]
-            while not is_empty and passed < nulls and blanks[passed] < row:
-                passed += 1
-            is_blank = is_empty or (passed < nulls and blanks[passed] == row)
-            cells[index] = -1 if is_blank else row if is_arrow(page) else row - passed
-        if page["kind"] == layouts.INDEX_RUNS:
-            look_up_runs(page, cells[start:stop])
-        for index in range(start, stop if page["kind"] == layouts.INDICES else start):
-            entry = number_at(page, cells[index])
-            cells[index] = int(entry) if entry >= 0 else -1
-        holder = pages[number if page["kind"] == layouts.PLAIN else dictionary]
-        for index in range(start, stop):
-            out[index] = number_at(holder, cells[index])
 
 
 @kernel

@@ -13,7 +13,7 @@ from oddsmill.risks.level_counts import BLANK_PLACE, LevelCounter
 from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.source import Use
 
-NO_CODES = np.zeros(0, np.int32)
+NO_CODES, NO_ROWS = np.zeros(0, np.int32), np.zeros(0, np.int64)
 PRECISIONS: Mapping[Any, str] = {"Float32": "float32", "Float16": "float16"}
 
 
@@ -36,6 +36,8 @@ def add_encoded(
     marks: list[float] = []
     rows, slots, stored_rows = [], {}, encoded.partition.rows
     effects, table_at, tally_at, width = [math.nan], 0, 0, counter.width if counter else 0
+    sampler, sampled, sample_at = counter and counter.numbers, {}, 0
+    wanted = sampler.rows if sampler else NO_ROWS
     for term, shape in terms:
         column = encoded.columns[Use(term.column, shape is None)]
         effects_at, marks_at, places = len(effects), len(marks), None
@@ -67,7 +69,11 @@ def add_encoded(
         is_tallied = places is not None and cells * (column.dictionaries + 1) < stored_rows // 2
         counting = places is not None, len(added), is_tallied, tally_at
         where = column.first, column.end, effects_at, marks_at, blanks, cuts, table_at
-        rows.append((form, *where, *counting, -1, is_doubtful, fills))
+        is_sampled = sampler and shape is not None and id(term) in counted
+        sampling = sample_at, column.first if is_sampled else column.end, 0
+        rows.append((form, *where, *counting, -1, is_doubtful, fills, *sampling))
+        if is_sampled:
+            sampled[term.column], sample_at = sample_at, sample_at + len(wanted) + column.entries
         tally_at += cells * is_tallied
         table_at += column.entries + 1
     described = np.array(rows, np.int64).reshape(-1).view(layouts.TERM)
@@ -86,11 +92,15 @@ def add_encoded(
         # Filtered rows are added too, since pages are read whole, and are counted in a spare lane.
         sums = _spread(total, selected, stored_rows, 0)
         lanes = _spread(lanes, selected, stored_rows, width - 1) if slots else NO_CODES
-    culprit = adding.add_terms(
-        sums, described, encoded.pages, *looked_up, *room, lanes, counts, width, tallies
-    )
+        wanted = selected[wanted]
+    samples = allocate(sample_at + layouts.MARGIN, np.float64)
+    tallying = lanes, counts, width, tallies, wanted, samples
+    culprit = adding.add_terms(sums, described, encoded.pages, *looked_up, *room, *tallying)
     if culprit >= 0:
         raise encoded.damage(culprit)
+    if sampler:
+        for name, at in sampled.items():
+            sampler.add(name, samples[at : at + len(wanted)])
     if selected is not None:
         sums.take(selected, out=total, mode="clip")
     found = zip(

@@ -56,9 +56,6 @@ def add_effects(
                 _check_numbers(term, encoded.floats(term.column), batch, left)
             elif len(rows := np.flatnonzero(np.isnan(total))):
                 _set_aside(term, rows, batch, left)
-        if counter and counter.numbers:
-            for term in (term for term, shape in some if shape is not None and id(term) in counted):
-                counter.numbers.add(term.column, encoded)
 
 
 def read_features(term: Any, batch: Batch) -> Any:
@@ -87,12 +84,11 @@ def read_numbers(
     basis: NumberBasis, batch: Batch, counter: LevelCounter | None = None, may_share: bool = False
 ) -> tuple[Floats, NumberBasis]:
     """Return the column as float64, and the basis in the precision that the column has."""
-    encoded = batch.encoded(Use(basis.column, False))
-    numbers = encoded.floats(basis.column, may_share)
+    numbers = batch.encoded(Use(basis.column, False)).floats(basis.column, may_share)
     stored = as_stored(basis, batch.partition.kinds.get(basis.column))
     counter = counter if counter and counter.claim([basis]) else None
     if counter and counter.numbers:
-        counter.numbers.add(basis.column, encoded)
+        counter.numbers.add(basis.column, numbers[counter.numbers.rows])
     if counter and basis.is_categorical:
         counter.add(basis, slice(None), stored.encode(numbers))
         counter = None

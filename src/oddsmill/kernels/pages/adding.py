@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, Floats, Record
+from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, ConstIntegers, Floats, Record
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import add_four, address_of, array_at
 from oddsmill.kernels.pages import layouts
@@ -25,6 +25,7 @@ from oddsmill.kernels.pages.cells import (
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
 from oddsmill.kernels.pages.opening import fetch
+from oddsmill.kernels.pages.sampling import sample_page
 from oddsmill.kernels.pages.slopes import (
     BLANKS,
     HIGH,
@@ -303,6 +304,8 @@ def add_terms(
     counts: Codes,
     width: int,
     tallies: Codes,
+    wanted: ConstIntegers,
+    samples: Floats,
 ) -> int:
     """Add the terms block by block. None passes the one before it, so their order holds.
 
@@ -324,7 +327,12 @@ def add_terms(
             )
             coded = effects[at:], its_slots[at:], tally
             table = effects[entries_at:], its_slots[entries_at:], tally[term["codes"] * width :]
-            while term["next_page"] < term["end_page"]:
+            while True:
+                # A streamed page lasts only until the next is fetched.
+                while term["sampled_page"] < term["next_page"]:
+                    sample_page(term, pages[term["sampled_page"]], wanted, samples, rows, codes)
+                if term["next_page"] == term["end_page"]:
+                    break
                 page = pages[term["next_page"]]
                 if page["kind"] == layouts.DICTIONARY:
                     empty_tally(target, table, term["entries"] + 1)

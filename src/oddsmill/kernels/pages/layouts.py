@@ -67,6 +67,9 @@ TERM = _table(
     "entries",  # in the latest dictionary, or -1
     "doubtful",  # set if some value may have added NaN
     "has_blanks",  # set if some blank may have
+    "sample_at",  # where a sample of its numbers goes
+    "sampled_page",  # the next page to sample, which is its `end_page` if it is not sampled
+    "sampled_rows",
 )
 VALUE = _table("column", "code", "digest", "at", "size")
 
