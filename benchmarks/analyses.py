@@ -10,6 +10,7 @@ from pathlib import Path
 
 import benchmarks.evaluation
 import benchmarks.fitting
+import benchmarks.follow_up
 import benchmarks.nightly
 import benchmarks.objects
 import benchmarks.refitting
@@ -155,6 +156,8 @@ ANALYSES = {
     "objects": benchmarks.objects.objects,
     "dask": benchmarks.nightly.dask,
     "delta": benchmarks.tables.delta,
+    "worklist": benchmarks.follow_up.worklist,
+    "monitor": benchmarks.follow_up.monitor,
     "evaluation": evaluation,
     "bootstrap": bootstrap,
     "groups": groups,

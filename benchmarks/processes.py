@@ -38,6 +38,7 @@ for path in (f"{out}/scores.arrow", out):
 SMALL_JOBS = {
     "score": "score records --model model.json --keep record_id --threshold 0.02 --out OUT",
     "explain": "explain records --model model.json --where record_id=17",
+    "worklist": "worklist scores --out OUT.csv",
     "verify": "verify records",
     "fit": "fit records --outcome cancer --predictor age --predictor mass_shape "
     "--not-present mass_shape --out OUT",
@@ -62,6 +63,8 @@ def write_small_inputs(folder: Path) -> None:
     oddsmill.match(drawn.out, out=folder / "matched", quiet=True, **registry)
     terms = [{"column": "age", "slope": 0.03}]
     oddsmill.Model(intercept=-4, prevalence=0.1, terms=terms).save(folder / "model.json")
+    job = {"model": folder / "model.json", "keep": "record_id", "quiet": True}
+    oddsmill.score(drawn.out, out=folder / "scores", **job)
     (folder / "table.csv").write_text("term,coefficient\nintercept,-4\nage,0.03\n")
     grid = "true_prevalences = 0.1\nrecords = 1000\nreplicates = 100\nclassifiers.x.a = 2\n"
     (folder / "grid.toml").write_text(grid)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from oddsmill.explaining.explain import explain
     from oddsmill.exporting.verb import export
     from oddsmill.fitting.fit import fit
+    from oddsmill.follow_up.monitor import monitor
+    from oddsmill.follow_up.worklist import worklist
     from oddsmill.importers.importing import import_model
     from oddsmill.model.model import Model
     from oddsmill.registry.audit import audit
@@ -75,6 +77,7 @@ __all__ = [
     "import_model",
     "ingest",
     "match",
+    "monitor",
     "read",
     "report",
     "risk",
@@ -85,6 +88,7 @@ __all__ = [
     "simulate_sweep",
     "sweep",
     "verify",
+    "worklist",
 ]
 
 # Imported at first use, so that `oddsmill --help` loads no NumPy, Polars or pyarrow.
@@ -105,6 +109,8 @@ _HOMES = {
     "import_model": "importers.importing",
     "ingest": "registry.ingest",
     "match": "registry.match",
+    "monitor": "follow_up.monitor",
+    "worklist": "follow_up.worklist",
     "audit": "registry.audit",
     "accept": "results.accepting",
     "history": "results.history",

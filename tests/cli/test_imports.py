@@ -20,6 +20,7 @@ ALLOWED = {
     "--help": set(),
     "verify": set(),
     "score": DECODING,
+    "worklist": DECODING,
     "import": READING,
     "explain": READING,
     "fit": READING,

@@ -24,6 +24,8 @@ COMMANDS = {
     "explain": Command("explain", "scoring.ExplainOptions", "explain.show"),
     "accept": Command("accept", "results.AcceptOptions", "history.show_accepted"),
     "history": Command("history", "results.HistoryOptions", "history.show"),
+    "worklist": Command("worklist", "follow_up.WorklistOptions", "worklist.show"),
+    "monitor": Command("monitor", "follow_up.MonitorOptions", "monitor.show"),
     "verify": Command("verify", "results.VerifyOptions", "verify.show"),
     "export": Command("export", "results.ExportOptions", "export.show"),
     "fit": Command("fit", "fitting.FitOptions", "fit.show"),

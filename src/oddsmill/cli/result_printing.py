@@ -27,12 +27,16 @@ def shows_result(show: Callable[[Result, Output], None]) -> Callable[[Result, Ou
         output.summarise(lambda: facts_of(result, output) | _short_tables(result), describe)
         cases = f" ({summary['cases_set_aside']:,} cases)" if "cases_set_aside" in summary else ""
         warn_of_set_aside(result, output, f"were set aside{cases}")
-        for kind in ("warning", "note"):
-            for message in summary[f"{kind}s"]:
-                output.tell(kind.title(), message)
+        tell_remarks(result, output)
         return 3 if summary.get("set_aside") or summary.get("unseen") else 0
 
     return show_all
+
+
+def tell_remarks(result: Result, output: Output) -> None:
+    for kind in ("warning", "note"):
+        for message in result.summary[f"{kind}s"]:
+            output.tell(kind.title(), message)
 
 
 def some_rows(

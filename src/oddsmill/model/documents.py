@@ -1,9 +1,10 @@
 """Small files that people edit or open."""
 
+import contextlib
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -55,9 +56,15 @@ def read_toml(
 
 
 def replace_file(path: str | os.PathLike[str], content: bytes, inputs: Iterable[str] = ()) -> None:
-    """Write a file whole, and no more open than the one that it replaces or than its `inputs`.
+    with replacing(path, inputs) as draft:
+        draft.write_bytes(content)
 
-    A failure leaves any earlier file as it was.
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> Iterator[Path]:
+    """Yield a draft in a private folder, which then takes the file's place in one step.
+
+    It is no more open than that file or than the `inputs`. A failure leaves the file as it was.
     """
     import tempfile
 
@@ -65,9 +72,8 @@ def replace_file(path: str | os.PathLike[str], content: bytes, inputs: Iterable[
     try:
         with tempfile.TemporaryDirectory(".oddsmill-draft", ".", target.parent) as private:
             draft = Path(private, "draft")
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
+            yield draft
+            with draft.open("rb") as file:
                 os.fsync(file.fileno())
             (access_of_replaced(target) & access_of_inputs(inputs, target)).restrict(draft)
             draft.replace(target)

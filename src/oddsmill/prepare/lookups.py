@@ -1,7 +1,7 @@
 """A table that is joined to the records, many to one. It is held in memory."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,23 @@ from oddsmill.sources.store import Store, open_store
 NO_MATCH = "no row to join"
 # Integer keys index a list of rows, if they span no more than this many places for each key.
 MOST_SPARSE = 16
+# A join hashes the whole table for each batch, so a longer one is hashed once and searched.
+MOST_JOINED = 1 << 16
 TIMES = {pl.Date, pl.Datetime}
 
 
 class Lookup:
-    def __init__(self, join: Join, recipe: Recipe, wanted: Collection[str] | None) -> None:
-        """Read the keys and the `wanted` columns, or all, with the recipe's names and codes."""
+    def __init__(
+        self,
+        join: Join,
+        recipe: Recipe,
+        wanted: Collection[str] | None,
+        spell: Callable[[pl.Series], pl.Series] | None = None,
+    ) -> None:
+        """Read the keys and the `wanted` columns, or all, with the recipe's names and codes.
+
+        Keys are matched as `spell` gives them.
+        """
         self.on, self._allows_unmatched = join.on, join.unmatched == "blank"
         names = [*join.on, *(join.columns or wanted or ())]
         olds = [old for old, new in recipe.rename.items() if new in names]
@@ -52,6 +63,7 @@ class Lookup:
                 )
         with store.mask.errors():
             frame = _read(join, store, used, recipe).rename(used)
+        frame = frame.with_columns(spell(frame[name]) for name in join.on if spell)
         self._table = pl.DataFrame({c.name: self._plain(c) for c in frame}).rechunk()
         self.columns = [name for name in frame.columns if name not in join.on]
         self._indexes: dict[tuple[bool, ...], _Index] = {}
@@ -81,16 +93,19 @@ class Lookup:
                     "other, so no key would match. Store both as dates."
                 )
         as_text = [key.kind != "integer" for key in keys]
-        rows = self._index(as_text).find(list(map(_key, (key.cells for key in keys), as_text)))
+        rows = self._index(as_text).find(list(map(plain_key, (key.cells for key in keys), as_text)))
         found = Value(rows, first_reasons(*(key.failed for key in keys)))
         return found if self._allows_unmatched else found.fail(rows.is_null(), NO_MATCH)
 
     def take(self, column: str, rows: Value) -> Value:
         return Value(self._table[column].gather(rows.cells), rows.failed)
 
+    def __len__(self) -> int:
+        return len(self._table)
+
     def _index(self, as_text: list[bool]) -> "_Index":
         if (form := tuple(as_text)) not in self._indexes:
-            self._indexes[form] = _Index(list(map(_key, self._table[list(self.on)], as_text)))
+            self._indexes[form] = _Index(list(map(plain_key, self._table[list(self.on)], as_text)))
         return self._indexes[form]
 
     def _plain(self, cells: pl.Series) -> pl.Series:
@@ -115,21 +130,37 @@ class _Index:
                 places = np.full(high - low + 1, -1, np.int32)
                 places[numbers - low] = rows
                 self._places = pl.Series(places).cast(pl.UInt32, strict=False)
+        self._hashes = None
+        if self._places is None and len(self._keys) > MOST_JOINED:
+            hashes = self._keys.drop("index").hash_rows().to_numpy()
+            hashes = hashes[order := hashes.argsort()]
+            if (hashes[1:] != hashes[:-1]).all():
+                self._hashes, self._order = hashes, order.astype(np.uint32)
 
     @property
     def repeats(self) -> int:
+        if self._hashes is not None:
+            return 0
         keys = self._keys.drop("index")
         return len(keys) - (keys.n_unique() if self._places is None else self._places.count())
 
     def find(self, keys: list[pl.Series]) -> pl.Series:
         frame = pl.select(as_operand(key).alias(f"key {n}") for n, key in enumerate(keys))
+        if self._hashes is not None:
+            hashes, places = frame.hash_rows().to_numpy(), np.empty(len(frame), np.int64)
+            order = hashes.argsort()  # In order, the searches stay in the cache.
+            places[order] = self._hashes[:-1].searchsorted(hashes[order])
+            near = self._keys[self._order[places]]
+            is_same = pl.all_horizontal(pl.lit(key == near[key.name]) for key in frame)
+            return near.select(pl.when(is_same).then("index")).to_series()
         if self._places is None:
             return frame.join(self._keys, frame.columns, "left", maintain_order="left")["index"]
         place = pl.when(pl.first().is_between(*self._ends)).then(pl.first() - self._ends[0])
         return self._places.gather(frame.select(place.cast(pl.UInt32)).to_series())
 
 
-def _key(cells: pl.Series, as_text: bool) -> pl.Series:
+def plain_key(cells: pl.Series, as_text: bool) -> pl.Series:
+    """Return keys as text, or as the integers that they spell."""
     if cells.dtype == pl.Int64 and not as_text:
         return cells
     texts = without_blanks(Value(cells).to("text", None).cells, [""])

@@ -19,6 +19,7 @@ from oddsmill.options.declaring import takes
 from oddsmill.options.results import ReportOptions
 from oddsmill.reporting import (
     accuracy,
+    monitoring,
     odds_ratios,
     practice,
     scores,
@@ -44,6 +45,7 @@ from oddsmill.version import __version__
 SECTIONS: dict[str, Callable[[Result, str], Section]] = {
     "sweep": thresholds.ThresholdSection,
     "evaluate": accuracy.AccuracySection,
+    "monitor": monitoring.monitoring,
     "audit": practice.audit,
     "score": scores.scoring,
     "fit": odds_ratios.fitting,

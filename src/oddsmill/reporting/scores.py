@@ -3,6 +3,7 @@
 from oddsmill.figures import drawing, wording
 from oddsmill.figures.wording import count, percent, plural, score_name, setting
 from oddsmill.reporting.content import Columns, Row, Section, cell, name_cell, rows_of
+from oddsmill.reporting.nights import nights
 from oddsmill.results.manifest import DRIFT_UNCHECKED
 from oddsmill.results.result import Result
 from oddsmill.risks.misfit import is_wide
@@ -45,6 +46,7 @@ def scoring(result: Result, unit: str) -> Section:
         section.add_table("Changes since the run before", drift, columns)
     elif summary["options"]["drift"] and summary["work"]["new_files"] < summary["work"]["files"]:
         section.say("No drift was reported against the run before.")
+    section.sequels += nights(result)
     return section
 
 

@@ -118,6 +118,11 @@ def checked_part(folder: Path, current: manifest.Manifest, part: Part) -> pa.Tab
     return _load(folder, current, {part["file"]: load})[0]
 
 
+def trusted_part(folder: Path, current: manifest.Manifest, part: Part) -> pa.Table:
+    """Return one part with the checks of `read`, which leave the bytes of an Arrow file unread."""
+    return _load(folder, current, {part["file"]: lambda: read_part(folder, part)})[0]
+
+
 def checked_file(folder: Path, current: manifest.Manifest, name: str) -> bytes:
     def load() -> bytes:
         _check(folder / name, current.digests[name])

@@ -18,7 +18,7 @@ ROW_FOR_ROW = ("scores", "records")
 # A notebook or a terminal names these, and never shows them.
 OF_SINGLE_RECORDS = (
     *ROW_FOR_ROW,
-    *("rejected", "heldout", "review", "truth", "registry"),
+    *("rejected", "worklist", "heldout", "review", "truth", "registry"),
     *("roc", "precision_recall", "replicates"),
 )
 

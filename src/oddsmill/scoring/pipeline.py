@@ -89,7 +89,7 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         else:
             run.models = {model.name: model for model in models}
         facts |= {"planning_seconds": planned, **_speed(newly_scored, clock)}
-        facts |= store.describe(tokens=bool(run.staged))
+        facts |= engine.store.describe(tokens=bool(run.staged))
         result = run.finish(
             {}, chosen, summarise(job, tally, engine.account) | facts, deliver_night
         )

@@ -90,6 +90,8 @@ class Store:
         inputs: list[dict[str, Any]] = []
         for source in self.sources:
             inputs.append({"file": source.location, "rows": source.rows + source.filtered})
+            if source.filtered:
+                inputs[-1]["filtered"] = source.filtered
             if tokens:
                 inputs[-1]["token"] = source.token
             if source.location and (shown := self.mask(source.location)) != source.location:

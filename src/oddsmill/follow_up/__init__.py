@@ -1,0 +1,1 @@
+"""What is done with stored scores: worklists, and monitoring against outcomes."""

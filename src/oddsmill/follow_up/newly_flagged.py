@@ -1,0 +1,68 @@
+"""What has changed for a record since the previous run, by its key."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from oddsmill.engine.executors import Workers
+from oddsmill.errors import UsageError
+from oddsmill.follow_up.key_sets import KeySet, key_words
+from oddsmill.follow_up.stored import StoredScores
+from oddsmill.kernels.arrays import Integers
+from oddsmill.results.parts import Part
+from oddsmill.sources.faults import SUPERSEDED
+
+# More of the earlier keys than this are compared in several passes.
+MOST_KEYS = 1 << 22
+
+
+class Changes:
+    def __init__(self, now: StoredScores, before: StoredScores) -> None:
+        if not (before.flag and now.key in before.columns):
+            raise UsageError(
+                f"The previous run had no {f'column {now.key!r}' if before.flag else 'threshold'}, "
+                "so nothing tells which flags are new. Leave out `new=True` for this run."
+            )
+        self._now, self._before, self._key = now, before, now.key
+
+    def newly_flagged(self, workers: Workers) -> Integers:
+        """A key is scored once in a run, so a part that both runs have holds none of these."""
+        now, before = self._now, self._before
+        shared = {part["digest"] for part in now.parts} & {part["digest"] for part in before.parts}
+        starts = np.cumsum([0, *(part["rows"] for part in now.parts)])
+        fresh = [
+            pair for pair in zip(now.parts, starts, strict=False) if pair[0]["digest"] not in shared
+        ]
+        gone = [part for part in before.parts if part["digest"] not in shared]
+        passes = min(before.score["flagged"], sum(part["rows"] for part in gone)) // MOST_KEYS + 1
+
+        def flagged(scores: StoredScores, turn: int, part: Part) -> tuple[Integers, Any]:
+            table = scores.read(part) if scores is now else scores.run.read_part(part)
+            rows = pl.Series(table[scores.flag]).arg_true().to_numpy().astype(np.int64)
+            words = key_words(table[self._key].take(rows))
+            own = np.flatnonzero((words[0] * np.uint64(2654435761) >> 16) % passes == turn)
+            return rows[own], words[:, own]
+
+        def unknown(known: KeySet, turn: int, placed: tuple[Part, int]) -> Integers:
+            rows, words = flagged(now, turn, placed[0])
+            return rows[~known.has(words)] + placed[1]
+
+        found = [np.zeros(0, np.int64)]
+        for turn in range(passes):
+            earlier = workers.map(functools.partial(flagged, before, turn), gone)
+            known = KeySet(words for _, words in earlier)
+            found += workers.map(functools.partial(unknown, known, turn), fresh)
+        return np.sort(np.concatenate(found))
+
+    def were_set_aside(self, rejected: pa.Table) -> Any:
+        return self._set_aside.has(key_words(rejected[self._key]))
+
+    @functools.cached_property
+    def _set_aside(self) -> KeySet:
+        run, key = self._before.run, str(self._key)
+        parts = run.parts("rejected") if self._before.key == key else []
+        frames = (pl.DataFrame(run.read_part(part)) for part in parts)
+        return KeySet(key_words(f.filter(pl.col("reason") != SUPERSEDED)[key]) for f in frames)
