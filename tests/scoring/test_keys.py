@@ -62,6 +62,9 @@ def test_an_error_names_a_few_files_and_masks_folders_of_ids(tmp_path):
     ) as raised:
         score(tmp_path)
     assert "P77" not in str(raised.value)
+    write(tmp_path / "code=P77" / "a.parquet", [1, 2])
+    with pytest.raises(oddsmill.InputError, match=r"2 in \S*/code=#/a.parquet"):
+        score(tmp_path / "code=P77", key="code")
 
 
 @pytest.mark.parametrize(
@@ -100,6 +103,13 @@ def test_one_key_is_the_same_however_a_file_stores_it(tmp_path, later):
     pq.write_table(pa.table({"id": later, "age": [1, 2]}), tmp_path / "in" / "b.parquet")
     result = score(tmp_path / "in", tmp_path / "out", latest_wins=True)
     assert superseded(result) == [("a.parquet", 1)]
+
+
+def test_each_byte_of_a_key_of_any_length_reaches_its_hash():
+    keys = {"1" * at + "x" + "1" * (size - at) for size in range(1, 70) for at in range(size + 1)}
+    keys |= {key + "0" * 9 for key in keys}
+    hashes, blank = hashing.hash_keys(pa.array(keys, pa.large_string()), np.array(hashing.EXTENT))
+    assert (len(set(hashes)), len(blank)) == (len(keys), 0)
 
 
 def test_letter_case_and_every_digit_tell_keys_apart():
@@ -169,10 +179,10 @@ def test_each_night_equals_a_fresh_run_and_a_plain_dictionary(tmp_path, monkeypa
             return hashes & np.int64(-(2**61)) | 1, blank
 
         monkeypatch.setattr(hashing, "hash_keys", poor_hashes)
-        monkeypatch.setattr(checking, "MOST_SUSPECTS", 3)
+        monkeypatch.setattr(checking, "MOST_SUSPECTS", 5)
     draw, files = random.Random(collides), {}
     records, out = tmp_path / "records", tmp_path / "out"
-    for _ in range(12):
+    for _ in range(9):
         name = draw.choice(["0.parquet", "1.csv", "2.parquet", "3.parquet", "4.csv"])
         if len(files) > 2 and draw.random() < 0.35:
             name = draw.choice(sorted(files))

@@ -61,15 +61,22 @@ def hash_texts(
                 byte, at = text[np.uint64(at)], at + 1
                 last, is_odd = last << 8 | byte, is_odd & ((byte < ZERO) | (byte > NINE))
         else:
-            while at < stop - 8:
-                digest, at = _stir(digest ^ load(text, at, 8), FIRST), at + 8
+            # Most keys fit in four words, which may overlap, and so need no loop.
+            digest = _stir(digest ^ load(text, at, 8), FIRST)
+            digest = _stir(digest ^ load(text, min(at + 8, stop - 8), 8), FIRST)
+            digest = _stir(digest ^ load(text, min(at + 16, stop - 8), 8), FIRST)
+            while at + 32 < stop:
+                digest, at = _stir(digest ^ load(text, at + 24, 8), FIRST), at + 8
             last = _reversed(load(text, stop - 8, 8))
         low, high, falls = min(low, last), max(high, last), falls + (last <= high)
         hashes[row] = _stir(_stir(digest ^ last, FIRST), SECOND) | 1
         if not is_odd:
             first, end, rest = text[np.uint64(start)], last & 0xFF, last ^ ZEROS
             is_odd = (min(first, end) <= SPACE) | (max(first, end) >= DELETE)
-            is_odd |= rest == 0 or (last >> (trailing_zeros(rest) & 56)) & 0xFF == POINT
+            at = stop - 1 - (trailing_zeros(rest) >> 3 if rest else 7)
+            while at > start and text[np.uint64(at)] == ZERO:
+                at -= 1
+            is_odd |= text[np.uint64(at)] == POINT
         if is_odd:
             odd[count] = row
             count += 1

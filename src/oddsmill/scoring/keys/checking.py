@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,7 @@ from oddsmill.scoring.keys.searching import repeated_hashes
 from oddsmill.sources.ahead import Fetch
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.partitions import Partition, pack
+from oddsmill.sources.privacy import MASK
 from oddsmill.sources.source import Marks, Needs, Piece, Source
 from oddsmill.sources.types import Types, kinds_of
 from oddsmill.system.imports import pl
@@ -132,7 +134,10 @@ class KeyCheck(NoKey):
         latest, _ = repeats.latest()
         if len(latest) and not self._latest_wins:
             counts = np.bincount(np.searchsorted(self._starts, repeats.row, "right") - 1).tolist()
-            files = _by_file(zip((source.name for source in self._sources), counts, strict=False))
+            files = _by_file(
+                self._column.name,
+                zip((source.name for source in self._sources), counts, strict=False),
+            )
             raise InputError(
                 f"The key {self._column.name!r} repeats: {(repeats.row == latest).sum():,} of its "
                 f"values are on {len(latest):,} rows, {files}. Nothing was published. Remove the "
@@ -200,7 +205,7 @@ class KeyCheck(NoKey):
         if blanks.total():
             raise InputError(
                 f"The key {self._column.name!r} is blank on {blanks.total():,} rows, "
-                f"{_by_file(blanks.items())}. Nothing was published. Give every record a key, or "
+                f"{_by_file(self._column.name, blanks.items())}. Nothing was published. Give every record a key, or "
                 "leave those rows out with `filter=`."
             )
 
@@ -260,9 +265,10 @@ class KeyCheck(NoKey):
         return Repeats(keys["row"].explode().drop_nulls().to_numpy(), numbers)
 
 
-def _by_file(counts: Iterable[tuple[str, int]]) -> str:
+def _by_file(key: str, counts: Iterable[tuple[str, int]]) -> str:
     """Name the first files and the last, which is most often the one that is new."""
-    words = [f"{count:,} in {file}" for file, count in counts if count]
+    folder = re.compile(rf"(?<![^/])({re.escape(key)}=)[^/]*")
+    words = [f"{count:,} in " + folder.sub(rf"\1{MASK}", file) for file, count in counts if count]
     if len(words) > NAMED_FILES:
         words[NAMED_FILES - 2 : -1] = [f"some in {len(words) - NAMED_FILES + 1:,} more files"]
     return "of which " + ", ".join(words)

@@ -76,7 +76,7 @@ def hash_keys(keys: pa.Array, extent: Integers) -> tuple[Integers, Integers]:
     if keys.null_count:
         odd = np.union1d(odd, to_series("", keys).is_null().arg_true().to_numpy())
     if len(odd):
-        plain = plain_keys(to_series("", keys).gather(odd))
+        plain = plain_keys(to_series("", keys.take(as_table(row=odd)[0].chunk(0))))
         hashes[odd] = _hash_as_stored(plain.rechunk().to_arrow(), extent)[0]
         odd = odd[plain.is_null().to_numpy()]
     return hashes, odd
