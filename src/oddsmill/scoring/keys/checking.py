@@ -205,8 +205,8 @@ class KeyCheck(NoKey):
         if blanks.total():
             raise InputError(
                 f"The key {self._column.name!r} is blank on {blanks.total():,} rows, "
-                f"{_by_file(self._column.name, blanks.items())}. Nothing was published. Give every record a key, or "
-                "leave those rows out with `filter=`."
+                f"{_by_file(self._column.name, blanks.items())}. Nothing was published. Give "
+                "every record a key, or leave those rows out with `filter=`."
             )
 
     def _find_repeats(self) -> Repeats:
