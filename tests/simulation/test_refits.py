@@ -95,7 +95,7 @@ def assert_judged(row, risks, truth=None, best=None):
     for name, value in expected.items():
         # Only these come from bins of the log-odds.
         is_binned = name.startswith(("auc", "calibration"))
-        assert row[name] == pytest.approx(value, abs=2e-4 if is_binned else 1e-7), name
+        assert row[name] == pytest.approx(value, abs=2e-4 if is_binned else 2e-6), name
 
 
 SPLINE = USUAL | {"size": {"spline": 4, "log": True}}
@@ -177,6 +177,15 @@ def test_with_an_outcome_column_the_best_risks_are_the_whole_population_s_fit(dr
         )
         risks, outcomes = risks_by_fit(sample, {}, tmp_path)[0], RECORDS["cancer"].to_numpy() * 1.0
         assert_judged(row, risks, outcomes, best)
+
+
+def test_losses_may_be_against_what_the_specification_tends_to(drawn, tmp_path):
+    refit, truth = {"predictors": {"age": {}}}, RECORDS["risk"].to_numpy()
+    rows = simulate(refit | {"against": "specification"})["refit_replicates"].to_pylist()
+    design = RECORDS.select(1.0, "age").to_numpy()
+    best = 1 / (1 + np.exp(-design @ twins.logistic_fit(design, truth)))
+    for row, sample in zip(rows, drawn, strict=True):
+        assert_judged(row, risks_by_fit(sample, refit, tmp_path)[0], truth, best)
 
 
 def test_means_are_those_of_a_plain_loop_at_another_prevalence():

@@ -10,8 +10,8 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.machine import _address, address_of, bits_of, ir, pick, types
-from oddsmill.kernels.probabilities import exp_of_negative
+from oddsmill.kernels.machine import _address, address_of, bits_of, cgutils, fma, ir, types
+from oddsmill.kernels.probabilities import LOG2_E, TAYLOR
 from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
 
 STEPS, DOUBLINGS = 6, 16
@@ -24,6 +24,20 @@ ANCHOR, UNIT = 6.0, 2.0**-50
 # A model's totals, in those units: its risks, their distances from the best, the squares of
 # those, and the gains of the records that reach the cut.
 TOTALS = 4
+# The series of 2**x.
+SERIES = tuple(np.float32(TAYLOR[power] / LOG2_E**power) for power in range(7))
+
+
+def _fused(builder: Any, *terms: Any) -> Any:
+    kind = terms[0].type
+    name = "llvm.fma.f32" if kind == ir.FloatType() else "llvm.fma.v4f64"
+    called = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+    return builder.call(called, terms)
+
+
+@operation
+def single_fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, b, c), lambda context, builder, signature, terms: _fused(builder, *terms)
 
 
 @operation
@@ -33,18 +47,32 @@ def add_moments(typing: Any, bins: Any, at: Any, pairs: Any, start: Any, u: Any)
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         into = _address(context, builder, bins, arguments[0], arguments[1], 4)
         pair = builder.load(_address(context, builder, pairs, *arguments[2:4], 2), align=1)
-        places, factors = ir.VectorType(ir.IntType(32), 4), pair.type([1.0, 1.0])
-        factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(1))
+        places, four = ir.VectorType(ir.IntType(32), 4), ir.VectorType(ir.DoubleType(), 4)
+        first = builder.insert_element(four(None), arguments[4], ir.IntType(32)(0))
+        # Blending in the ones by arithmetic keeps the compiler from making a slow shuffle of it.
+        us = builder.shuffle_vector(first, first, places(None))
+        factors = _fused(builder, us, four([0.0, 0.0, 1.0, 1.0]), four([1.0, 1.0, 0.0, 0.0]))
         twice = builder.shuffle_vector(pair, pair, places([0, 1, 0, 1]))
-        added = builder.fmul(twice, builder.shuffle_vector(factors, factors, places([0, 0, 1, 1])))
-        builder.store(builder.fadd(builder.load(into, align=1), added), into, align=1)
+        builder.store(_fused(builder, twice, factors, builder.load(into, align=1)), into, align=1)
 
     return types.void(bins, types.int64, pairs, types.int64, types.float64), emit
 
 
 @step
-def units(number: float) -> int:
-    return int(bits_of(number + ANCHOR) - bits_of(ANCHOR))
+def units(weight: float, number: Any) -> int:
+    return int(bits_of(fma(weight, number, ANCHOR)) - bits_of(ANCHOR))
+
+
+@step
+def rough_odds(log_odds: float) -> Any:
+    """Return the bits of the odds against. Single precision is quicker, and suits a mean."""
+    power = min(max(np.float32(log_odds * -LOG2_E), np.float32(-100)), np.float32(100))
+    whole = np.rint(power)
+    rest, c = power - whole, SERIES
+    square = rest * rest
+    even = single_fma(single_fma(single_fma(c[6], square, c[4]), square, c[2]), square, c[0])
+    odd = single_fma(single_fma(c[5], square, c[3]), square, c[1])
+    return np.float32(single_fma(odd, rest, even)).view(np.int32) + (np.int32(whole) << 23)
 
 
 @routine
@@ -63,21 +91,29 @@ def count_stretch(
     centre, scale = frame[0], 1 / frame[1]
     risks = errors = squares = gained = 0
     for row in range(len(log_odds)):
-        value, weight = log_odds[row], weights[row]
-        small = exp_of_negative(-abs(value) if abs(value) < 700.0 else -700.0)
-        risk = (small if value < 0 else 1.0) / (1.0 + small)
+        keys[row] = rough_odds(log_odds[row])
+    for row in range(len(log_odds)):
+        odds, weight = np.int32(keys[row]).view(np.float32), weights[row]
+        risk = np.float64(np.float32(1) / (np.float32(1) + odds))
         error = abs(risk - best[row])
-        risks += units(weight * risk)
-        errors += units(weight * error)
-        squares += units(weight * error * error)
-        gained += pick(value >= cut, units(gains[row]), 0)
+        risks += units(weight, risk)
+        errors += units(weight, error)
+        squares += units(weight, error * error)
+        gained += units(gains[row] if log_odds[row] >= cut else 0.0, 1.0)
     for place, total in enumerate((risks, errors, squares, gained)):
         totals[place] += total
     for row in range(len(log_odds)):
         room[row] = u = (log_odds[row] - centre) * scale
         out = min((bits_of(1.0 + abs(u)) - bits_of(1.0)) >> (52 - STEPS), BINS // 2 - 1)
         keys[row] = 4 * (BINS // 2 + (out ^ (bits_of(u) >> 63)))
-    for row in range(len(log_odds)):
+    # A load may have to wait until the places of earlier stores are known, so keys are read early.
+    whole = len(log_odds) & -WIDTH
+    for row in range(0, whole, WIDTH):
+        k, us = keys[row:], room[row:]
+        a, b, c, d, e, f, g, h = k[0], k[1], k[2], k[3], k[4], k[5], k[6], k[7]
+        for lane, key in enumerate((a, b, c, d, e, f, g, h)):
+            add_moments(bins, key, pairs, 2 * (row + lane), us[lane])
+    for row in range(whole, len(log_odds)):
         add_moments(bins, keys[row], pairs, 2 * row, room[row])
 
 

@@ -17,7 +17,7 @@ from oddsmill.kernels.likelihood import weigh
 from oddsmill.kernels.machine import address_of, ir, types
 from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
 
-STRETCH, AHEAD = 128, 12
+STRETCH, AHEAD = 128, 32
 # The numbers that `sum_rows` works in. `climb` needs two lines and a matrix more.
 ROOM = 3 * STRETCH + WIDTH
 MOST_STEPS = 40

@@ -25,8 +25,8 @@ from oddsmill.studies.survey import Counts
 
 # With more features, lists of each row's levels take less room and time than a matrix.
 MOST_FEATURES = 64
-# A kernel's last step gains less than this. It leaves an error of 1e-7 standard errors or so.
-CLOSE = 1e-11
+# A kernel's last step gains less than this. It leaves an error of 1e-6 standard errors or so.
+CLOSE = 1e-8
 
 
 def padded(count: int) -> int:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from oddsmill.cells.notation import read_list
 from oddsmill.errors import InputError, UsageError
@@ -148,6 +148,7 @@ class Refit(Origin):
     force: Any = None
     firth: Any = None
     ridge: Annotated[tuple[Any, ...], BeforeValidator(_penalties)] = (0.0,)
+    against: Literal["truth", "specification"] | None = None
     most_records: Annotated[Whole, Field(ge=100, le=10**7)] = 100_000
 
     @model_validator(mode="after")
@@ -156,6 +157,8 @@ class Refit(Origin):
             raise ValueError("a refit needs 'records'")
         if (self.spec is None) == (self.predictors is None):
             raise ValueError("a refit has either a 'spec' or 'predictors'")
+        if self.outcome and self.against == "truth":
+            raise ValueError("an 'outcome' column gives no true risks to judge 'against'")
         if self.truth is None and not self.outcome:
             raise ValueError("a refit needs a model as its 'truth', or an 'outcome' column")
         return self

@@ -101,10 +101,11 @@ class RefitPlanner:
                 f"The population of {name!r} is only {predictors.size:,} records and their "
                 "outcomes. Larger studies repeat them, and learn their chance patterns as real."
             )
+        is_against_truth = not refit.outcome and refit.against != "specification"
         for shift in grid.shifts(refit):
             mix = mix_of(pool, shift)
             population = Population(
-                predictors, mix, pool.patients, groups if refit.outcome else None
+                predictors, mix, pool.patients, None if is_against_truth else groups
             )
             digest, prevalence = mix.digest, shift.set_prevalence or mix.prevalence
             for threshold in self._thresholds:
@@ -114,7 +115,15 @@ class RefitPlanner:
                     fixed = round(size * prevalence) if grid.fixed_cases else -1
                     # Every method on one population is given the same draws.
                     stream = stream_key(grid.seed, digest, size, fixed)
-                    key = stream, pool.digest, digest, spec.model_dump(), ridge, threshold
+                    key = (
+                        stream,
+                        pool.digest,
+                        digest,
+                        spec.model_dump(),
+                        is_against_truth,
+                        ridge,
+                        threshold,
+                    )
                     plan = plans.Plan(spec, numbers, ridge)
                     label = ridge if ridge == "auto" else f"{ridge:.12g}" if ridge else None
                     yield (

@@ -31,7 +31,7 @@ class Population:
     def __init__(
         self, predictors: Predictors, mix: Mix, patients: Codes | None, groups: list[Group] | None
     ) -> None:
-        """Where the truth is an outcome column, the best risks are those of a fit of `groups`."""
+        """The best risks are the true ones, or those of fitting `groups` to the whole."""
         self.predictors, self.mix, self._patients = predictors, mix, None
         if patients is not None:
             starts = np.append(0, np.cumsum(np.bincount(patients)))
@@ -91,15 +91,20 @@ class Population:
     def _aliases(self) -> Integers:
         if self._patients:
             return alias_tables(self._patients.weights, [0, len(self._patients.weights)])
-        weights, risks = self.mix.weights, self.mix.risks
-        masses = np.concatenate([weights * risks, weights * (1 - risks)])
-        return alias_tables(masses, [0, len(risks), len(masses)])
+        return alias_tables(self._masses, [0, self.predictors.size, 2 * self.predictors.size])
+
+    @property
+    def _masses(self) -> Floats:
+        """Each record's chance of being drawn as a case, and then as a control."""
+        return np.ravel(self.mix.weights * [self.mix.risks, 1 - self.mix.risks])
 
     def _fit_all(self, groups: list[Group]) -> Floats:
         predictors, vocabulary = self.predictors, self.predictors.vocabulary
-        values, counts = functools.partial(predictors.values, vocabulary), self.mix.weights
-        given = predictors.matrix, self.mix.risks > 0.5, None, counts * len(counts)
-        records = InMemory(vocabulary, values, *given)
+        masses, size = self._masses, predictors.size
+        cells = np.flatnonzero(masses)
+        rows, counts = (cells % size).astype(np.int32), masses[cells] * len(cells)
+        values = functools.partial(predictors.values, vocabulary, rows)
+        records = InMemory(vocabulary, values, self.matrix_of(rows), cells < size, None, counts)
         training = records.run(Training.start(records, groups))
         estimate = records.run(training.estimate(groups, firth=False, falls_back=True))
         return np.nan_to_num(predictors.log_odds(estimate))  # NaN is only where no weight is.
