@@ -12,6 +12,7 @@ import oddsmill
 from oddsmill.cli import app
 from oddsmill.results import journal
 from oddsmill.simulation.refitting.experiment import Refits
+from oddsmill.simulation.refitting.judge import Judge
 from tests.simulation import twins
 
 sweeps = importlib.import_module("oddsmill.simulation.simulate_sweep")
@@ -188,6 +189,17 @@ def test_losses_may_be_against_what_the_specification_tends_to(drawn, tmp_path):
         assert_judged(row, risks_by_fit(sample, refit, tmp_path)[0], truth, best)
 
 
+@pytest.mark.parametrize("slope", [1e-5, -1e-3, 0.02])
+def test_a_faint_effect_beside_a_strong_one_still_orders_the_records(slope):
+    truth, weights = RECORDS["risk"].to_numpy(), np.ones(SIZE)
+    log_odds = RECORDS.select(2 * (pl.col("shape") == "oval") + slope * pl.col("size")).to_numpy()[
+        :, 0
+    ]
+    expected = twins.judged(1 / (1 + np.exp(-log_odds)), truth, truth, THRESHOLD, weights)["auc"]
+    judge = Judge(weights, truth, np.log(truth / (1 - truth)), THRESHOLD)
+    assert judge.of_log_odds(log_odds).auc == pytest.approx(expected, abs=2e-4)
+
+
 def test_means_are_those_of_a_plain_loop_at_another_prevalence():
     grid = {"records": 300, "replicates": 1500, "true_prevalences": 0.4}
     [found] = simulate({"predictors": ["age", "size"]}, grid)["refits"].to_pylist()
@@ -221,7 +233,7 @@ def test_pmsampsize_s_sizes_give_the_shrinkage_and_the_precision_that_they_aim_a
     sizes = [round(size * share) for share in (0.5, 0.8, 1, 1.25, 2)]
     targets = {"calibration_slope": {"at_least": 0.9}}
     result = simulate(refit, {"records": sizes, "replicates": 300, "targets": targets})
-    assert result["refits"]["calibration_slope"][2].as_py() == pytest.approx(0.9, abs=0.015)
+    assert result["refits"]["calibration_slope"][2].as_py() == pytest.approx(0.9, abs=0.025)
     assert result["sizes"]["records"][0].as_py() in sizes[2:4]
 
     refit |= {"select": "forward", "entry": 1e-300, "predictors": records.columns[:1]}

@@ -16,9 +16,9 @@ from oddsmill.kernels.arrays import (
     ConstShorts,
     Floats,
 )
-from oddsmill.kernels.compile import kernel, routine, step
+from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.likelihood import weigh
-from oddsmill.kernels.machine import address_of, array_at, fma
+from oddsmill.kernels.machine import address_of, array_at, fma, ir
 from oddsmill.kernels.vectors import (
     WIDTH,
     add_product,
@@ -88,6 +88,47 @@ def add_gradient(address: int, centre: float, residuals: ConstFloats, out: Float
         out[0] += (values[row] - centre) * residuals[row]
 
 
+@operation
+def transposed(typing: Any, vectors: Any) -> Any:
+    """Turn the rows of a square of vectors into its columns."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
+        for bit in (1, 2, 4):
+            for low in (row for row in range(WIDTH) if not row & bit):
+                picks = (
+                    [(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)]
+                    for own in (0, bit)
+                )
+                masks = map(ir.VectorType(ir.IntType(32), WIDTH), picks)
+                pair = rows[low], rows[low + bit]
+                rows[low], rows[low + bit] = (builder.shuffle_vector(*pair, m) for m in masks)
+        return context.make_tuple(builder, vectors, rows)
+
+    return vectors(vectors), emit
+
+
+@routine
+def fill_tile(
+    addresses: ConstIntegers, centres: ConstFloats, first: int, rows: int, tile: Floats
+) -> None:
+    """Lay some rows of the centred columns side by side. The last column pads each line."""
+    side, last = len(tile) // TILE, len(addresses) - 1
+    for left in range(0, side, WIDTH):
+        for row in range(0, rows & -WIDTH, WIDTH):
+            a = b = c = d = e = f = g = h = times(0.0, 0.0)
+            for lane in range(WIDTH):
+                column = np.uint64(min(left + lane, last))
+                vector = centred(addresses[column] + 8 * (first + row), 0, centres[column])
+                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, vector
+            for line, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
+                store(tile, (row + line) * side + left, vector)
+    for row in range(rows & -WIDTH, rows):
+        for place in range(len(addresses)):
+            number = array_at(addresses[place] + 8 * (first + row), 1, np.float64)[0]
+            tile[row * side + place] = number - centres[place]
+
+
 @routine
 def add_squares(tile: ConstFloats, weights: ConstFloats, side: int, squares: Floats) -> None:
     """Add X' W X in squares of eight, those on and below the diagonal. Each stays in registers."""
@@ -144,11 +185,7 @@ def sum_columns(
             add_gradient(addresses[column] + 8 * first, centres[column], errors, out)
         for start in range(first, stop if len(squares) else first, TILE):
             size = min(TILE, stop - start)
-            for column in range(len(addresses)):
-                numbers = array_at(addresses[column] + 8 * start, size, np.float64)
-                centre = centres[column]
-                for row in range(size):
-                    tile[np.uint64(row * side + column)] = numbers[row] - centre
+            fill_tile(addresses, centres, start, size, tile)
             add_squares(tile, weights[start : start + size], side, squares)
             for row in range(np.uint64(start), np.uint64(start + size)):
                 line, weight = (np.int64(row) - start) * side, weights[row]

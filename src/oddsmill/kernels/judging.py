@@ -10,7 +10,17 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.machine import _address, address_of, bits_of, cgutils, fma, ir, types
+from oddsmill.kernels.dense import transposed
+from oddsmill.kernels.machine import (
+    _address,
+    address_of,
+    bits_of,
+    cgutils,
+    float_of,
+    fma,
+    ir,
+    types,
+)
 from oddsmill.kernels.probabilities import LOG2_E, TAYLOR
 from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
 
@@ -46,7 +56,9 @@ def add_moments(typing: Any, bins: Any, at: Any, pairs: Any, start: Any, u: Any)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         into = _address(context, builder, bins, arguments[0], arguments[1], 4)
-        pair = builder.load(_address(context, builder, pairs, *arguments[2:4], 2), align=1)
+        pair = builder.load(
+            _address(context, builder, pairs, arguments[2], arguments[3], 2), align=1
+        )
         places, four = ir.VectorType(ir.IntType(32), 4), ir.VectorType(ir.DoubleType(), 4)
         first = builder.insert_element(four(None), arguments[4], ir.IntType(32)(0))
         # Blending in the ones by arithmetic keeps the compiler from making a slow shuffle of it.
@@ -161,24 +173,6 @@ def multiply(matrix: ConstFloats, side: int, slopes: ConstFloats, out: Floats) -
             store(out, lane * STRETCH + first, vector)
 
 
-@operation
-def transposed(typing: Any, vectors: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
-        for bit in (1, 2, 4):
-            for low in (row for row in range(WIDTH) if not row & bit):
-                picks = (
-                    [(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)]
-                    for own in (0, bit)
-                )
-                masks = map(ir.VectorType(ir.IntType(32), WIDTH), picks)
-                pair = rows[low], rows[low + bit]
-                rows[low], rows[low + bit] = (builder.shuffle_vector(*pair, m) for m in masks)
-        return context.make_tuple(builder, vectors, rows)
-
-    return vectors(vectors), emit
-
-
 @kernel
 def count_models(
     matrix: ConstFloats,
@@ -214,12 +208,13 @@ def count_models(
 @kernel
 def read_bins(
     bins: ConstFloats, matrix: Floats, outcomes: Bytes, counts: Floats
-) -> tuple[float, int, int]:
-    """Return the ROC area, how many bins are used, and the rows of the `matrix`.
+) -> tuple[float, float, float, int, int]:
+    """Return the ROC area with each bin as a tie, what that hides, the bins used, and the rows.
 
-    That is one for `kernels.newton`, in which each class of a bin is a row: 1, and the mean u.
+    It hides the order of a share of the pairs, which adds an amount to the area if each bin is
+    evenly filled. Each class of a bin is a row of a `matrix` for `kernels.newton`: 1, its mean u.
     """
-    cases = controls = ordered = 0.0
+    cases = controls = ordered = hidden = added = 0.0
     used = rows = 0
     for at in range(0, len(bins), 4):
         if bins[at] + bins[at + 1] > 0:
@@ -230,5 +225,12 @@ def read_bins(
                     matrix[WIDTH * rows + 1] = bins[at + 2 + kind] / bins[at + kind]
                     outcomes[rows], counts[rows] = 1 - kind, bins[at + kind]
                     rows += 1
+            pairs = bins[at] * bins[at + 1]
+            if pairs > 0:
+                u = matrix[WIDTH * (rows - 2) + 1]
+                gap = u - matrix[WIDTH * (rows - 1) + 1]
+                hidden += pairs if abs(gap) > 1e-9 else 0.0
+                added += pairs * gap * 2**STEPS / float_of(bits_of(1.0 + abs(u)) >> 52 << 52)
     counts[rows : rows + WIDTH] = 0
-    return ordered / (cases * controls), used, -(-rows // WIDTH) * WIDTH
+    every = cases * controls
+    return ordered / every, hidden / every, added / every, used, -(-rows // WIDTH) * WIDTH

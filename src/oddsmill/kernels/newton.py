@@ -18,6 +18,8 @@ from oddsmill.kernels.machine import address_of, ir, types
 from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
 
 STRETCH, AHEAD = 128, 32
+# A matrix of more numbers is fetched ahead of its use.
+CACHED = 1 << 17
 # The numbers that `sum_rows` works in. `climb` needs two lines and a matrix more.
 ROOM = 3 * STRETCH + WIDTH
 MOST_STEPS = 40
@@ -73,8 +75,10 @@ def sum_rows(
     """Return the deviance. Set the gradient, and the information's lower half if there is room."""
     side, deviances = len(at), room[3 * STRETCH : ROOM]
     deviances[:], gradient[:], squares[:] = 0, 0, 0
-    for first in range(0, len(counts), STRETCH):
-        size, tile = min(STRETCH, len(counts) - first), matrix[first * side :]
+    stretch = STRETCH if side <= 3 * WIDTH else STRETCH // 2  # It stays in the nearest cache.
+    for first in range(0, len(counts), stretch):
+        size, tile = min(stretch, len(counts) - first), matrix[first * side :]
+        ahead = address_of(tile) + 8 * stretch * side
         log_odds, residuals = room[:size], room[STRETCH : STRETCH + size]
         weights = room[2 * STRETCH : 2 * STRETCH + size]
         for row in range(0, size, 4):
@@ -94,6 +98,8 @@ def sum_rows(
             c = d = b
             for row in range(0, size, 4):
                 four, cell = residuals[row:], row * side + left
+                for line in range(4 if len(matrix) > CACHED else 0):
+                    prefetch(ahead + 8 * (left * stretch + (row + line) * WIDTH))
                 a = multiply_add(vector_at(tile, cell), four[0], a)
                 b = multiply_add(vector_at(tile, cell + side), four[1], b)
                 c = multiply_add(vector_at(tile, cell + 2 * side), four[2], c)
@@ -117,6 +123,27 @@ def sum_matrix(
     squares: Floats,
 ) -> float:
     return sum_rows(matrix, outcomes, counts, at, room, gradient, squares)
+
+
+@kernel
+def find_leverages(
+    matrix: ConstFloats, counts: ConstFloats, at: ConstFloats, inverse: ConstFloats, out: Floats
+) -> None:
+    """Give each row its count times p (1 - p) x' inverse x."""
+    side = len(at)
+    for row in range(len(counts)):
+        line = matrix[row * side :][:side]
+        log_odds = form = times(0.0, 0.0)
+        for left in range(0, side, WIDTH):
+            a = b = times(0.0, 0.0)
+            for pair in range(side // 2):
+                cell = 2 * pair * side + left
+                a = multiply_add(vector_at(inverse, cell), line[2 * pair], a)
+                b = multiply_add(vector_at(inverse, cell + side), line[2 * pair + 1], b)
+            form = multiply_add(multiply_add(a, 1.0, b), vector_at(line, left), form)
+            log_odds = multiply_add(vector_at(at, left), vector_at(line, left), log_odds)
+        small = math.exp(-abs(add_lanes(log_odds)))
+        out[row] = counts[row] * small / (1 + small) ** 2 * add_lanes(form)
 
 
 @kernel

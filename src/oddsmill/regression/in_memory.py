@@ -69,7 +69,7 @@ def climb(
 ) -> tuple[Floats, float]:
     """Return the coefficients, and the deviance: NaN where they are in doubt."""
     side, size = matrix.shape[1], len(start)
-    at, room = np.zeros(side), np.empty(newton.ROOM + (2 + side) * side)
+    at, room = np.zeros(side), allocate(newton.ROOM + (2 + side) * side, np.float64)
     at[:size] = start
     given = matrix.ravel(), outcomes, counts, size, penalty.ravel(), enough
     return at[:size], newton.climb(*given, at, room)
@@ -151,16 +151,26 @@ class InMemory(Summable):
     def _sum(self, probes: list[Probe]) -> list[Sums]:
         found, others = {}, {}
         for number, probe in enumerate(probes):
-            if self._matrix is None or probe.needs_whole_rows:
+            if self._matrix is None or probe.matrices not in ("", "I"):
                 others[number] = probe
-                continue
-            at, counts = np.zeros(self._matrix.shape[1]), self._counts_of(probe.subset)
-            at[probe.features] = probe.coefficients
-            sums = sum_matrix(self._matrix, self._outcomes, counts, at, bool(probe.matrices))
-            found[number] = sums.part(probe.features)
+            else:
+                found[number] = self._sum_matrix(self._matrix, probe).part(probe.features)
         for numbers, summer in summers(self.vocabulary.encoding, others):
             found |= zip(numbers, summer.finish(summer.total(self._blocks)), strict=True)
         return [found[number] for number in range(len(probes))]
+
+    def _sum_matrix(self, matrix: Floats, probe: Probe) -> Sums:
+        at, counts = np.zeros(matrix.shape[1]), self._counts_of(probe.subset)
+        at[probe.features] = probe.coefficients
+        if probe.inverse is None:
+            return sum_matrix(matrix, self._outcomes, counts, at, bool(probe.matrices))
+        inverse, halves = np.zeros((len(at), len(at))), allocate(len(counts), np.float64)
+        inverse[np.ix_(probe.features, probe.features)] = probe.inverse / 2
+        newton.find_leverages(matrix.ravel(), counts, at, inverse.ravel(), halves)
+        own = sum_matrix(matrix, self._outcomes, counts + halves, at, True)
+        other = sum_matrix(matrix, 1 - self._outcomes, halves, at, True)
+        information = own.information + other.information
+        return Sums(math.nan, own.gradient + other.gradient, {"I": information})
 
     @functools.cached_property
     def _blocks(self) -> list[Rows]:

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -115,9 +116,9 @@ class Fit:
 
 def solve(matrix: Floats, sides: Floats) -> Floats:
     """Solve a symmetric system that is positive definite but for rounding. If singular, NaN."""
-    solved = np.array(sides.T, np.float64, order="C")
+    solved: Any = np.array(sides.T, np.float64, order="C")
     if len(matrix) <= SMALL and solve_definite(matrix.flatten(), len(matrix), solved.ravel()):
-        return solved.T
+        return np.asarray(solved.T)
     with np.errstate(all="ignore"):
         scales = 1 / np.sqrt(np.diag(matrix))
         try:

@@ -77,6 +77,7 @@ class Summable(Protocol):
 
     def climb(self, problem: Any, at: Floats, penalty: Floats | None, enough: float) -> Any:
         """Return a `Fit` with no information, if there is a quicker way to it than by probes."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -196,7 +197,11 @@ class Records(Summable):
     def _pilot(self) -> list[list[Rows]]:
         size = max(PILOT_ROWS, PILOT_ROWS_A_FEATURE * len(self.vocabulary.features))
         is_long = sum(map(len, self.blocks)) >= 8 * size
-        rows = draw_pilot(self.blocks, size, self.sample.totals) if is_long else None
+        rows = (
+            draw_pilot(self.blocks, size, self.sample.totals, self.survey.run.executor.map)
+            if is_long
+            else None
+        )
         return [[rows.packed()[0]]] if rows else []
 
     @functools.cached_property

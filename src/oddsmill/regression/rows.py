@@ -109,16 +109,19 @@ def merged(blocks: Sequence[Rows], size: int, folds: int) -> Iterator[Rows]:
             yield replace(rows.take(some), by_fold=split)
 
 
-def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats) -> Rows | None:
-    """Draw about `size` controls and as many cases, whose weights add up to those `totals`."""
+def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> Rows | None:
+    """Draw about `size` controls and as many cases, whose weights add up to those `totals`.
+
+    `each` maps a function over the blocks, on several threads.
+    """
     spacings, owed, parts = totals / size, np.zeros(2), []
     for block in blocks:
         rows, weights = allocate(len(block), np.int32), allocate(len(block), np.float64)
         if count := draw_evenly(block.outcomes, block.counts, spacings, owed, rows, weights):
-            parts.append(replace(block.take(rows[:count]), counts=weights[:count].copy()))
+            parts.append((block, rows[:count].copy(), weights[:count].copy()))
     if not parts:
         return None
-    pilot = join(parts)
+    pilot = join(list(each(lambda part: replace(part[0].take(part[1]), counts=part[2]), parts)))
     drawn = np.bincount(pilot.outcomes, pilot.counts, 2)
     if not drawn.all():
         return None

@@ -1,6 +1,7 @@
 """What a pass sums over the rows: for one probe, or for a bundle of up to eight at once."""
 
 import abc
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from oddsmill.kernels.vectors import WIDTH
 from oddsmill.options.fitting import MOST_FOLDS
 from oddsmill.regression.rows import Rows
 from oddsmill.regression.sample import Subset
-from oddsmill.risks.design import NO_SELECTION, Encoding
+from oddsmill.risks.design import NO_SELECTION, Encoding, Selection
 
 # With more features, a bundle's matrices would be too far from the processor.
 MOST_BUNDLED = 256
@@ -117,8 +118,14 @@ class Single(Summer):
 
     def _add(self, rows: Rows, totals: dict[str, Floats]) -> None:
         probe, block, counts = self._probe, rows.block, rows.counted(self._probe.subset)
-        design = block.select(self._slots) if probe.matrices else NO_SELECTION
-        log_odds = block.times_listed(self._effects)
+        if is_bare := len(self._listed) == 1 and not probe.needs_whole_rows:
+            design, log_odds = (
+                _intercepts(1 << len(rows).bit_length()),
+                filled(len(rows), self._effects[0]),
+            )
+        else:
+            design = block.select(self._slots) if probe.matrices else NO_SELECTION
+            log_odds = block.times_listed(self._effects)
         residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
         columns = self._columns.weighed(block, self._effects)
         room = log_odds, residuals, weights, filled(dense.TILE * self._side, 0)
@@ -138,7 +145,10 @@ class Single(Summer):
             to_risks(risks)
             residuals += leverages * (0.5 - risks)
             weights += leverages * risks * (1 - risks)
-        if "I" in totals:
+        if is_bare:
+            totals["gradient"][0] += residuals.sum()
+            totals.get("I", NOTHING)[:] += weights.sum() if probe.matrices else 0
+        elif "I" in totals:
             sparse.add_cross_products(*design, residuals, weights, totals["gradient"], totals["I"])
         elif not probe.matrices:
             sparse.multiply_back(*block.listed, residuals, totals["gradient"])
@@ -233,6 +243,12 @@ def summers(encoding: Encoding, probes: dict[int, Probe]) -> Iterator[tuple[list
                 yield numbers, Bundle(encoding, some, features)
             else:
                 yield from (([number], Single(encoding, probes[number])) for number in numbers)
+
+
+@functools.cache
+def _intercepts(rows: int) -> Selection:
+    """Where all other features are dense columns, no row has to list any."""
+    return Selection(np.arange(rows + 1, dtype=np.int32), np.zeros(rows, np.uint16), NOTHING)
 
 
 def _symmetric(halves: Floats) -> Floats:

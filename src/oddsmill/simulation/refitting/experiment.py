@@ -97,7 +97,7 @@ class Refits:
         return np.array([[row.get(name, math.nan) for name in MEASURES] for row in measured])
 
     def _attempt(self, drawn: Drawn) -> tuple[dict[str, float], Refitted | None]:
-        cases = np.count_nonzero(drawn.outcomes)
+        cases = int(np.count_nonzero(drawn.outcomes))
         row = dict.fromkeys(("failed", *FAILURES, "slope_near_1"), 0.0) | {"cases": cases}
         try:
             if not 0 < cases < len(drawn.rows):
@@ -110,7 +110,7 @@ class Refits:
 
     def fit(self, drawn: Drawn) -> Refitted:
         predictors, plan, rows = self.population.predictors, self.plan, drawn.rows
-        matrix = None if predictors.learnt else self.population.matrix_of(rows)
+        matrix: Any = None if predictors.learnt else self.population.matrix_of(rows)
         is_quick = matrix is not None and self.is_plain
         if is_quick and not plan.ridge and (model := self._climb(matrix, drawn)):
             return model
@@ -142,7 +142,7 @@ class Refits:
         elif len(self._levels):
             are_cases = drawn.outcomes[:records] > 0
             rarer = np.flatnonzero(are_cases if are_cases.mean() < 0.5 else ~are_cases)
-            lacking = self._levels[~matrix[rarer].any(axis=0)[self._levels]]
+            lacking = self._levels[~matrix[rarer][:, self._levels].any(axis=0)]
             if len(lacking) and matrix[:, lacking].any():
                 raise Separated("A level has only cases, or none.")
         at, deviance = climb(*given, start, penalty)

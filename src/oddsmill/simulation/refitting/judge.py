@@ -18,6 +18,10 @@ AT_ONCE = 32
 GLANCE, TIED = 256, 1e-9
 # The slope's regression counts as if on so many cases, which sets how closely it converges.
 CASES = 1000
+# Bins give the area unless they hide the order of more of the pairs, or more of the area.
+MOST_HIDDEN, MOST_ADDED = 0.01, 2e-4
+# A risk that equals the threshold, as one case in five can, is flagged whatever the rounding.
+REACHES = 1e-6
 
 
 class Verdict(NamedTuple):
@@ -40,7 +44,7 @@ class Judge:
         self._prevalence, self._step = float(pairs[:, 0].sum()), max(len(best) // GLANCE, 1)
         to_risks(best_risks := best.copy())
         gains, cut = weights * (risks - threshold), math.log(threshold / (1 - threshold))
-        self._population = pairs.ravel(), weights, gains, best_risks, cut
+        self._population = pairs.ravel(), weights, gains, best_risks, cut - REACHES
         self.best = self.of_log_odds(best)
 
     def without(self, unscored: Any) -> "tuple[Judge | None, float]":
@@ -52,21 +56,30 @@ class Judge:
         return Judge(weights, risks, best, self._threshold) if has_both else None, share
 
     def of_log_odds(self, log_odds: Floats) -> Verdict:
-        glance = log_odds[None, :: self._step]
-        return self._count(judging.count_log_odds, [log_odds], glance, np.ptp(log_odds))[0]
+        given = [log_odds], log_odds[None, :: self._step], np.ptp(log_odds)
+        return self._count(judging.count_log_odds, *given, lambda _: log_odds)[0]
 
     def of_slopes(self, matrix: Floats, models: Sequence[Any]) -> list[Verdict]:
         """Judge the coefficients of some models, for features that lie within about 1 of 0."""
         slopes = np.zeros((padded(len(models)), len(models[0])))
         slopes[: len(models)] = models
         lanes = slopes.reshape(-1, WIDTH, slopes.shape[1]).transpose(0, 2, 1).ravel()
-        seen = matrix[: len(self._given[0]) : self._step, : slopes.shape[1]]
-        glances = np.einsum("mf,rf->mr", slopes[: len(models)], seen)
+        records = matrix[: len(self._given[0]), : slopes.shape[1]]
+        glances = np.einsum("mf,rf->mr", slopes[: len(models)], records[:: self._step])
         reaches = 2 * np.abs(slopes[: len(models), 1:]).sum(axis=1)
         given = [matrix.ravel(), matrix.shape[1], lanes]
-        return self._count(judging.count_models, given, glances, reaches)
+        return self._count(
+            judging.count_models,
+            given,
+            glances,
+            reaches,
+            lambda at: np.einsum("rf,f->r", records, slopes[at]),
+        )
 
-    def _count(self, kernel: Any, given: list[Any], glances: Floats, reaches: Any) -> list[Verdict]:
+    def _count(
+        self, kernel: Any, given: list[Any], glances: Floats, reaches: Any, log_odds_of: Any
+    ) -> list[Verdict]:
+        """For each model, `glances` holds a few log-odds, and `reaches` bounds their range."""
         centres = glances.mean(axis=1)
         least = np.maximum(reaches * 2.0 ** (1 - judging.DOUBLINGS), TIED * (1 << judging.STEPS))
         spreads = np.maximum(np.abs(glances - centres[:, None]).mean(axis=1), least)
@@ -78,15 +91,24 @@ class Judge:
         most, prevalence = 2 * judging.BINS + WIDTH, self._prevalence
         points = filled(most * WIDTH, 0), filled(most, 0, np.uint8), filled(most, 0)
         points[0][::WIDTH], verdicts = 1, []
-        sums = (totals * judging.UNIT).tolist()
-        for own, frame, (mean, error, square, gain) in zip(
-            bins.reshape(count, -1), frames, sums, strict=True
-        ):
-            area, used, rows = judging.read_bins(own, *points)
-            slope = self._slope(points, rows, frame) if used > 1 else math.nan
+        for model, (mean, error, square, gain) in enumerate((totals * judging.UNIT).tolist()):
+            area, hidden, added, used, rows = judging.read_bins(
+                bins.reshape(count, -1)[model], *points
+            )
+            is_near = hidden < MOST_HIDDEN and abs(added) < MOST_ADDED
+            area = area + added if is_near else self._sorted_area(log_odds_of(model))
+            slope = self._slope(points, rows, frames[model]) if used > 1 else math.nan
             benefit, ratio = gain / (1 - self._threshold), prevalence / (mean or math.nan)
             verdicts.append(Verdict(area, benefit, slope, ratio, error, math.sqrt(square)))
         return verdicts
+
+    def _sorted_area(self, log_odds: Floats) -> float:
+        order = log_odds.argsort()
+        ties = np.flatnonzero(np.diff(log_odds.take(order), prepend=-np.inf) > TIED)
+        pairs = self._population[0].reshape(-1, 2).take(order, axis=0)
+        cases, controls = np.add.reduceat(pairs, ties).T
+        ordered = (cases * (controls.cumsum() - controls / 2)).sum()
+        return float(ordered / (cases.sum() * controls.sum()))
 
     def _slope(self, points: Sequence[Any], rows: int, frame: Floats) -> float:
         """Start from the model's own line, and if that fails from a flat one."""

@@ -136,7 +136,7 @@ class RefitPlanner:
         if count := int((table["failed"] > 0).sum()):
             usual = max(CAUSES.values(), key=lambda cause: table[f"failed_{cause}"].sum())
             notes.append(
-                f"In {count:,} scenarios some fits failed, up to {table['failed'].max():.1%} of "
+                f"In {count:,} scenarios some fits failed, up to {max(table['failed']):.1%} of "
                 f"them, mostly by {usual.replace('_', ' ')}. The means are of the others."
             )
         if count := int((table["unscored"].fill_nan(0) > NOTABLE).sum()):
