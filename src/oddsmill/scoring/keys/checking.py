@@ -69,6 +69,14 @@ class Repeats(NamedTuple):
     def where(self, chosen: Any) -> Repeats:
         return Repeats(self.row[chosen], self.number[chosen])
 
+    @classmethod
+    def of_packed(cls, rows: Integers) -> Repeats:
+        return cls(np.where(rows < 0, ~rows, rows), np.cumsum(rows < 0))
+
+    def packed(self) -> Integers:
+        """Return the rows, of which the first of each key has its bits inverted."""
+        return np.where(np.diff(self.number, prepend=-1), ~self.row, self.row)
+
     def latest(self) -> tuple[Integers, Integers]:
         """Return for each row the last one with its key, and how many have that key."""
         starts = np.flatnonzero(np.diff(self.number, prepend=-1))
@@ -227,7 +235,7 @@ class KeyCheck(NoKey):
             tables = [
                 (indexed.folder or result.drafts, indexed.index) for _, indexed in self._steps
             ]
-            draft = write_draft(as_table(**repeats._asdict()), result.drafts, "arrow")
+            draft = write_draft(as_table(row=repeats.packed()), result.drafts, "arrow")
             *parts, table = result.stage_parts(KEY_INDEX, [*tables, (result.drafts, draft)])
             spans = (spans_of(partition) for partition, _ in self._steps)
             indexes = list(zip(parts, spans, self._bounds.tolist(), strict=False))
@@ -244,7 +252,8 @@ class KeyCheck(NoKey):
         if not (kept and self._earlier and self._earlier.parts[0]["rows"]):
             return Repeats()
         table = read_part(self._earlier.folder, self._earlier.parts[0])
-        (row, number), (firsts, sizes, starts) = map(as_numbers, table), np.array(kept).T
+        row, number = Repeats.of_packed(as_numbers(table[0]))
+        firsts, sizes, starts = np.array(kept).T
         own = firsts.searchsorted(row, "right") - 1
         within = row - firsts[own]
         return Repeats(starts[own] + within, number).where((own >= 0) & (within < sizes[own]))
