@@ -26,6 +26,8 @@ from oddsmill.studies.groups import FEW_GROUPS, MOST_GROUPS, SMALLEST_MEAN_GROUP
 
 # Cancers are often confirmed sooner than their absence, so with more pending the rate may be high.
 MOST_PENDING = 0.1
+# The changes in the log of nights that give every record another risk, as a new model does.
+RESCORING = ("preparation", "prevalence", "from_prevalence", "scaling")
 BY_GROUP = {"by_group": [GROUP], "over_time_by_group": [PERIOD, GROUP]}
 AREAS = {"cases": "cases", "auc": "auc", "low": "auc_low", "high": "auc_high"}
 ESTIMATES = ("observed_over_expected", "intercept", "slope")
@@ -184,20 +186,22 @@ def _figures(counts: pl.DataFrame, by: list[str], areas: Any, calibration: Any) 
 
 
 def _rescored(log: list[dict[str, Any]], oldest: StoredScores) -> list[str]:
-    """Say if runs that are no longer kept gave their risks by another model."""
-    digests = set[str | None]()
-    for night in log:
-        if night["run"] == oldest.run.run:
-            break
-        if night["status"] in ("published", "accepted"):
-            named = [s for s in night["scores"] if s["name"] == oldest.score["name"]]
-            digests |= {score["model_digest"] for score in named or night["scores"]}
-    if digests <= {oldest.score["model_digest"]}:
+    """Say if runs that are no longer kept gave their risks in another way."""
+    log = [night for night in log if night["status"] in ("published", "accepted")]
+    ages = [night["run"] for night in log]
+    upto = ages.index(oldest.run.run) + 1 if oldest.run.run in ages else 0
+    if not any(
+        change.startswith(RESCORING) for night in log[:upto] for change in night["changes"]
+    ) and all(
+        oldest.score["model_digest"] in (score["model_digest"] for score in night["scores"])
+        for night in log[:upto]
+    ):
         return []
     return [
-        f"The model changed before {oldest.summary['started'][:10]}, the date of the oldest run "
-        "that is kept. So older records have the risks of a rescoring here, and not those that "
-        "they were given. Keep a longer history when you score."
+        "The model, its scaling or the preparation had changed by "
+        f"{oldest.summary['started'][:10]}, the date of the oldest run that is kept. So older "
+        "records have the risks of a rescoring here, and not those that they were given. Keep a "
+        "longer history when you score."
     ]
 
 

@@ -213,10 +213,11 @@ class _Worklist:
                     yield self._with_faults(table, take(rejected, some))
 
     def _with_faults(self, table: pa.Table, rejected: pa.Table) -> pa.Table:
-        if key := self._scores.key:
-            assert (
-                table[key].to_pylist() == rejected[key].to_pylist()
-                or table[key].type == pa.float64()
+        if (key := self._scores.key) and not table[key].equals(
+            cast(rejected[key], table[key].type)
+        ):
+            raise OutputError(
+                f"The rows set aside in {self._options.folder} do not fit its scores. Score again."
             )
         faults = [cast(rejected[name], pa.large_string()) for name in FAULTS]
         blanks = [pa.nulls(len(table), kind) for kind in self.schema.types]

@@ -94,7 +94,7 @@ def _add_over_time(
         "Both are 1 where the risks are right. Above 1, the first means that risks were too low. "
         "A slope below 1 means that they were too extreme.",
         f"Bars are {level:.0%} intervals.",
-        f"The first misses 1 in {missed:,} of {plural(known, period)},",
+        f"In {missed:,} of {plural(known, period)} the first does not include 1,",
         f"and chance alone would give about {(1 - level) * known:.1f}.",
     )
     figure, [axes] = drawing.stack(1, 2.6)

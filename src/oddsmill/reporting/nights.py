@@ -35,10 +35,10 @@ def nights(result: Result) -> list[Section]:
     unpublished = sum(row["status"] in ("held", "dropped") for row in rows)
     section = Section("Night by night")
     section.say(
-        f"{'The last' if log[MOST_NIGHTS:] else 'The'} {len(rows):,} runs lie between "
-        f"{rows[0]['time'][:10]} and {rows[-1]['time'][:10]}.",
+        f"These are the {'last ' if log[MOST_NIGHTS:] else ''}{len(rows):,} runs, from "
+        f"{rows[0]['time']} to {rows[-1]['time']} UTC.",
         f"{plural(len(alerted), 'run')} raised alerts." if alerted else "None raised an alert.",
-        unpublished and f"{plural(unpublished, 'run')} never reached the clinic, being held.",
+        unpublished and f"{plural(unpublished, 'run')} went unpublished, being held.",
     )
     if rows[-1]["status"] == "held":
         section.notes.append(
@@ -47,10 +47,7 @@ def nights(result: Result) -> list[Section]:
     _add_chart(section, rows)
     events = [{"time": row["time"], "words": words} for row in rows[::-1] for words in _events(row)]
     if events:
-        columns: Columns = {
-            "Run (UTC)": cell("time", ""),
-            "": lambda r: wording.name(r["words"], 400),
-        }
+        columns: Columns = {"": lambda row: f"{row['time']} UTC: {wording.name(row['words'], 400)}"}
         section.add_table("Alerts and changes, latest first", events, columns)
     section.add_table("Every run, latest first", rows[::-1], NIGHTS, is_folded=True)
     return [section]
