@@ -273,6 +273,7 @@ def test_a_held_night_is_not_listed_and_is_told_of():
     ("scoring", "options", "words"),
     [
         ({}, {"by": "shape"}, "must be a column that the scores keep"),
+        ({"keep": "tags"}, {"by": "tags"}, "holds lists"),
         ({"key": None}, {"new": True}, "without a key"),
         ({"threshold": None}, {"new": True}, "without a threshold"),
         ({}, {"out": "list.txt"}, r"\.csv, \.xlsx or \.parquet"),
@@ -280,7 +281,7 @@ def test_a_held_night_is_not_listed_and_is_told_of():
     ],
 )
 def test_wrong_usage_names_its_cause(scoring, options, words):
-    score(draw(50), **scoring)
+    score(draw(50).with_columns(tags=[1]), **scoring)
     with pytest.raises(oddsmill.UsageError, match=words):
         listed(**options)
 

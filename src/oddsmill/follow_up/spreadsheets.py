@@ -18,8 +18,9 @@ from oddsmill.system.imports import compute, deferred, pq
 
 MARK = b"oddsmill worklist"
 BYTE_ORDER_MARK = "\ufeff".encode()
-# A spreadsheet that saves a CSV file leaves these without their quotes.
-FIRST_HEADINGS, LAST_HEADINGS = (b'"rank",', b'"list_'), (b'set_aside_value"\n',)
+# A spreadsheet that saves a CSV file drops the mark, or the quotes.
+FIRST_HEADINGS = (BYTE_ORDER_MARK + b'"rank",', BYTE_ORDER_MARK + b'"list_')
+LAST_HEADING = b'set_aside_value"\n'
 MOST_SHEET_ROWS, LONGEST_CELL = (1 << 20) - 1, 32_767
 # A spreadsheet shows a longer whole number as 1.23E+11, and keeps only 15 digits of any.
 LONG_NUMBER = r"^-?(\d{12}|(\d\.?){16})"
@@ -60,8 +61,8 @@ def _is_ours(path: Path) -> bool:
         with zipfile.ZipFile(path) as archive:
             return archive.comment == MARK
     with path.open("rb") as file:
-        heading = file.readline(1 << 20).removeprefix(BYTE_ORDER_MARK)
-    return heading.startswith(FIRST_HEADINGS) and heading.endswith(LAST_HEADINGS)
+        heading = file.readline(1 << 20)
+    return heading.startswith(FIRST_HEADINGS) and heading.endswith(LAST_HEADING)
 
 
 def write(path: Path, schema: pa.Schema, tables: Iterable[pa.Table], inputs: list[str]) -> None:

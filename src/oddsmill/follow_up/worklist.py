@@ -83,6 +83,8 @@ class _Worklist:
                 f"`by={options.by!r}` must be a column that the scores keep, and they keep "
                 f"{scores.kept or 'none'}. Keep it when you score."
             )
+        if options.by and pa.types.is_nested(scores.schema.field(options.by).type):
+            raise UsageError(f"`by={options.by!r}` holds lists. Name a column such as the site.")
         if held_run(options.folder):
             self._warnings.append(
                 f"A later night is held, so this list is of the run of {summary['started']}."
@@ -159,7 +161,7 @@ class _Worklist:
         groups, risks, rows, ranks = highest.settle()
         extra = np.flatnonzero(ranks == most)
         if tied := np.count_nonzero(risks[extra] == risks[extra - 1]):
-            where = f" of {tied:,} groups" * bool(self._options.by)
+            where = f", in {tied:,} of the groups" * bool(self._options.by)
             self._notes.append(
                 f"Further records have the same risk as the last{where}. Of equal risks, those "
                 "that come first in the records are listed."
