@@ -274,6 +274,14 @@ def test_frames_are_compared_too(tmp_path, kept):
     assert found == [[], [], [], [], ["nothing"], ["number"], ["number"], ["number"] * (kept == 2)]
 
 
+def test_a_site_that_is_missing_from_a_file_which_is_overwritten_is_named(empty):
+    found = []
+    for number, absent in enumerate(["", "7", "7", ""]):
+        drop(number).filter(pl.col("site") != absent).write_parquet("records/today.parquet")
+        found.append(empty.run())
+    assert found == [[], ["missing"], ["missing"], []]
+
+
 @pytest.mark.parametrize("is_appended", [False, True])
 def test_max_rejected_applies_to_the_new_rows_alone(nights, is_appended):
     bad = drop(6, pl.lit(None, pl.Float64).alias("size"), rows=300)

@@ -94,8 +94,8 @@ def add_encoded(
         lanes = _spread(lanes, selected, stored_rows, width - 1) if slots else NO_CODES
         wanted = selected[wanted]
     samples = allocate(sample_at + layouts.MARGIN, np.float64)
-    tallying = lanes, counts, width, tallies, wanted, samples
-    culprit = adding.add_terms(sums, described, encoded.pages, *looked_up, *room, *tallying)
+    others = (*looked_up, *room, lanes, counts, width, tallies, wanted, samples)
+    culprit = adding.add_terms(sums, described, encoded.pages, *others)
     if culprit >= 0:
         raise encoded.damage(culprit)
     if sampler:

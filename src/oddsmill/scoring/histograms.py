@@ -49,7 +49,7 @@ class Histograms:
     @classmethod
     def _merged(cls, parts: Sequence[Self]) -> Self:
         keys = np.concatenate([part.keys for part in parts])
-        order = keys.argsort()
+        order = keys.argsort(kind="stable")  # quick on the runs that are in order already
         keys, weights = keys[order], np.concatenate([part.weights for part in parts])[order]
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         return cls(keys[starts], np.add.reduceat(weights, starts))

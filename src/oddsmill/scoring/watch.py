@@ -72,7 +72,7 @@ class Watch:
         alerts = list(model_changes(ledger.summary, summary)) if ledger.summary else []
         alerts += (lost := list(arrivals.lost(memory.ages, memory.suspects)))
         alerts += () if self._job.key else arrivals.set_repeats_apart()
-        new, altered, replaced, trusted = self._sort_records(entries, baseline)
+        new, altered, replaced, trusted = self._sort_records(entries, baseline, bool(lost))
         has_arrivals = bool(new or altered)
         if not (self._job.by and self._has_counts):
             has_arrivals = bool(arrivals.entries(NEW) or arrivals.entries(REWRITTEN))
@@ -132,7 +132,9 @@ class Watch:
         profile = self._judge.aligned(counts.profile, layout, self._is_scored_alike)
         return Counts(profile, counts.numbers)
 
-    def _sort_records(self, entries: Sequence[Entry], baseline: Baseline) -> list[Counts]:
+    def _sort_records(
+        self, entries: Sequence[Entry], baseline: Baseline, has_lost: bool
+    ) -> list[Counts]:
         """Return the new, the altered, those that they replace, and those again unless suspect."""
         arrivals, memory, earlier = self.arrivals, self._memory, self._ledger.earlier
         if not self._job.by:
@@ -149,11 +151,14 @@ class Watch:
             return [entry for entry in some if suspects.isdisjoint(entry.identities)]
 
         is_alike = self._is_scored_alike and earlier.layout == self.heading.layout
-        if not (baseline.normal and is_alike and memory.night):
-            # Tonight's models have counted the old files again, which gives what is lacking.
+        is_lacking = has_lost or not (is_alike and memory.night)
+        if not baseline.normal or (is_lacking and not memory.has_adapted):
+            # The old files give what a new model counts. Lost files may have been wrong.
             marks = arrivals.carried(memory.suspects, [False] * len(self.heading.files))
             old = counts(trusted(arrivals.entries(OLD), self.heading.files, marks))
-            baseline.fill(Counts() if memory.has_adapted and baseline.normal else old)
+            if has_lost:
+                baseline.normal, baseline.gaps, old = old, Profile(), baseline.normal
+            baseline.fill(old)
         new, rewritten = counts(arrivals.entries(NEW)), counts(arrivals.entries(REWRITTEN))
         self._rewritten_sites = set(rewritten.profile.vectors)
         if not (self._has_counts and arrivals.replaced):
@@ -166,11 +171,12 @@ class Watch:
     def _call_roll(
         self, attendance: Attendance, new: Counts, altered: Counts, replaced: Counts
     ) -> list[Alert]:
-        """A site is missed among the new records, or in a rewritten file that used to have it."""
+        """A site is missed among the new records, or where rewritten files no longer have it."""
         vectors = altered.profile.vectors | new.profile.vectors
         came = {key: float(vector[0]) for key, vector in vectors.items()}
         chances = dict.fromkeys(attendance.sites, new.profile.records())
         dropped = replaced.profile.vectors.keys() - self._rewritten_sites
+        dropped |= attendance.sites.keys() - self.whole.vectors.keys()
         chances |= dict.fromkeys(dropped, sum(came.values()))
         return list(attendance.take(self.whole.names, came, chances)) if came else []
 
