@@ -12,6 +12,13 @@ from oddsmill.benchmarking.timing import time_process
 MOST_MIB, MOST_RATIO, MOST_GROWTH = 4096, 1.2, 1.25
 FILE_ROWS, FINDINGS_PER_TUMOUR = 1_000_000, 100
 THROUGH = "2021-12-31"
+# It joins on the patient alone, with no window, place, status or check, and imports only Polars.
+BARE_JOIN = """
+import sys, polars as pl
+findings, registry = map(pl.scan_parquet, sys.argv[1:3])
+joined = findings.join(registry, on="patient_id", how="left", maintain_order="left")
+joined.sink_parquet(sys.argv[3], compression="snappy", mkdir=True, sync_on_close="all")
+"""
 QUADRANTS = ("UOQ", "UIQ", "LOQ", "LIQ", "central")
 
 
@@ -56,18 +63,6 @@ def build(folder: Path, rows: int) -> None:
     pl.concat(tumours).write_parquet(folder / "registry.parquet")
 
 
-def bare_join(folder: Path, out: Path) -> None:
-    """Join on the patient alone, with no window, place, status or check."""
-    import polars as pl
-
-    registry = pl.scan_parquet(folder / "registry.parquet")
-    findings = pl.scan_parquet(folder / "findings")
-    joined = findings.join(registry, on="patient_id", how="left", maintain_order="left")
-    joined.sink_parquet(
-        out / "joined.parquet", compression="snappy", mkdir=True, sync_on_close="all"
-    )
-
-
 def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
     seconds = {}
     for rows, folder in folders.items():
@@ -81,14 +76,20 @@ def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
             "mass_margins",
         ]
         ways = {
-            "oddsmill": ["oddsmill", "match", *job, "--quiet"],
-            "Polars join, written to Parquet": [__name__, folder, out],
+            "oddsmill": ["-m", "oddsmill", "match", *job, "--quiet"],
+            "Polars join, written to Parquet": [
+                "-c",
+                BARE_JOIN,
+                job[0],
+                job[2],
+                out / "joined.parquet",
+            ],
         }
         found = {way: [] for way in ways}
         for _ in range(1 + repeats):
             for way, words in ways.items():
                 shutil.rmtree(out, ignore_errors=True)
-                found[way].append(time_process([sys.executable, "-m", *map(str, words)]))
+                found[way].append(time_process([sys.executable, *map(str, words)]))
         ours, written = times = [
             statistics.median(s for s, _ in runs[1:]) for runs in found.values()
         ]
@@ -102,7 +103,3 @@ def report(folders: dict[int, Path], out: Path, repeats: int) -> None:
     print_target("peak MiB", peaks[0], most=MOST_MIB)
     small, large = (time / rows for rows, time in seconds.items())
     print_target("growth of the time per finding", large / small, most=MOST_GROWTH)
-
-
-if __name__ == "__main__":
-    bare_join(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -16,7 +16,6 @@ DESIGNS = {
     "four records each": Design(1000, 0.1, records_each=4),
     "controls 1 in 50": Design(50_000, 0.01, one_control_in=50),
     "both": Design(50_000, 0.01, records_each=4, one_control_in=50),
-    "15 cases": Design(1500, 0.01),
 }
 
 

@@ -141,6 +141,7 @@ def test_pools_are_the_same_for_any_split_and_refuse_a_placeholder(in_pools, tmp
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("oddsmill.evaluation.evaluate.MOST_EXACT_ROWS", 0)
         split = oddsmill.evaluate(tmp_path / "store", outcome="y", scores=["a", "b"], workers=3)
+    assert split.summary["patients"] == whole.summary["patients"]
     assert all(split[table] == whole[table] for table in ERRORS)
     with pytest.raises(oddsmill.InputError, match="placeholder"):
         in_pools(records.with_columns(ID.fill_null(0)))

@@ -13,17 +13,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from oddsmill.evaluation.points import Points, logit
+from oddsmill.evaluation.points import Points
 from oddsmill.evaluation.runs import Runs
-from oddsmill.kernels import moments
-from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, allocate
+from oddsmill.kernels import calibration, moments
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, allocate, filled
+from oddsmill.kernels.calibration import GROUP_SHIFT, LAST_BIN
 from oddsmill.kernels.sorting import sort
 from oddsmill.risks.mean_matching import SUMS, summarise
 
 NODES = np.cos(np.pi * (np.arange(moments.MOMENTS) + 0.5) / moments.MOMENTS)
 TO_WEIGHTS = np.linalg.inv(np.vander(NODES, increasing=True))
 BANDS = 10
-LAST_BIN, GROUP_SHIFT, ROW_BITS = (1 << moments.BIN_BITS) - 1, moments.BIN_BITS + 1, 23
 # A summary is no smaller than its rows until each group has about so many, so they wait till then.
 # Twice the most that wait is under the 2**23 rows that `summarise` takes.
 ROWS_PER_GROUP, MOST_WAITING = 1 << 12, 4_000_000
@@ -63,11 +63,15 @@ class RiskSummary:
         sums = self._frames[0].select(pl.col(SUMS).cast(pl.Float64)).to_numpy().take(order, axis=0)
         sums *= unit / moments.UNIT
         keys, weights = keys[order], np.einsum("bm,mn->bn", sums, TO_WEIGHTS).ravel()
-        nodes = _points(keys.repeat(len(NODES)), np.tile(NODES, len(keys)), weights)
-        means = _points(keys, sums[:, 1] / sums[:, 0], sums[:, 0].copy())
-        return Bins.of(
-            keys, sums[:, 0].astype(type(unit)), means, nodes, len(NODES) * np.arange(len(keys))
+        bins = _bins(keys)
+        centres = (_edges(bins) / 2 + _edges(bins + 1) / 2) * (bins > 0)
+        against = np.outer(centres, 1 + NODES * moments.HALF_WIDTH).ravel()
+        nodes = _points(keys.repeat(len(NODES)), against, weights)
+        means = _points(
+            keys, centres * (1 + sums[:, 1] / sums[:, 0] * moments.HALF_WIDTH), sums[:, 0].copy()
         )
+        expected = (nodes.risks * weights).reshape(len(keys), -1).sum(axis=1)
+        return Bins.of(keys, sums[:, 0].astype(type(unit)), expected, means, nodes)
 
     def _rows(self) -> tuple[Any, Any, Any]:
         columns = zip(*self._waiting, strict=True)
@@ -98,10 +102,8 @@ class Bins:
 
     @classmethod
     def of(
-        cls, keys: Integers, counts: NDArray[Any], means: Points, points: Points, firsts: Any
+        cls, keys: Integers, counts: NDArray[Any], expected: Floats, means: Points, points: Points
     ) -> "Bins":
-        """`firsts` are those of each column's points."""
-        expected = np.add.reduceat(points.risks * points.weights, firsts)
         return cls(Runs(means.bounds), _bins(keys), keys & 1, counts, expected, means, points)
 
     @functools.cached_property
@@ -151,10 +153,8 @@ def _bins(keys: Integers) -> Integers:
     return ~(keys >> 1) & LAST_BIN
 
 
-def _points(keys: Integers, offsets: Floats, weights: Floats) -> Points:
-    bins, groups = _bins(keys), keys >> GROUP_SHIFT
-    against = (_edges(bins) / 2 + _edges(bins + 1) / 2) * (bins > 0)
-    against *= 1 + offsets * moments.HALF_WIDTH
+def _points(keys: Integers, against: Floats, weights: Floats) -> Points:
+    groups = keys >> GROUP_SHIFT
     return Points(
         1 / (1 + against), -np.log(against), weights, 1.0 * (keys & 1), groups, groups[-1] + 1
     )
@@ -162,19 +162,18 @@ def _points(keys: Integers, offsets: Floats, weights: Floats) -> Points:
 
 def _bins_of_rows(risks: Floats, cells: Codes, weights: Integers, unit: Any) -> Bins:
     """Records that are fewer than their points would be stand for themselves."""
-    keys, offsets = allocate(len(risks), np.int64), allocate(len(risks), np.float64)
-    moments.bin_risks(risks, cells, keys, offsets)
-    keys = _in_order(keys) << ROW_BITS | np.arange(len(keys))
-    sort(keys)
-    rows = keys & ((1 << ROW_BITS) - 1)
-    keys >>= ROW_BITS
-    firsts, risks = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1), risks.take(rows)
-    counts: Any = weights.take(rows) * float(unit) if len(weights) else np.ones(len(rows))
-    groups = keys >> GROUP_SHIFT
-    points = Points(risks, logit(risks), counts, 1.0 * (keys & 1), groups, groups[-1] + 1)
-    totals, keys = np.add.reduceat(counts, firsts), keys[firsts]
-    means = _points(keys, np.add.reduceat(offsets.take(rows) * counts, firsts) / totals, totals)
-    return Bins.of(keys, totals.astype(type(unit)), means, points, firsts)
+    keys, points = allocate(len(risks), np.int64), allocate(4 * len(risks), np.float64)
+    calibration.key_rows(risks, cells, keys)
+    groups, columns = sort(keys) >> (GROUP_SHIFT + calibration.ROW_BITS), filled(3 * len(risks), 0)
+    size = calibration.order_rows(
+        risks, np.asarray(weights * unit, np.float64), keys, points, columns
+    )
+    totals, expected, against = columns[: 3 * size].reshape(-1, 3).T.copy()
+    risks, log_odds, counts, outcomes = points.reshape(4, -1)
+    np.negative(np.log(log_odds, out=log_odds), out=log_odds)
+    rows = Points(risks, log_odds, counts, outcomes, groups, groups[-1] + 1)
+    means = _points(keys[:size], against / totals, totals)
+    return Bins.of(keys[:size], totals.astype(type(unit)), expected, means, rows)
 
 
 def _edges(bins: Integers) -> Floats:

@@ -11,6 +11,7 @@ from oddsmill.evaluation.points import Points, UnitRisks, logistic
 from oddsmill.evaluation.regression import Likelihood, Regression, likelihood
 from oddsmill.evaluation.tables import first_reason
 from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.kernels.calibration import sum_squares
 from oddsmill.stats.estimates import Estimates
 
 MEASURES = ("observed_over_expected", "intercept", "slope", "brier")
@@ -43,7 +44,9 @@ class Calibration:
         self.shift, self.line = self._fit_intercept(exact), self._fit_slope(exact)
         self._plain, self._of_slope = self.shift.inverse[:, 0, 0], self.line.inverse[:, 1].T
         ratio = np.where(self.expected > 0, self.observed / self.expected, np.nan)
-        self._brier = bins.points.totals(lambda at: [(at.outcomes - at.risks) ** 2])[0] / self.size
+        at, squares = bins.points, np.empty((bins.runs.count, 3))
+        sum_squares(at.risks, at.weights, at.outcomes, at.bounds, squares.ravel())
+        self._brier, of_brier, of_log = squares.T
         # Each measure's influence by unit, if that links groups.
         self.influences: dict[str, Floats] = {}
         if records:
@@ -52,7 +55,6 @@ class Calibration:
             if records.units.patients is not None:
                 self.influences = dict(zip(MEASURES, sums, strict=True))
         else:
-            of_log, of_brier = bins.points.totals(lambda at: [i**2 for i in self._of_sums(at)])
             of_shift = self._plain * (1 + self._plain * sum(bins.contradicted))
             variances = np.array([of_log, of_shift, self._of_slope[1], of_brier])
         wider = variances + (
@@ -98,7 +100,7 @@ class Calibration:
 
         The curve is a restricted cubic spline in the log-odds, or with few cases a straight line.
         """
-        (first, middle, last), (low, high) = self._quantiles(KNOTS), self._quantiles(DRAWN)
+        first, middle, last, low, high = self._quantiles(KNOTS + DRAWN)
 
         def features(at: Points) -> list[Floats]:
             knots = at.spread(first), at.spread(middle), at.spread(last)

@@ -55,7 +55,7 @@ def variances(
         else:
             classes, across = (
                 squares[at] / np.where(curve.records > 1, curve.records - 1, np.nan),
-                0.0 * curve.cases,
+                np.zeros(curve.runs.count),
             )
         found[name] = Variance(classes, across, sums if name in kept else none)
     return found

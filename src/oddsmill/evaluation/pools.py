@@ -44,9 +44,9 @@ class Dealt:
 
     pools: Shorts  # as `kernels.influences.deal` gives them
     weights: Integers
-    runs: int  # of rows with one id, where each blank is a patient apart
-    ends: tuple[int, int] | None  # the first and the last id, if they rise
-    hashes: list[Hashes]  # one for each run, until they are counted
+    blanks: int  # each is a patient apart
+    rises: bool
+    ids: list[Any]  # one for each run of rows, until they are counted
 
     @classmethod
     def of(cls, seen: Observations) -> "Dealt":
@@ -54,31 +54,41 @@ class Dealt:
         ids, rows = seen.patients, len(seen.patients)
         if not ids.dtype.is_integer() or ids.dtype in (pl.Int128, pl.UInt128):
             ids = ids.cast(pl.String).hash()
-        words, blanks = (
-            ids.fill_null(0).to_numpy(),
-            np.flatnonzero(seen.patients.is_null()) if seen.patients.has_nulls() else [],
-        )
+        words = ids.fill_null(0).to_numpy()
+        blanks = seen.patients.is_null().arg_true().to_numpy().astype(np.int64)
         words, pools = words.astype(np.int64, copy=bool(len(blanks))), allocate(rows, np.uint16)
         if len(blanks):
             places = blanks if isinstance(seen.used, slice) else np.flatnonzero(seen.used)[blanks]
             words[blanks] = ~(seen.first_row + places)
         influences.deal(words, seen.is_case.view(np.uint8), pools)
         words = np.delete(words, blanks) if len(blanks) else words
-        hashes = allocate(len(words) + 1, np.int64)
-        size, falls = influences.hash_runs(words, hashes)
-        ends = None if falls or not size else (int(words[0]), int(words[-1]))
-        return cls(pools, seen.weights, size + len(blanks), ends, [Hashes.of(hashes[:size])])
+        runs = allocate(len(words), np.int64)
+        size, falls = influences.list_runs(words, runs)
+        is_narrow = size and runs[:size].min() >= -(2**31) and runs[:size].max() < 2**31
+        kept = allocate(size, np.int32 if is_narrow else np.int64)
+        kept[:] = runs[:size]
+        return cls(pools, seen.weights, len(blanks), not falls, [kept])
 
 
 def _count_patients(parts: list[Dealt], executor: Executor) -> int:
-    hashes, ends = [part.hashes.pop() for part in parts], [part.ends for part in parts if part.ends]
-    runs, joints = (
-        sum(part.runs for part in parts),
-        [(a[1], b[0]) for a, b in itertools.pairwise(ends)],
-    )
-    if len(ends) == len(parts) and all(last <= first for last, first in joints):
-        return runs - sum(last == first for last, first in joints)
-    return runs - sum(repeats(hashes, executor, len))
+    """Rising ids need only be counted, and close ones are marked. Others are hashed."""
+    ids = [own for part in parts if len(own := part.ids.pop())]
+    runs, blanks = sum(map(len, ids)), sum(part.blanks for part in parts)
+    steps = [int(later[0]) - int(earlier[-1]) for earlier, later in itertools.pairwise(ids)]
+    if all(part.rises for part in parts) and min(steps, default=0) >= 0:
+        return blanks + runs - steps.count(0)
+    least, most = min(int(own.min()) for own in ids), max(int(own.max()) for own in ids)
+    if most - least < 8 * runs:
+        bits = np.zeros((most - least) // 64 + 1, np.int64)
+        for own in ids:
+            influences.mark_ids(np.asarray(own, np.int64), least, bits)
+        return blanks + int(np.bitwise_count(bits.view(np.uint64)).sum())
+
+    def hashed(_: int) -> Hashes:
+        influences.hash_ids(words := np.asarray(ids.pop(), np.int64))
+        return Hashes.of(words)
+
+    return blanks + runs - sum(repeats(list(executor.map(hashed, range(len(ids)))), executor, len))
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats
+from oddsmill.kernels.arrays import ConstCodes, ConstFloats, ConstIntegers, Floats, Integers
 from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.machine import bits_of
+from oddsmill.kernels.moments import BIN_BITS, BIN_SHIFT
 from oddsmill.kernels.probabilities import exp_of_negative
 
 # The sums of a group: the gradient in three coefficients, their information, and two derivatives of
 # the intercept's information.
 INFORMATION, SKEW, SUMS = ((3, 4, 5), (4, 6, 7), (5, 7, 8)), (9, 10), 11
 BLOCK = 1 << 8
+LAST_BIN, GROUP_SHIFT, ROW_BITS = (1 << BIN_BITS) - 1, BIN_BITS + 1, 23
 
 
 @step
@@ -73,3 +76,62 @@ def sum_derivatives(
                 scratch[at] += c * bent[at]
             sums = out[group * SUMS :]
             add_block(line, bent, weights[first:end], outcomes[first:end], scratch, sums)
+
+
+@kernel
+def sum_squares(
+    risks: ConstFloats,
+    weights: ConstFloats,
+    outcomes: ConstFloats,
+    bounds: ConstIntegers,
+    out: Floats,
+) -> None:
+    """Give each group's Brier score, its variance, and that of log(observed / expected)."""
+    for group in range(len(bounds) - 1):
+        size = observed = expected = brier = of_brier = of_log = 0.0
+        for at in range(np.uint64(bounds[group]), np.uint64(bounds[group + 1])):
+            size, brier = size + weights[at], brier + weights[at] * (outcomes[at] - risks[at]) ** 2
+            observed, expected = (
+                observed + weights[at] * outcomes[at],
+                expected + weights[at] * risks[at],
+            )
+        brier, per_case, per_risk = brier / size, 1 / observed, 1 / expected
+        for at in range(np.uint64(bounds[group]), np.uint64(bounds[group + 1])):
+            of_brier += weights[at] * ((outcomes[at] - risks[at]) ** 2 - brier) ** 2
+            of_log += weights[at] * (outcomes[at] * per_case - risks[at] * per_risk) ** 2
+        out[3 * group], out[3 * group + 1], out[3 * group + 2] = brier, of_brier / size**2, of_log
+
+
+@kernel
+def order_rows(
+    risks: ConstFloats, weights: ConstFloats, keys: Integers, points: Floats, columns: Floats
+) -> int:
+    """Take sorted keys that end in a class and a row's number, and leave the distinct ones.
+
+    `points` gets the rows' risks, odds against, weights and outcomes. The zeroed `columns` gets
+    for each key its weight, and the weighted risks and odds. Return how many keys differ.
+    """
+    rows, column, last = len(keys), -1, -1
+    for at in range(rows):
+        row = np.uint64(keys[at] & ((1 << ROW_BITS) - 1))
+        points[at], points[2 * rows + at] = risks[row], weights[row] if len(weights) else 1.0
+    for at in range(rows):
+        key, risk, weight = keys[at] >> ROW_BITS, points[at], points[2 * rows + at]
+        points[rows + at], points[3 * rows + at] = (against := (1 - risk) / risk), key & 1
+        column, last = column + (key != last), key
+        keys[np.uint64(column)] = key
+        columns[np.uint64(3 * column)] += weight
+        columns[np.uint64(3 * column + 1)] += weight * risk
+        columns[np.uint64(3 * column + 2)] += weight * against
+    return column + 1
+
+
+@kernel
+def key_rows(risks: ConstFloats, cells: ConstCodes, keys: Integers) -> None:
+    """Give each row a key that sorts by group, rising bin, class and row."""
+    for row in range(len(risks)):
+        bin_ = bits_of((1.0 - risks[row]) / risks[row]) >> BIN_SHIFT
+        key = (
+            (np.int64(cells[row]) >> 1 << GROUP_SHIFT) | ((LAST_BIN - bin_) << 1) | (cells[row] & 1)
+        )
+        keys[row] = key << ROW_BITS | row

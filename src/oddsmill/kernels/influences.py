@@ -180,15 +180,25 @@ def deal(ids: ConstIntegers, classes: ConstBytes, pools: Shorts) -> None:
 
 
 @kernel
-def hash_runs(ids: ConstIntegers, out: Integers) -> tuple[int, int]:
-    """Hash one id of each run of equal ones. Return how many runs there are, and how many fall."""
+def list_runs(ids: ConstIntegers, out: Integers) -> tuple[int, int]:
+    """List one id of each run of equal ones. Return how many runs there are, and how many fall."""
     size, falls = 0, 0
     for row in range(len(ids)):
         out[np.uint64(size)], last = ids[row], ids[np.uint64(max(row - 1, 0))]
         size, falls = size + ((ids[row] != last) | (row == 0)), falls + (ids[row] < last)
-    for run in range(size):
-        out[run] = hash_of(out[run])
     return size, falls
+
+
+@kernel
+def hash_ids(ids: Integers) -> None:
+    for row in range(len(ids)):
+        ids[row] = hash_of(ids[row])
+
+
+@kernel
+def mark_ids(ids: ConstIntegers, least: int, bits: Integers) -> None:
+    for row in range(len(ids)):
+        bits[np.uint64((ids[row] - least) >> 6)] |= 1 << ((ids[row] - least) & 63)
 
 
 @kernel

@@ -125,7 +125,7 @@ def sorted_floats(values: ConstFloats) -> Floats:
 
 def distinct(values: ConstFloats) -> Floats:
     found = sorted_floats(values)
-    return found[np.append(True, found[1:] > found[:-1])]
+    return np.asarray(found[np.append(True, found[1:] > found[:-1])])
 
 
 @kernel

@@ -17,7 +17,7 @@ from oddsmill.registry import review
 from oddsmill.registry.candidates import Links
 from oddsmill.registry.fields import KNOWN_CANCER, NO_CATEGORY, look_up, rank_of
 from oddsmill.registry.linking import USUAL_MONTHS, Window
-from oddsmill.registry.match_reader import Columns, MatchReader, rows_of, to_arrow
+from oddsmill.registry.match_reader import Columns, MatchReader, dictionary, rows_of, to_arrow
 from oddsmill.results.parts import write_records
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.values import Coded
@@ -89,7 +89,7 @@ class LabelFindings(Accounting[list[Labelled]]):
             in_window[confirmed], unknown[confirmed] = True, False
 
         added = {
-            "status": pa.DictionaryArray.from_arrays(status.view(np.int8), statuses.STATUSES),
+            "status": dictionary(status.view(np.int8), statuses.STATUSES),
             "cancer": _flags(status == CODES[statuses.CANCER], status < CODES[statuses.CANCER]),
             "cancer_in_window": _flags(in_window, unknown),
         }

@@ -1,18 +1,21 @@
 """The findings and the registry, as `match` reads them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from oddsmill.cells.levels import level_key
 from oddsmill.engine.engine import Engine
-from oddsmill.kernels.arrays import Integers
+from oddsmill.kernels.arrays import Bytes, Integers
 from oddsmill.registry import anatomy
 from oddsmill.registry.anatomy import ANY_QUADRANT, ANY_SIDE
 from oddsmill.registry.fields import KeyReader, Unread, look_up, read_codes
+from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.values import Coded
 
@@ -92,6 +95,12 @@ def to_arrow(coded: Coded | pl.Series) -> pa.Array:
     texts = dict.fromkeys(value for value in coded.values if value is not None)
     numbers = {value: number for number, value in enumerate(texts)}
     codes = coded.recode(np.array([numbers.get(v, -1) for v in coded.values], np.int32))  # type: ignore[arg-type]
-    buffers = [pa.py_buffer(np.packbits(codes >= 0, bitorder="little")), pa.py_buffer(codes)]
-    indices = pa.Array.from_buffers(pa.int32(), len(codes), buffers)
-    return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()), safe=False)
+    return dictionary(codes, list(texts), np.packbits(codes >= 0, bitorder="little"))
+
+
+def dictionary(codes: NDArray[Any], texts: Sequence[str], valid: Bytes | None = None) -> pa.Array:
+    """`pa.array` would import pandas."""
+    buffers = [None if valid is None else pa.py_buffer(valid), pa.py_buffer(codes)]
+    indices = pa.Array.from_buffers(pa.from_numpy_dtype(codes.dtype), len(codes), buffers)
+    values = text_array(texts).cast(pa.string())
+    return pa.DictionaryArray.from_arrays(indices, values, safe=False)

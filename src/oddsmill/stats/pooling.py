@@ -1,7 +1,7 @@
 """Random-effects meta-analysis: each value is a mean, plus its own shift, plus its error."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, stdtr, stdtrit
@@ -27,22 +27,25 @@ class Pooled(NamedTuple):
 def between_variance(values: Floats, variances: Floats) -> float:
     """Return the variance of the shifts, by restricted maximum likelihood."""
 
-    def at(tau2: float) -> tuple[float, float]:
-        """Return twice the log-likelihood, and its slope."""
+    def weighed(tau2: Any) -> tuple[Floats, Floats, Floats]:
         weights = 1 / (variances + tau2)
-        total = weights.sum()
-        squares = weights * (values - np.sum(weights * values) / total) ** 2
-        height = np.log(weights).sum() - math.log(total) - squares.sum()
-        return height, np.sum(weights * (squares + weights / total)) - total
+        total = weights.sum(axis=-1, keepdims=True)
+        mean = np.sum(weights * values, axis=-1, keepdims=True) / total
+        return weights, total, weights * (values - mean) ** 2
+
+    def rises(tau2: float) -> bool:
+        weights, total, squares = weighed(tau2)
+        return bool(np.sum(weights * (squares + weights / total)) > total[0])
 
     # The likelihood may have several peaks, so a grid finds the highest before it is climbed.
     most = 4 * (np.ptp(values) ** 2 + variances.min())
     grid = np.append(0, np.geomspace(variances.min() / 100, most, 40))
-    best = int(np.argmax([at(tau2)[0] for tau2 in grid]))
+    weights, total, squares = weighed(grid[:, None])
+    best = int(np.argmax(np.sum(np.log(weights) - squares, axis=1) - np.log(total[:, 0])))
     low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    for _ in range(40):
+    for _ in range(30 if best or rises(0) else 0):
         middle = (low + high) / 2
-        low, high = (middle, high) if at(middle)[1] > 0 else (low, middle)
+        low, high = (middle, high) if rises(middle) else (low, middle)
     return float(low)
 
 

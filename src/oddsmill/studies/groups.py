@@ -58,6 +58,8 @@ def read_combinations(columns: Mapping[str, Coded]) -> Groups:
 
 def add_names(column: str, names: Names, more: Names) -> None:
     """Keep the spelling that sorts first, which does not depend on the order of the rows."""
+    if not names:
+        names |= more
     for key, text in () if more.items() <= names.items() else more.items():
         if names.get(key, text) != text:
             check_not_pooled(column, (text, names[key]))
