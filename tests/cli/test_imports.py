@@ -26,7 +26,7 @@ ALLOWED = {
     "fit": READING,
     "evaluate": READING,
     "sweep": READING,
-    "audit": {*READING, "scipy.special"},
+    "audit": READING,
     "ingest": READING,
     "match": READING,
     "simulate registry": READING,

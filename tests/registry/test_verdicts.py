@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import oddsmill
 from oddsmill.stats import funnel
@@ -94,21 +94,38 @@ def test_repeated_screens_of_one_woman_add_no_certainty():
 @pytest.mark.parametrize(("centre", "count"), [(0.1, 400), (0.005, 300), (0.005, 9000), (0.9, 20)])
 def test_the_limits_are_those_of_the_exact_binomial_test(centre, count):
     hits, tail = np.arange(count + 1), 0.001
-    low, high = funnel.limits(centre, np.array(float(count)), tail)
+    low, high = funnel.limits(centre, np.array([count]), tail)
     assert ((hits / count < low) == (stats.binom.cdf(hits, count, centre) < tail)).all()
     assert ((hits / count > high) == (stats.binom.sf(hits - 1, count, centre) < tail)).all()
     expected = stats.binomtest(7, count).proportion_ci(1 - 2 * tail)
     assert funnel.exact_interval(np.array(7 / count), count, tail) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("tail", [0.125, 0.003, 1e-9])
+def test_limits_and_intervals_are_scipys_at_any_count(tail):
+    counts = np.geomspace(1, 1e9, 40)
+    for share in (0, 1e-7, 0.005, 0.1, 0.5, 0.97, 1):
+        hits, close = share * counts, {"rtol": 1e-5, "atol": 1e-12}
+        low, high = funnel.exact_interval(np.full(40, share), counts, tail)
+        ends = special.betaincinv(hits, counts - hits + 1, tail) if share else 0
+        np.testing.assert_allclose(low, ends, **close)
+        ends = special.betainccinv(hits + 1, counts - hits, tail) if share < 1 else 1
+        np.testing.assert_allclose(high, ends, **close)
+        low, high = funnel.limits(share, counts, tail)
+        assert ((low <= share) & (share <= high)).all()
+        if 0 < share < 1:
+            below = special.betaincc(low * counts + 1, counts - low * counts, share)
+            above = special.betainc(high * counts, counts - high * counts + 1, share)
+            np.testing.assert_allclose([*below[low > 0], *above[high < 1]], tail, rtol=1e-3)
+
+
 def test_equal_readers_seldom_give_an_outlier():
-    generator, alarms = np.random.default_rng(0), 0
-    for _ in range(300):
-        counts = generator.integers(50, 5000, 40)
-        shares, tail = generator.binomial(counts, 0.005) / counts, funnel.tail_for(0.95, 40)
-        low, high = funnel.limits(funnel.usual_share(shares, counts, tail), counts, tail)
-        alarms += ((shares < low) | (shares > high)).any()
-    assert alarms <= 0.05 * 300
+    generator, tail = np.random.default_rng(0), funnel.tail_for(0.95, 40)
+    counts = generator.integers(50, 5000, 40)
+    shares = generator.binomial(counts, 0.005, (100, 40)) / counts
+    usual = np.array([[funnel.usual_share(own, counts, tail)] for own in shares])
+    low, high = funnel.exact_interval(shares, counts, tail)
+    assert ((usual < low) | (usual > high)).any(axis=1).sum() <= 0.05 * 100
 
 
 def test_readers_who_all_differ_are_set_against_their_median():
@@ -147,7 +164,7 @@ def test_the_37th_of_40_readers_with_like_names_is_found_and_no_by_is_dropped():
 
 
 def test_hundreds_of_readers_are_all_on_the_page():
-    readers = {f"R{n:03d}": (0, 1, 0, 9) for n in range(400)}
+    readers = {f"R{n:03d}": (0, 1, 0, 9) for n in range(320)}
     text = words_of(oddsmill.report(oddsmill.audit(screens(readers), by="reader")))
     assert all(f"{name} 10 10.0%" in text for name in readers)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,27 +76,27 @@ def verdict_table(screens: pl.DataFrame, confidence: float) -> pl.DataFrame:
 def _judge(criteria: str, known: Mapping[str, Any]) -> tuple[Any, ...]:
     """Inside means that all which the intervals allow is acceptable, and outside that none is."""
     measures, ranges = ACCEPTABLE[criteria]
-    # A measure that is withheld could be anything.
-    figures = [known.get(m, (math.nan, *(EVERY if m in PER_1000 else ANY))) for m in measures]
-
-    def accepts(point: Any) -> bool:
-        return any(all(a <= x <= b for x, (a, b) in zip(point, s, strict=True)) for s in ranges)
-
-    # Nothing changes between the ends of ranges, so one point in each such cell stands for it.
-    middles, beyond = [], {"low": list[str](), "high": list[str]()}
-    for measure, (_, low, high), spans in zip(
-        measures, figures, zip(*ranges, strict=True), strict=True
-    ):
+    # The rows of `ranges` that are still met: by the figures, and by each choice in the intervals.
+    met = frozenset(range(len(ranges)))
+    choices, is_known, beyond = {met}, True, {"low": list[str](), "high": list[str]()}
+    for measure, spans in zip(measures, zip(*ranges, strict=True), strict=True):
+        # A measure that is withheld could be anything.
+        value, low, high = known.get(measure, (math.nan, *(EVERY if measure in PER_1000 else ANY)))
         ends = sorted(itertools.chain(*spans))
+        # Nothing changes between the ends of ranges, so one point between each two stands for all.
         cuts = sorted({low, high, *(end for end in ends if low < end < high)})
-        middles.append([(a + b) / 2 for a, b in itertools.pairwise(cuts)])
+        cells = {_holding(spans, (a + b) / 2) for a, b in itertools.pairwise(cuts)}
+        choices = {rows & cell for rows in choices for cell in cells}
+        met, is_known = met & _holding(spans, value), is_known and not math.isnan(value)
         if high < ends[0] or low > ends[-1]:
             beyond["low" if high < ends[0] else "high"].append(measure)
-    cells = set(map(accepts, itertools.product(*middles)))
-    verdict = "uncertain" if len(cells) > 1 else "inside" if all(cells) else "outside"
-    values = [value for value, _, _ in figures]
-    is_inside = None if any(map(math.isnan, values)) else accepts(values)
+    verdict = "inside" if all(choices) else "uncertain" if any(choices) else "outside"
+    is_inside = bool(met) if is_known else None
     return verdict, is_inside, *(", ".join(names) or None for names in beyond.values())
+
+
+def _holding(spans: Sequence[Span], value: float) -> frozenset[int]:
+    return frozenset(row for row, (low, high) in enumerate(spans) if low <= value <= high)
 
 
 def funnel_table(figures: pl.DataFrame, confidence: float) -> pl.DataFrame:
