@@ -100,6 +100,13 @@ def test_the_preset_resembles_the_registry_paper():
         fitted.heldout, scores=scores, birads="birads", bootstrap=0, **options
     )
     assert areas.auc["auc"].to_pylist() == pytest.approx([0.927, 0.963, 0.939], abs=0.015)
+    exam_has_cancer = pl.col("cancer").any().over("patient_id", "exam_date")
+    audited = oddsmill.audit(
+        frame(drawn).with_columns(cancer_in_window=exam_has_cancer), by="reader"
+    )
+    verdicts = pl.DataFrame(audited.verdicts)
+    assert set(verdicts.filter(pl.col("by").is_null())["verdict"]) == {"inside"}
+    assert set(verdicts.filter(verdict="outside")["group"]) == {"001-F"}
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,12 @@ EXAMS = {
 CRITERIA = {"detection": "detection, recall and PPV1", "accuracy": "sensitivity and specificity"}
 SPOKEN = {DETECTED: "detection", RECALLS: "recall", "ppv1": "PPV1"}
 # An uncertain verdict, by whether the figures themselves are inside.
-UNCERTAIN = {True: "inside, but not surely", False: "outside, but within chance", None: "undecided"}
+UNCERTAIN = {
+    True: "inside{}, but not surely",
+    False: "outside{}, but within chance",
+    None: "undecided",
+}
+RANGES = " the acceptable ranges"
 MOST_NAMED = 5
 
 
@@ -28,15 +33,16 @@ def rate(measure: str, value: float | None) -> str:
     return f"{value:,.1f}" if measure in (DETECTED, "cancers_per_1000") else f"{value:.1%}"
 
 
-def verdict(row: Row) -> str:
+def verdict(row: Row, of: str = "") -> str:
     if row["verdict"] != "outside":
-        return "inside" if row["verdict"] == "inside" else UNCERTAIN[row["estimate_inside"]]
+        words = "inside{}" if row["verdict"] == "inside" else UNCERTAIN[row["estimate_inside"]]
+        return words.format(of)
     faults = [
         f"{SPOKEN.get(measure, measure)} too {side}"
         for side in ("low", "high")
         for measure in filter(None, (row[f"too_{side}"] or "").split(", "))
     ]
-    return f"outside ({', '.join(faults) or 'in combination'})"
+    return f"outside{of} ({', '.join(faults) or 'in combination'})"
 
 
 def rows_by(result: Result, table: str, by: str | None) -> list[Row]:
@@ -49,10 +55,10 @@ def of_practice(result: Result) -> str:
     if not (verdicts := rows_by(result, "verdicts", None)):
         return ""
     recalls = next(row for row in rows_by(result, "benchmarks", None) if row["measure"] == RECALLS)
-    parts = (f"for {CRITERIA[row['criteria']]} it is {verdict(row)}" for row in verdicts)
+    parts = (f"On {CRITERIA[row['criteria']]}, it is {verdict(row, RANGES)}." for row in verdicts)
     return (
         f"Counting category 3 as a recall, the practice recalls {rate(RECALLS, recalls['value'])} "
-        f"of screens. Against the acceptable ranges, {'; '.join(parts)}."
+        f"of screens. {' '.join(parts)}"
     )
 
 

@@ -22,11 +22,13 @@ from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 
 PILOT_ROWS = 200_000
-SITE_SPREAD, READER_SPREAD = 0.4, 0.5
+SITE_SPREAD = 0.4
+# Readers lean a little each way. Of every 24, the sixth recalls far more, for an audit to find.
+READER_SPREAD, EAGERNESS = 0.06, 0.65
 # A reader's impression: some of the descriptors' log-odds, what else a cancer shows, and noise.
 HEED, INSIGHT, NOISE = 0.15, 3.0, 1.4
 CATEGORIES = ("1", "2", "3", "0", "4", "5")
-IMPRESSIONS = (1.2, 1.6, 3.5, 5.5)  # where categories 3, 0, 4 and 5 begin
+IMPRESSIONS = (1.65, 1.85, 3.5, 5.5)  # where categories 3, 0, 4 and 5 begin
 
 
 def _invented_terms(sites: int) -> tuple[Term, ...]:
@@ -77,6 +79,7 @@ def _assess(
     """A record that shows nothing is category 1, even if a cancer is hiding there."""
     columns, readers = population.columns, population.columns["reader"]
     leanings = READER_SPREAD * np.cos(2.4 * np.arange(len(readers.names)))
+    leanings[5::24] += EAGERNESS
     impression = HEED * looks + INSIGHT * cancer + leanings[readers.codes]
     impression += NOISE * generator.standard_normal(len(looks))
     codes = (1 + np.searchsorted(IMPRESSIONS, impression)) * (population.shows > 0)

@@ -47,7 +47,7 @@ def plant_faults(
     vague = alone(0.04, 0.06, cancer)
     status[vague] = CODES[statuses.UNMATCHABLE]
     entries = entries.with_columns(pl.when(~pl.col("row").is_in(vague.tolist())).then("quadrant"))
-    bare = alone(0.06, 0.17, population.shows == NOTHING)
+    bare = alone(0.06, 0.09, population.shows == NOTHING)
     columns["birads"].codes[bare] = 2 + (generator.random(len(bare)) < 0.2)
     status[bare] = CODES[statuses.NO_DESCRIPTORS]
     # These cancers are in the other breast, so the finding is benign and the exam missed them.
