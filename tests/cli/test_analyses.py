@@ -1,4 +1,5 @@
 import json
+import re
 
 import polars as pl
 import pytest
@@ -34,7 +35,12 @@ def test_evaluate_publishes_and_prints_what_the_function_returns(store, tmp_path
         assert pl.read_ipc(out / f"{name}.arrow").equals(pl.DataFrame(result[name]))
     area = result.auc.to_pylist()[0]
     assert f"{area['auc']:.4f} ({area['low']:.4f} to {area['high']:.4f})" in done.stdout
-    assert repr(result.operating_points["threshold"][0].as_py()) in done.stdout
+    printed = float(re.search(r"(\S+) \([\d.]+%, ", done.stdout)[1])
+    assert (
+        (RECORDS["a"] >= printed)
+        == (RECORDS["a"] >= result.operating_points["threshold"][0].as_py())
+    ).all()
+    assert not re.search(r"\d{9}", done.stdout)
     for phrase in ("clustered by patient", "Conditional on the threshold", "category 4", "north"):
         assert phrase in done.stdout
     assert not any(b"mrn" in path.read_bytes().lower() for path in out.rglob("*.*"))

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import oddsmill
+from oddsmill.cli.table_printing import rounded_down
 from oddsmill.figures import wording
 from oddsmill.reporting.content import cell
 from tests import samples
@@ -118,6 +119,12 @@ def test_numbers_have_no_exponent_and_few_digits():
         *("10.2%", "10.4%", "2.041%", "0.00001%")
     ]
     assert (wording.count(0.00004), cell("n", ".3g")({"n": 1000})) == ("0.00004", "1,000")
+
+
+def test_a_printed_threshold_gets_more_digits_where_the_risks_lie_close():
+    assert rounded_down(2 / 3) == "0.666666"
+    assert rounded_down(0.99999995123, slack=1e-9) == "0.999999951"
+    assert rounded_down(1234567.0) == "1234560"
 
 
 def test_the_printed_best_threshold_has_six_digits_and_still_flags_its_record(tmp_path):

@@ -1,5 +1,9 @@
 """Print what `evaluate` found."""
 
+import math
+
+import polars as pl
+
 from oddsmill.cli import table_printing
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import describe_records, shows_result, some_rows
@@ -61,7 +65,7 @@ def show(result: Result, output: Output) -> None:
                 ),
                 "cancers": figure("tp", ",.0f"),
                 "false alarms": figure("fp", ",.0f"),
-                "usable threshold (sens., spec.)": _usable,
+                "usable threshold (sens., spec.)": lambda row: _usable(row, result),
             },
         )
     if points:
@@ -143,7 +147,12 @@ def _slope(row: Row) -> str:
     return "withheld" if row["contradicted"] else with_interval("slope", ".2f")(row)
 
 
-def _usable(row: Row) -> str:
-    # Rounded, a threshold could pass over the risk that it stands on, and every tie with it.
-    threshold = f"category {row['category']}" if row.get("category") else repr(row["threshold"])
+def _usable(row: Row, result: Result) -> str:
+    if row.get("category"):
+        threshold = f"category {row['category']}"
+    else:
+        # The digits that are left out must be worth little beside the step to the next corner.
+        corners = pl.DataFrame(result["roc"]).filter(score=row["score"])["threshold"].to_numpy()
+        below = corners[corners < row["threshold"]].max(initial=-math.inf)
+        threshold = table_printing.rounded_down(row["threshold"], (row["threshold"] - below) / 100)
     return f"{threshold} ({row['threshold_sensitivity']:.1%}, {row['threshold_specificity']:.1%})"

@@ -1,10 +1,8 @@
 """Print what `sweep` found."""
 
-from decimal import ROUND_FLOOR, Context
-
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import describe_records, shows_result, some_rows
-from oddsmill.cli.table_printing import Row, figure, show_table, text
+from oddsmill.cli.table_printing import Row, figure, rounded_down, show_table, text
 from oddsmill.results.result import Result
 
 
@@ -56,5 +54,5 @@ def show(result: Result, output: Output) -> None:
 def _threshold(row: Row) -> str:
     """The empirical best stands on a risk, which it must still flag, so it is rounded down."""
     if row.get("kind") == "empirical":
-        return f"{float(Context(6, ROUND_FLOOR).create_decimal(repr(row['threshold']))):.6g}"
+        return rounded_down(row["threshold"])
     return format(row["threshold"], ".6g")

@@ -1,6 +1,8 @@
 """Print a few rows of a table, in aligned columns."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from decimal import ROUND_FLOOR, Context
 from typing import Any
 
 from oddsmill.system.imports import deferred
@@ -18,6 +20,15 @@ def text(name: str) -> Cell:
 
 def figure(name: str, style: str = ".4f") -> Cell:
     return lambda row: MISSING if row[name] is None else format(row[name], style).rstrip(".")
+
+
+def rounded_down(threshold: float, slack: float = math.inf) -> str:
+    """Give six digits, or enough to be within `slack`. Rounded up, it would miss its own risk."""
+    for digits in range(6, 18):
+        short = Context(digits, ROUND_FLOOR).create_decimal(repr(threshold))
+        if threshold - float(short) <= slack:
+            break
+    return f"{short.normalize():f}"
 
 
 def counts(*names: str) -> dict[str, Cell]:
