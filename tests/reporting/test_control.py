@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import oddsmill
+from oddsmill.reporting.thresholds import ThresholdSection
 from tests.reporting.browsers import sheets, visit
 from tests.reporting.conftest import words_of
 
@@ -38,7 +39,9 @@ def records():
 
 @pytest.fixture(scope="module")
 def swept(records):
-    result = oddsmill.sweep(records, outcome="cancer", thresholds="0:0.2:101", rud=1 / 49, **GRID)
+    result = oddsmill.sweep(
+        records, outcome="cancer", thresholds="0:0.2:101", rud=1 / 49, by="birads", **GRID
+    )
     result.summary["synthetic"] = "The records are synthetic."
     return result
 
@@ -54,6 +57,20 @@ def path(swept, evaluated, tmp_path_factory):
     oddsmill.report([swept, evaluated], out=path)
     path.with_name("other.html").write_text("<!doctype html><title>Elsewhere</title>")
     return path
+
+
+@pytest.fixture(scope="module")
+def tab(chromium, path):
+    return visit(chromium, path)
+
+
+@pytest.fixture
+def page(tab, path):
+    """The page, freshly loaded. A new tab for each test would cost more than the tests do."""
+    page, events = tab
+    page.goto(path.as_uri())
+    yield page
+    assert [event for event in events if event != path.with_name("other.html").as_uri()] == []
 
 
 def row_at(swept, stop, step):
@@ -75,15 +92,15 @@ def slide(page, stop, step):
     page.get_by_role("slider", name="Threshold for recall").fill(str(step))
 
 
+def points(line):
+    return np.array(re.findall(r"-?[\d.]+", line), float).reshape(-1, 2).T
+
+
 def drawn(page, name):
-    numbers = re.findall(r"-?[\d.]+", page.locator(f"[data-path={name}] path").get_attribute("d"))
-    return np.array(numbers, float).reshape(-1, 2).T
+    return points(page.locator(f"[data-path={name}] path").get_attribute("d"))
 
 
-def test_every_place_of_the_sliders_gives_the_sweeps_counts_in_one_size_of_group(
-    chromium, path, swept
-):
-    page, events = visit(chromium, path)
+def test_every_place_of_the_sliders_gives_the_sweeps_counts_in_one_size_of_group(page, swept):
     seen = page.evaluate("""() => {
         const [prevalence, threshold] = document.querySelectorAll("input"), seen = [];
         for (let place = 0; place < 303; place++) {
@@ -93,14 +110,11 @@ def test_every_place_of_the_sliders_gives_the_sweeps_counts_in_one_size_of_group
         }
         return seen;
     }""")
-    assert (seen, events) == (list(map(sentence, swept.sweep.to_pylist())), [])
+    assert seen == list(map(sentence, swept.sweep.to_pylist()))
 
 
 @pytest.mark.parametrize(("stop", "step"), [(0, 5), (2, 50)])
-def test_the_charts_and_the_radiologists_follow_the_sliders(
-    chromium, path, swept, records, stop, step
-):
-    page, _ = visit(chromium, path)
+def test_the_charts_and_the_radiologists_follow_the_sliders(page, swept, records, stop, step):
     slide(page, stop, step)
     row, prevalence = row_at(swept, stop, step), PREVALENCES[stop]
     fpf, tpf = (records.filter(cancer=c)["birads"].is_in([0, 4]).mean() for c in (False, True))
@@ -130,17 +144,15 @@ def test_the_charts_and_the_radiologists_follow_the_sliders(
     assert drawn(page, "cut")[0][0] == pytest.approx(x[2 * edge], abs=0.1)
 
 
-def test_the_script_puts_the_lines_where_the_page_without_it_has_them(chromium, path):
-    with_script, without = (
-        visit(chromium, path, java_script_enabled=on)[0] for on in (True, False)
-    )
+def test_the_script_puts_the_lines_where_the_page_without_it_has_them(page, path):
     for name in ("cut", "choice", "dot", "score0"):
-        np.testing.assert_allclose(drawn(with_script, name), drawn(without, name), atol=0.1)
+        written = re.search(f'data-path="{name}"><path d="([^"]*)', path.read_text())[1]
+        np.testing.assert_allclose(drawn(page, name), points(written), atol=0.1)
 
 
 @pytest.mark.parametrize("size", [{"width": 360, "height": 640}, {"width": 1200, "height": 600}])
-def test_a_slider_that_gets_the_focus_has_its_results_on_screen(chromium, path, size):
-    page, _ = visit(chromium, path, viewport=size)
+def test_a_slider_that_gets_the_focus_has_its_results_on_screen(page, size):
+    page.set_viewport_size(size)
     page.locator("nav a").last.focus()
     for label in ("5%", "2%"):
         page.keyboard.press("Tab")
@@ -150,8 +162,7 @@ def test_a_slider_that_gets_the_focus_has_its_results_on_screen(chromium, path, 
         assert below["y"] + below["height"] <= size["height"]
 
 
-def test_after_back_in_chromium_the_figures_are_those_of_the_handles(chromium, path, swept):
-    page, _ = visit(chromium, path)
+def test_after_back_in_chromium_the_figures_are_those_of_the_handles(page, path, swept):
     slide(page, 0, 11)
     page.goto(path.with_name("other.html").as_uri())
     page.go_back()
@@ -168,31 +179,25 @@ def test_after_back_in_firefox_the_figures_are_those_of_the_handles(firefox, pat
     assert firefox.evaluate(STATE) == ["1", "11", sentence(row_at(swept, 1, 11))]
 
 
-def check_print(pdf, row):
-    pages = sheets(pdf)
+def check_print(pdf, swept):
+    pages, row = sheets(pdf), row_at(swept, 2, 100)
     assert len(pages) > 1
     assert all("Thisreportholdssyntheticdata" in page for page in pages)
     assert f"{round(10 * row['recalls_per_1000']):,}arerecalled" in "".join(pages)
     assert "Thresholdforrecall" not in "".join(pages)
+    folded = swept.best_by_group["records"][0].as_py()
+    assert f"{folded:,.0f}" in "".join(pages).partition("Bybirads")[2]
 
 
-def test_chromium_prints_the_chosen_figures_and_calls_every_page_synthetic(chromium, path, swept):
-    page, _ = visit(chromium, path)
+def test_chromium_prints_the_chosen_figures_and_calls_every_page_synthetic(page, swept):
     slide(page, 2, 100)
-    check_print(page.pdf(), row_at(swept, 2, 100))
+    check_print(page.pdf(), swept)
 
 
 def test_firefox_prints_the_chosen_figures_and_calls_every_page_synthetic(firefox, path, swept):
     firefox.ask("Navigate", url=path.as_uri())
     firefox.press("#part-1-threshold", END)
-    check_print(firefox.pdf(), row_at(swept, 2, 100))
-
-
-def test_firefox_prints_folded_tables(firefox, records, tmp_path):
-    result = oddsmill.sweep(records, outcome="cancer", scores="risk", thresholds=0.1, by="birads")
-    oddsmill.report(result, out=tmp_path / "page.html")
-    firefox.ask("Navigate", url=(tmp_path / "page.html").as_uri())
-    assert f"{records['birads'].eq(3).sum():,}" in "".join(sheets(firefox.pdf()))
+    check_print(firefox.pdf(), swept)
 
 
 def test_without_outcomes_the_control_scales_risks_and_no_column_is_of_dashes(records):
@@ -210,9 +215,21 @@ def test_without_outcomes_the_control_scales_risks_and_no_column_is_of_dashes(re
 
 def test_radiologists_who_read_other_records_are_not_set_beside_the_model(records, evaluated):
     result = oddsmill.sweep(records[1:], outcome="cancer", scores="risk", thresholds=0.1)
-    assert "their_found" not in oddsmill.report([result, evaluated]).html
+    page = oddsmill.report([result, evaluated]).html
+    assert ("their_found" in page, "radiologists are not shown" in page) == (False, True)
+
+
+def test_radiologists_who_never_say_0_recall_at_4a_4b_and_4c():
+    birads, cancer = ["1", "3", "4A", "4B", "4C", "5", "2", "2"], [0, 1, 0, 1, 1, 1, 0, 0]
+    frame = pl.DataFrame({"birads": birads, "y": cancer, "risk": 0.5})
+    swept = oddsmill.sweep(frame, outcome="y", scores="risk", thresholds=0.1)
+    evaluated = oddsmill.evaluate(frame, outcome="y", birads="birads", bootstrap=0)
+    shown = ThresholdSection(swept, "records", [evaluated]).control.first
+    assert (shown["their_recalled"], shown["their_found"]) == ("500", "375")
 
 
 def test_a_best_threshold_off_the_grid_joins_it(records):
     result = oddsmill.sweep(records, outcome="cancer", thresholds=[0.01, 0.1], rud=1 / 30, **GRID)
-    assert '"threshold":"1%|3.226%|10%"' in oddsmill.report(result).html
+    assert (
+        ThresholdSection(result, "records").control.packed["shared"]["threshold"] == "1%|3.226%|10%"
+    )

@@ -13,11 +13,16 @@ from oddsmill.reporting.control import ControlBuilder, Stop, stop_label
 from oddsmill.reporting.provenance import have_same_records
 from oddsmill.results.result import Result
 from oddsmill.stats.odds import odds_ratio
+from oddsmill.studies.birads import RANKS
 
 MOST_STOPS, SEVERAL = 21, 3
 # With no utilities, the page takes the threshold nearest to that of Horsch and others.
 USUAL_THRESHOLD = 0.02
-RECALLED_CATEGORIES = ("0", "4", "5")
+READERS = "The radiologists read the same records, and recall at category 0, 4 or 5."
+NO_READERS = (
+    "The radiologists are not shown for comparison. For that, the report needs an evaluation of "
+    "their BI-RADS categories on exactly these records."
+)
 PER_1000 = {
     "Recalled": cell("recalls_per_1000", ",.1f"),
     "Cancers found": cell("cancers_per_1000", ",.1f"),
@@ -128,8 +133,7 @@ class ThresholdSection(Section):
             and f"The counts are those of {score_name(self._score)}, the "
             + ("score with the highest net benefit." if self._has_outcomes else "first score."),
             hidden and f"{wording.plural(hidden, 'more score')} cannot be drawn as well.",
-            has_readers
-            and "The radiologists read the same records, and recall at category 0, 4 or 5.",
+            READERS if has_readers else cases is not None and NO_READERS,
         )
         if not self._first["prevalence"]:
             self.say("The risks are taken as they are, with no scaling to another prevalence.")
@@ -216,6 +220,5 @@ def _radiologists(sweep: Result, results: Sequence[Result]) -> Row | None:
         keys = ("outcome", "weight", "sampling_weight")
         if have_same_records(sweep, result) and all(options.get(k) == own.get(k) for k in keys):
             roc = pl.DataFrame(result["roc"]).filter(score=options["birads"])
-            is_recall = pl.col("category").is_in(RECALLED_CATEGORIES)
-            return roc.filter(is_recall | pl.col("threshold").is_infinite()).row(-1, named=True)
+            return roc.filter(pl.col("threshold") >= RANKS["0"]).row(-1, named=True)
     return None
