@@ -12,7 +12,12 @@ from oddsmill.scoring.histograms import Histograms, lower_edge
 from tests import samples
 
 ROWS, SITES = 140_000, ["a", "b"]
-MODEL = samples.model(*({"column": name, "slope": 0.01} for name in ("wide", "few", "short")))
+MODEL = samples.model(
+    {"column": "wide", "slope": 0.01},
+    {"column": "few", "cuts": [20], "effects": [0, 1]},
+    {"column": "short", "slope": 0.01},
+    {"column": "bent", "log": True, "slope": 0.5},
+)
 WRITERS = {
     "polars": lambda frame, path: frame.write_parquet(path, row_group_size=30_000),
     "pages": lambda frame, path: pq.write_table(frame.to_arrow(), path, data_page_size=900),
@@ -31,6 +36,7 @@ def frame():
         "site": pl.Series(SITES).gather(generator.integers(2, size=ROWS)),
         "wide": generator.standard_t(2, ROWS) ** 3,
         "few": np.repeat(generator.integers(-3, 90, ROWS // 20), 20).astype(np.float32),
+        "bent": generator.integers(1, 900, ROWS, np.int32),
         "short": generator.integers(-100, 100, ROWS, np.int8),
     }
     return pl.DataFrame(columns).with_columns(

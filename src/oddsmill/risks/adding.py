@@ -73,7 +73,8 @@ def add_encoded(
         sampling = sample_at, column.first if is_sampled else column.end, 0
         rows.append((form, *where, *counting, -1, is_doubtful, fills, *sampling))
         if is_sampled:
-            sampled[term.column], sample_at = sample_at, sample_at + len(wanted) + column.entries
+            sampled[term.column], sample_at = sample_at, sample_at + len(wanted)
+            sample_at += column.entries // 4 + 1
         tally_at += cells * is_tallied
         table_at += column.entries + 1
     described = np.array(rows, np.int64).reshape(-1).view(layouts.TERM)

@@ -330,7 +330,7 @@ def add_terms(
             while True:
                 # A streamed page lasts only until the next is fetched.
                 while term["sampled_page"] < term["next_page"]:
-                    sample_page(term, pages[term["sampled_page"]], wanted, samples, rows, codes)
+                    sample_page(term, pages[term["sampled_page"]], wanted, samples, scratch)
                 if term["next_page"] == term["end_page"]:
                     break
                 page = pages[term["next_page"]]

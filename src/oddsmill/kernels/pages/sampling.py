@@ -1,12 +1,13 @@
 """Pick the numbers of a few rows from pages that were just added, without decoding the others."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstIntegers, Floats, Record
 from oddsmill.kernels.compile import routine, step
-from oddsmill.kernels.machine import array_at, load
+from oddsmill.kernels.machine import address_of, array_at, load
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import WIDEST_INDEX, cells_at, is_arrow, read_floats
@@ -54,17 +55,25 @@ def look_up_runs(page: Record, cells: Codes) -> None:
 
 @routine
 def sample_page(
-    term: Record, page: Record, wanted: ConstIntegers, samples: Floats, blanks: Codes, cells: Codes
+    term: Record, page: Record, wanted: ConstIntegers, samples: Floats, scratch: Any
 ) -> None:
     """Give the page's share of the `wanted` rows, which ascend, their numbers or NaN.
 
     The term's part of `samples` has a place for each such row, and then room for a dictionary.
+    Only the first 16 bits of an entry are kept, which tell its bin, since dictionaries can be long.
     """
     term["sampled_page"] += 1
     out, start = samples[term["sample_at"] :], term["sampled_rows"]
-    dictionary, stop = out[len(wanted) :], start
+    (blanks, cells, numbers), stop = scratch, start
+    dictionary = array_at(address_of(out) + 8 * len(wanted), max(term["entries"], 0), np.uint16)
     if page["kind"] == layouts.DICTIONARY:
-        read_floats(page, page["count"], dictionary, cells)
+        at = cells_at(page, page["count"]) * (page["type"] == layouts.FLOAT64)
+        # Adding any other form has just left the entries in `numbers`.
+        if not at and term["form"] == layouts.CURVE:
+            read_floats(page, page["count"], numbers, cells)
+        words = array_at(at if at else address_of(numbers), page["count"], np.int64)
+        for entry in range(len(dictionary)):
+            dictionary[entry] = words[entry] >> 48
         return
     while stop < len(wanted) and wanted[stop] < page["first_row"] + page["count"]:
         stop += 1
@@ -82,6 +91,7 @@ def sample_page(
     for index in range(len(cells)):
         is_run = page["kind"] == layouts.INDEX_RUNS
         number = np.float64(cells[index]) if is_run else number_at(page, cells[index])
-        if page["kind"] != layouts.PLAIN:
-            number = dictionary[int(number)] if 0 <= number < term["entries"] else math.nan
-        out[index] = number
+        out[index] = number if page["kind"] == layouts.PLAIN else math.nan
+        if page["kind"] != layouts.PLAIN and 0 <= number < len(dictionary):
+            bits = array_at(address_of(out), len(out), np.int64)
+            bits[index] = np.int64(dictionary[int(number)]) << 48
