@@ -26,7 +26,7 @@ from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times
 
 STEPS, DOUBLINGS = 6, 16
 BINS = 2 * DOUBLINGS << STEPS
-STRETCH = 256
+STRETCH = 1024
 # The numbers to work in: u, and the log-odds of WIDTH models.
 ROOM = (1 + WIDTH) * STRETCH
 # Beside this, a number within 2 of 0 is a whole number of units, and sums of those vectorise.

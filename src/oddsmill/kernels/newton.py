@@ -26,8 +26,8 @@ MOST_STEPS = 40
 # A column that the others leave less than this share of, or a long step that gains less than FLAT,
 # is a matter for `regression.newton`, whose own limits are a hundred times finer.
 DOUBTFUL, FLAT, LONG = 1e-9, 1e-5, 0.2
-# The information is kept from step to step once the gain is this small, and falls as fast.
-NEAR = 0.02
+# The information is kept from step to step once the gain is this small, and this share of the last.
+NEAR, QUICK = 2.0, 0.04
 SHORT = 1e-4
 
 
@@ -194,5 +194,5 @@ def climb(
             return deviance - gain
         if gain < FLAT and longest > LONG and not len(penalty):
             break
-        least, last_gain, renews = loss, gain, gain > NEAR * min(last_gain, 1.0)
+        least, last_gain, renews = loss, gain, gain > min(NEAR, QUICK * last_gain)
     return math.nan
