@@ -38,17 +38,12 @@ class Population:
             self._patients = Patients(mix.weights[starts[:-1]], starts, mix.risks)
         self.best = log_odds_of(mix.risks) if groups is None else self._fit_all(groups)
         self._prevalence = mix.prevalence
-        self._judges: dict[float, Judge] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k != "_aliases"} | {"_judges": {}}
 
     def judge(self, threshold: float) -> Judge:
-        """The last one is kept, since a scenario's replicates follow each other."""
-        judge = self._judges.get(threshold)
-        judge = judge or Judge(self.mix.weights, self.mix.risks, self.best, threshold)
-        self._judges = {threshold: judge}
-        return judge
+        return self.predictors.recent(self._judge, threshold)  # type: ignore[no-any-return]
+
+    def _judge(self, threshold: float) -> Judge:
+        return Judge(self.mix.weights, self.mix.risks, self.best, threshold)
 
     def draw(self, key: int, replicate: int, size: int, fixed_cases: int = -1) -> Drawn:
         """Whole patients are as many as bring so many records on average."""
@@ -57,7 +52,14 @@ class Population:
             size = fixed_cases = patients.count(size)
             table = len(patients.weights)
         rows, words = np.empty(size, np.int32), np.empty(size + 1, np.int64)
-        given = self._aliases, table, self._prevalence, fixed_cases, words, rows
+        given = (
+            self.predictors.recent(self._aliases),
+            table,
+            self._prevalence,
+            fixed_cases,
+            words,
+            rows,
+        )
         cases = training_sets.draw_rows(key, replicate, *given)
         if not patients:
             outcomes = np.zeros(padded(size), np.uint8)
@@ -87,7 +89,6 @@ class Population:
         at, deviance = climb(self.matrix_of(rows), outcomes, pad(np.ones(len(rows))), null)
         return null if math.isnan(deviance) else at
 
-    @functools.cached_property
     def _aliases(self) -> Integers:
         if self._patients:
             return alias_tables(self._patients.weights, [0, len(self._patients.weights)])

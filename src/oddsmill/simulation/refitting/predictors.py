@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -88,7 +89,13 @@ class Predictors:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("matrix", "_values", "_blocks")}
+        derived = ("matrix", "recent", "_values", "_blocks")
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    @functools.cached_property
+    def recent(self) -> Any:
+        """Calls a function, and keeps a few results. The populations of a pool take turns here."""
+        return functools.lru_cache(maxsize=8)(operator.call)
 
     @functools.cached_property
     def matrix(self) -> Floats | None:
