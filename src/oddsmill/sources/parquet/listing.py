@@ -37,6 +37,9 @@ def partition_chunks(partition: Partition) -> layouts.Chunks:
             source.blocks(piece.start, piece.stop),
             partition.bounds[number] - piece.start,
         )
+        # Kernels clip pages at the partition's ends, and nowhere between.
+        assert number == 0 or source.bounds[blocks.start] == piece.start
+        assert piece is partition.pieces[-1] or source.bounds[blocks.stop] == piece.stop
         facts.append(source.facts[blocks.start : blocks.stop])
         groups += [
             (number, first + shift, end - first, source.size)
