@@ -133,6 +133,11 @@ def test_readers_who_all_differ_are_set_against_their_median():
     assert funnel.usual_share(shares, counts, 0.001) == pytest.approx(0.15)
 
 
+def test_a_reader_with_most_of_the_volume_does_not_make_the_others_outliers():
+    shares, counts = np.array([0.2, *[0.1] * 9]), np.array([30_000, *[1500] * 9])
+    assert funnel.usual_share(shares, counts, 0.001) == pytest.approx(0.1)
+
+
 def test_the_37th_of_40_readers_with_like_names_is_found_and_no_by_is_dropped():
     names = [
         f"Department of Breast Imaging, Dr {n:02d}, consultant radiologist" for n in range(1, 41)

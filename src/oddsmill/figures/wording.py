@@ -117,7 +117,8 @@ def count(value: float | None) -> str:
 def caution(cancers: int | None) -> str:
     if cancers is None or cancers >= FEW_CANCERS:
         return ""
-    return f" That rests on only {plural(cancers, 'cancer')}, and is very uncertain."
+    few = f"only {plural(cancers, 'cancer')}" if cancers else "no cancer at all"
+    return f" That rests on {few}, and is very uncertain."
 
 
 def group_size(points: Sequence[tuple[float | None, float | None]]) -> int:

@@ -47,16 +47,19 @@ def limits(centre: float, count: Any, tail: float) -> tuple[Floats, Floats]:
 def usual_share(share: Floats, count: Floats, tail: float) -> float:
     """Pool the shares but the outliers, so that one of those cannot make others seem so too.
 
-    The farthest is left out in turn, until the rest agree. Where no majority agrees, the groups
-    simply differ, and the median by volume stands for them.
+    The farthest is left out in turn, until the rest agree. Distance is from the share that most
+    intervals hold, since a group with most of the volume pulls the pool to itself. Where no
+    majority agrees, the groups simply differ, and the median by volume stands for them.
     """
     (low, high), kept = exact_interval(share, count, tail), np.ones(len(share), np.bool_)
+    holding = np.sort(low).searchsorted(share, "right") - np.sort(high).searchsorted(share)
+    common = share[np.lexsort((count, holding))[-1]]
     while 2 * kept.sum() > len(share):
         centre = float(share[kept] @ count[kept] / count[kept].sum())
-        gaps = np.where(kept, np.maximum(low - centre, centre - high), 0)
+        gaps, apart = (np.where(kept, np.maximum(low - x, x - high), 0) for x in (centre, common))
         if gaps.max() <= 0:
             return centre
-        kept[gaps.argmax()] = False
+        kept[(apart if apart.max() > 0 else gaps).argmax()] = False
     order = np.argsort(share, kind="stable")
     middles = np.cumsum(count[order]) - count[order] / 2
     return float(np.interp(count.sum() / 2, middles, share[order])) or centre
