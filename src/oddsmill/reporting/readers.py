@@ -52,7 +52,8 @@ class ReaderSection(Section):
             f"{len(self.standing.names):,}: the chance that any at all is wrongly called outside "
             f"the ranges is held to {wording.setting(1 - options['confidence'])}, as is the chance "
             "that any is wrongly said to differ from the rest. A real difference may lie in the "
-            "patients, such as more first screens, and not in the reading.",
+            "patients, such as more first screens, and not in the reading. Missed cancers take "
+            "thousands of screens to show, so not being named is no proof of good reading.",
             wording.intervals(options["confidence"]),
         )
         self.paragraphs += self.standing.details()

@@ -67,13 +67,13 @@ def usual_share(share: Floats, count: Floats, tail: float) -> float:
 
 def _log_beta_tail(a: Floats, b: Floats, log_odds: Floats) -> Floats:
     """The incomplete beta function below its mean, by the continued fraction of DLMF 8.17.22."""
-    log_x, log_rest, rest = -np.logaddexp(0, -log_odds), -np.logaddexp(0, log_odds), 1.0
-    x, both = np.exp(log_x), a + b
+    log_x, log_complement = -np.logaddexp(0, -log_odds), -np.logaddexp(0, log_odds)
+    x, both, rest = np.exp(log_x), a + b, np.ones(a.shape)
     for m in range(DEPTH, -1, -1):
         rest = 1 - (a + m) * (both + m) * x / ((a + 2 * m) * (a + 2 * m + 1) * rest)
         if m:
             rest = 1 + m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m) * rest)
-    front = a * log_x + b * log_rest + _log_gamma(both) - _log_gamma(a + 1) - _log_gamma(b)
+    front = a * log_x + b * log_complement + _log_gamma(both) - _log_gamma(a + 1) - _log_gamma(b)
     return np.asarray(front - np.log(rest))
 
 
