@@ -276,6 +276,7 @@ def test_a_record_with_no_row_to_join_is_set_aside(scale, kind):
         ({"rename": {"Dens": "site"}}, "both be named 'site'"),
         ({"rename": {"Dns": "density"}}, "renames 'Dns'"),
         ({"recode": {"Dens": {}}}, "recodes 'Dens'"),
+        ({"types": {"Dens": "text"}}, "gives a type to 'Dens'"),
         ({"filter": "exam_day > 1"}, "no column 'exam_day'"),
         ({"filter": "exam_date"}, "In the filter, a value of the type date"),
         ({"filter": "id < 0"}, "leaves none of the 3,000"),

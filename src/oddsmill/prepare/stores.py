@@ -82,6 +82,7 @@ def prepare_store(
         ("renames", recipe.rename, headers),
         ("drops", recipe.drop, headers),
         ("recodes", recipe.recode, names),
+        ("gives a type to", recipe.types, {*names, *recipe.derive, *recipe.optional}),
     ):
         for name in (name for name in given if name not in held):
             raise InputError(
