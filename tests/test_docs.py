@@ -1,4 +1,7 @@
-"""Run the examples of every page, in order. A block with a title is saved as that file."""
+"""Run the examples of every page, in order.
+
+A block with a title is saved as that file. Each line of a block marked `printed` must have been.
+"""
 
 import glob
 import re
@@ -14,10 +17,11 @@ from oddsmill.cli import app
 from oddsmill.model.documents import read_toml
 from oddsmill.prepare.recipe import Recipe
 from oddsmill.regression.specification import build_specification, read_specification
+from scripts import write_commands
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'^```(\w+)(?: title="(.+)"| (notest))?\n((?s:.*?))^```', re.MULTILINE)
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+)"| (notest|printed))?\n((?s:.*?))^```', re.MULTILINE)
 
 
 def run_commands(text, capsys):
@@ -40,14 +44,16 @@ def run_commands(text, capsys):
 
 def run_page(page, capsys):
     printed, names = "", {"oddsmill": oddsmill}
-    for language, title, skipped, text in BLOCK.findall(page.read_text()):
+    for language, title, mark, text in BLOCK.findall(page.read_text()):
         if title:
             Path(title).write_text(text)
         elif language == "python":
             code = compile(text, page.name, "exec")
-            if not skipped:
+            if not mark:
                 exec(code, names)
-        elif language == "sh" and not skipped:
+        elif mark == "printed":
+            assert [line for line in text.splitlines() if line not in printed] == []
+        elif language == "sh" and not mark:
             printed += run_commands(text, capsys)
         elif language == "r":
             if not shutil.which("Rscript"):
@@ -110,3 +116,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
             ]
+
+
+def test_the_reference_of_commands_follows_the_declarations():
+    is_current = write_commands.PAGE.read_text() == write_commands.render()
+    assert is_current, "Run `python -m scripts.write_commands`."
+
+
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs" / "README.md"
+    listed = re.findall(r"\]\(([\w-]+\.md)", contents.read_text())
+    assert {page.name for page in PAGES} - {*listed} == {contents.name}

@@ -60,7 +60,7 @@ class Verb(click.Command):
         self.verb, self.options = verb, COMMANDS[verb].load_options()
         self.offered = sorted(
             (each for each in (self.options.declared | PRINTING).values() if each.flag is not None),
-            key=lambda option: (option.command_default is not REQUIRED, option.name in PRINTING),
+            key=_place_in_help,
         )
         parameters = [_parameter(option, verb) for option in self.offered]
         if verb == "import":
@@ -92,6 +92,11 @@ class Verb(click.Command):
             raise
 
 
+def _place_in_help(option: Option) -> tuple[bool, ...]:
+    is_needed = option.is_positional or option.command_default is REQUIRED
+    return not is_needed, option.name not in ("model", "risk"), option.name in PRINTING
+
+
 def _printing_switch(flag: str, help: str, text: Callable[[], str]) -> click.Option:
     """Return a switch that prints a text in place of running the command."""
 
@@ -112,12 +117,10 @@ def _r_function() -> str:
 def _parameter(option: Option, verb: str) -> click.Parameter:
     default, repeats, flag = option.command_default, option.kind.repeats, option.flag or ""
     help = f"{option.help} May repeat." if repeats and flag else option.help
+    help += f"  [default: {option.printed_default}]" if option.printed_default else ""
     if option.accepts is bool:
         flags = [f"{flag}/--no-{flag[2:]}" if default else flag, option.name]
-        help += f"  [default: {flag[2:]}]" if default else ""
         return click.Option(flags, is_flag=True, default=default, help=as_flags(help, verb))
-    if shown := option.shown or ("" if default in (None, REQUIRED) else str(default)):
-        help += f"  [default: {shown}]"
     common: dict[str, Any] = {"required": default is REQUIRED, "help": as_flags(help, verb)}
     if flag:
         return click.Option([flag, option.name], multiple=repeats, metavar=option.metavar, **common)

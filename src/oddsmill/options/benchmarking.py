@@ -16,11 +16,11 @@ class BenchmarkOptions(shared.Threads, shared.Progress, shared.Reads):
     records: kinds.Records = argument(
         shared.RECORDS_HELP, kw_only=False, default=None, shown="a synthetic table"
     )
-    model: kinds.OneModel = option("The model file for those records.", python="Or a `Model`.")
-    keep: kinds.Columns = option("A column that your runs copy into their result.")
-    rows: Annotated[int, kinds.whole(1, 10**10)] = option(
-        "About how many rows to sample, or to draw.", 4_000_000
+    model: kinds.OneModel = option(
+        "The model file to score the records with.", python="Or a `Model`."
     )
+    keep: kinds.Columns = option("A column that your runs copy into their result.")
+    rows: Annotated[int, kinds.whole(1, 10**10)] = option("About how many rows to time.", 4_000_000)
     out: kinds.OptionalPlace = option(
         "The result folder. Its disk is the one that is timed.",
         shown="none, and the temporary folder is timed",

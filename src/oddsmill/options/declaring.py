@@ -57,6 +57,14 @@ class Option:
         return inspect.Parameter(self.name, kind, default=self.default, annotation=self.accepts)
 
     @property
+    def printed_default(self) -> str:
+        """What a command does without this option, for its help and the manual."""
+        default = self.command_default
+        if self.accepts is bool:
+            return self.name.replace("_", "-") if default else ""
+        return self.shown or ("" if default in (None, REQUIRED) else str(default))
+
+    @property
     def description(self) -> str:
         """The help for a caller in Python."""
         default = self.shown and f"By default: {self.shown}."

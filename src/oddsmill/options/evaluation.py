@@ -39,34 +39,44 @@ Shares = Annotated[Numbers, NumberList(kinds.SHARE)]
 
 
 class EvaluateOptions(shared.Studies):
-    """Give ROC areas, tests, operating points and calibration."""
+    """Measure how well risks predict an outcome: ROC areas, tests and calibration."""
 
     verb = "evaluate"
-    scores: Columns = option("A column that is higher for cases.", flag="--score")
+    scores: Columns = option(
+        "A column of risks, or of any numbers that are higher for cases.", flag="--score"
+    )
     model: kinds.Models = option(MODEL_HELP)
     birads: Column | None = option(
-        "BI-RADS assessments, which are ranked 1, 2, 3, 0, 4, 5 and compared with the scores."
+        "The column of the radiologists' BI-RADS assessments, to compare with the scores. They "
+        "rank 1, 2, 3, 0, 4, 5."
     )
     by: Columns = option(
-        "Evaluate, pool and compare the sites or groups too. Several columns give each combination."
+        "Also evaluate each group of this column, such as the site, and pool and compare the "
+        "groups. Several columns give each combination."
     )
     reference: Annotated[Converted[str | int, str], GROUP] | None = option(
         "The group to compare the others with.", shown="every pair, or with over ten the largest"
     )
-    specificity: Annotated[Numbers, SPECIFICITIES] = option("Read off the sensitivity here.", 0.9)
-    sensitivity: Annotated[Numbers, SENSITIVITIES] = option("Read off the specificity here.", 0.85)
-    max_fpf: Annotated[float, kinds.SHARE_ABOVE_ZERO] = option(
-        "The false-positive fraction at which the partial area ends.", 0.1
+    specificity: Annotated[Numbers, SPECIFICITIES] = option(
+        "Give the sensitivity at each of these specificities.", 0.9
     )
-    binormal: bool = option("Fit conventional and proper binormal curves.", False)
+    sensitivity: Annotated[Numbers, SENSITIVITIES] = option(
+        "Give the specificity at each of these sensitivities.", 0.85
+    )
+    max_fpf: Annotated[float, kinds.SHARE_ABOVE_ZERO] = option(
+        "The false-positive fraction at which the partial ROC area ends.", 0.1
+    )
+    binormal: bool = option(
+        "Fit smooth ROC curves, by the conventional and the proper binormal model.", False
+    )
     bootstrap: Annotated[int, REPLICATES] | None = option(
-        "Replicates for the intervals of operating points and of partial and precision-recall "
-        "areas, or 0 for no such intervals.",
+        "Take the intervals of operating points, partial areas and precision-recall areas from "
+        "this many bootstrap replicates. 0 leaves those intervals out.",
         shown=f"analytic intervals, or {USUAL_REPLICATES} with wald",
     )
     interval: Literal["score", "wald"] = option(
-        "The score interval holds its level with few cases and high areas. wald gives the normal "
-        "interval of an area and plain bootstrap percentiles, as pROC does.",
+        "The kind of interval. The score interval holds its level with few cases and high areas. "
+        "wald gives the normal interval of an area and plain bootstrap percentiles, as pROC does.",
         "score",
     )
 
@@ -81,34 +91,49 @@ class EvaluateOptions(shared.Studies):
 class SweepOptions(
     shared.ReadsRecords, shared.Scales, shared.Sampled, shared.SetsAside, shared.ChoosesFormat
 ):
-    """Count and value what each threshold flags, at each prevalence."""
+    """Show what each threshold would flag and miss, at each prevalence."""
 
     verb = "sweep"
     records: kinds.Records = argument(
         shared.RECORDS_HELP, kw_only=False, default=None, python=shared.FRAMES_HELP
     )
-    outcome: Column | None = option("Whether a record is a case. Without it: only the workload.")
+    outcome: Column | None = option(
+        "The column that says whether a record is a case. Without it, the sweep only counts the "
+        "records that are flagged."
+    )
     scores: Columns = option("A column of risks.", flag="--score")
     model: kinds.Models = option(MODEL_HELP)
     binormal: Annotated[Any, Kind("A,B|DIR", repeats=True)] = option(
-        "In place of records: a curve's a and b, or the folder of evaluate's fits.",
+        "Sweep a binormal ROC curve in place of records. Give its a and b, or a folder from "
+        "`evaluate(binormal=True)`.",
         python="Or a fit from `roc`, a result of `evaluate`, or a list of those.",
     )
-    thresholds: Shares = option("Thresholds on the (scaled) risk: 0.01,0.02 or START:STOP:COUNT.")
+    thresholds: Shares = option(
+        "The thresholds to try, as 0.01,0.02 or START:STOP:COUNT. With `prevalences=`, they apply "
+        "to the scaled risk."
+    )
     prevalences: Annotated[Numbers, NumberList(kinds.PREVALENCE, MOST_PREVALENCES)] = option(
-        "Scale the risks to each of these."
+        "Scale the risks to each of these prevalences."
     )
     clinical_prevalence: kinds.Prevalence | None = option(
-        "The prevalence among the patients.", shown="each of `prevalences=`, or else the observed"
+        "The share of cases among the patients, at which the thresholds are valued.",
+        shown="each of `prevalences=`, or else the observed",
     )
-    rud: kinds.Rud | None = option("Find the best threshold for this ratio of utility differences.")
+    rud: kinds.Rud | None = option(
+        "Find the best threshold for this ratio of utility differences: 1/49 if a missed case "
+        "costs as much as 49 false alarms."
+    )
     utilities: Annotated[str | Mapping[str, float] | None, Kind("tp=U,fn=U,fp=U,tn=U")] = option(
-        "In place of `rud=`, the utilities tp, fn, fp and tn."
+        "In place of `rud=`, the utilities of a true positive, a false negative, a false positive "
+        "and a true negative."
     )
     by: Column | None = option(
-        "Sweep each site or group too. At any prevalence, groups keep the ratios of their odds."
+        "Also sweep each group of this column, such as the site. At any prevalence, groups keep "
+        "the ratios of their odds."
     )
-    bin_edges: Shares = option("The edges of the histograms.", shown="six a decade, from 0.0001")
+    bin_edges: Shares = option(
+        "The edges of the bins in the histograms of risk.", shown="six a decade, from 0.0001"
+    )
 
     @property
     def scales(self) -> bool:

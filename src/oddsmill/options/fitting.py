@@ -78,10 +78,13 @@ class FitOptions(shared.Studies):
 
     verb = "fit"
     predictors: Columns = option(
-        "A predictor. Text is a factor, and a number is continuous.", flag="--predictor"
+        "A column to predict from. Text is a factor, and a number is continuous.",
+        flag="--predictor",
     )
-    categorical: Columns = option("Take this predictor as a factor.")
-    continuous: Columns = option("Take this predictor as a number.")
+    categorical: Columns = option(
+        "Take this predictor as a factor, with an effect for each of its values."
+    )
+    continuous: Columns = option("Take this predictor as a number, with a slope.")
     not_present: Columns = option("A blank in this predictor means the level 'not present'.")
     reference: Annotated[PerColumn, ByColumn("COL=LEVEL", str)] = option(
         'The reference level of a factor, as `reference={"shape": "round"}`.'
@@ -112,34 +115,56 @@ class FitOptions(shared.Studies):
         python="A list may hold pairs.",
         flag="--interaction",
     )
-    name: kinds.Text | None = option("The model's name.", metavar="NAME")
+    name: kinds.Text | None = option("The model's name.", shown="model", metavar="NAME")
     spec: Specifications = option(
-        "In place of `predictors=` and its options: a TOML file, or model1, model2 or model3."
+        "A specification, in place of `predictors=` and its options: a TOML file, or the shipped "
+        "model1, model2 or model3."
     )
-    select: Literal["forward", "none"] | None = option("Add whole terms by the deviance test.")
+    select: Literal["forward", "none"] | None = option(
+        "With forward, add one term at a time, for as long as the deviance test gives a p below "
+        "`entry=`."
+    )
     entry: Annotated[float, kinds.number("P", "above 0 and at most 1", gt=0, le=1)] | None = option(
-        "The p below which a term enters.", shown="0.001"
+        "In selection, the p-value below which a term enters.", shown="0.001"
     )
-    force: Columns = option("A term that enters first, whatever its p.")
-    firth: bool = option("Apply Firth's penalty, the remedy for separation.", False)
+    force: Columns = option("In selection, a term that enters first, whatever its p-value.")
+    firth: bool = option(
+        "Apply Firth's penalty, which keeps effects finite when a level has only cases or only "
+        "controls.",
+        False,
+    )
     ridge: Penalty = option(
-        "Shrink the effects by this penalty, on glmnet's scale. auto cross-validates to find one."
+        "Shrink the effects by this ridge penalty, on glmnet's scale. auto chooses it by "
+        "cross-validation."
     )
     optimism: Annotated[int, kinds.whole(1, MOST_REPLICATES)] | None = option(
-        "Correct the area, calibration slope and Brier score by so many bootstrap replicates.",
+        "Correct the ROC area, calibration slope and Brier score for overfitting, with this many "
+        "bootstrap replicates.",
         metavar="REPLICATES",
     )
-    drop_one: bool = option("Test each term as the last to enter, as `select=` does.", False)
+    drop_one: bool = option(
+        "Test each term by fitting the model without it, as `select=` does.", False
+    )
     folds: Annotated[int, kinds.whole(2, MOST_FOLDS)] | None = option(
-        "Cross-validate, and give the table `heldout`.", metavar="K"
+        "Cross-validate in this many folds. The table `heldout` then has each record's risk from a"
+        " fit that left it out.",
+        metavar="K",
     )
-    select_once: bool = option("Select on all records, and not again in each fold.", False)
+    select_once: bool = option(
+        "Select terms once on all records, and not again in each fold. That flatters the held-out "
+        "risks.",
+        False,
+    )
     keep: Columns = option("A column to copy beside the held-out risks.")
-    radiologist: Column | None = option("Check the fit with a random intercept for this column.")
-    update: kinds.OneModel = option(
-        "In place of predictors, a model whose intercept is fitted anew."
+    radiologist: Column | None = option(
+        "The column of radiologists. Check the fit against one that gives each a random intercept."
     )
-    update_slope: bool = option("Fit a common factor for its effects too.", False)
+    update: kinds.OneModel = option(
+        "In place of predictors, a model file to recalibrate. Its intercept is fitted anew."
+    )
+    update_slope: bool = option(
+        "With `update=`, also fit one factor that multiplies all the model's effects.", False
+    )
 
     @property
     def describes_model(self) -> bool:
@@ -189,13 +214,15 @@ class ImportOptions(Options):
         command_default=REQUIRED,
     )
     prevalence: kinds.Prevalence | None = option(
-        "The prevalence built into the model. Without one, its risks cannot be scaled."
+        "The share of cases in the model's training data. Without it, the formula cannot scale the"
+        " model's risks."
     )
     positive: Annotated[str | None, Kind("VALUE")] = option(
-        "The level of the outcome that is a case, unless that is plain."
+        "The value of the outcome that means a case, unless that is plain."
     )
     cases: kinds.OptionalPlace = option(
-        "Worked cases, with a column named risk. The model must give each to its last digit."
+        "Worked examples to check the model with: records with a column named risk. The model must"
+        " give each risk to its last digit."
     )
     name: kinds.Text | None = option(
         "The model's name.", shown="the file's, without its suffix", metavar="NAME"

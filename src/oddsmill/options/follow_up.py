@@ -12,7 +12,9 @@ USUAL_DATE, USUAL_SITE = "exam_date", "site"
 
 class ReadsScores(Options):
     folder: kinds.Place = argument("A folder of scores.", kw_only=False, metavar="DIR")
-    score: Text | None = option("The model to go by, if the folder has several.", metavar="NAME")
+    score: Text | None = option(
+        "The name of the model to use, if the folder has the risks of several.", metavar="NAME"
+    )
 
 
 class WorklistOptions(ReadsScores, shared.Threads, shared.Selects, shared.Prepares):
@@ -25,16 +27,21 @@ class WorklistOptions(ReadsScores, shared.Threads, shared.Selects, shared.Prepar
         command_default=REQUIRED,
     )
     top: Annotated[int, kinds.whole(1, MOST_TOP)] | None = option(
-        "How many to list, in each group.", shown=f"{USUAL_TOP}, or all that are new"
+        "How many records to list, in each group of `by=`.",
+        shown=f"{USUAL_TOP}, or all that are new",
     )
-    by: Column | None = option("A kept column, such as the site. Each value has its own ranks.")
-    new: bool = option("List only what was not flagged or set aside in the previous run.", False)
+    by: Column | None = option(
+        "Rank the records within each group of this kept column, such as the site."
+    )
+    new: bool = option(
+        "List only the records that are newly flagged or set aside since the previous run.", False
+    )
     terms: Annotated[int, kinds.whole(0, MOST_TERMS)] = option(
-        "How many of the terms that raise a record's risk to give.", 3
+        "For each record, name this many of the terms that raise its risk most.", 3
     )
     set_aside: bool = option("List the records that were set aside too.", True)
     records: kinds.Records = option(
-        "The records that were scored, for their terms.",
+        "Where to read the values of the scored records, to find their terms.",
         python=shared.FRAMES_HELP,
         shown="the run's input files",
     )
@@ -54,17 +61,25 @@ class WorklistOptions(ReadsScores, shared.Threads, shared.Selects, shared.Prepar
 class MonitorOptions(
     ReadsScores, shared.Classes, shared.Clustered, shared.Dated, shared.ChoosesFormat
 ):
-    """Join the risks that were given to their outcomes, for calibration and area over time."""
+    """Compare stored risks with their outcomes, for calibration and ROC area over time."""
 
     verb = "monitor"
     outcomes: kinds.Records = required(
-        "A table with a row for each key: files, a folder or a database.", python="Or a frame."
+        "The outcomes, with one row for each key: files, a folder or a database.",
+        python="Or a frame.",
     )
-    outcome: Column = required("Whether a record is a case. A blank is pending.")
-    query: Annotated[str, shared.SQL] | None = option("The outcomes to read from a database.")
+    outcome: Column = required(
+        "The column that says whether a record is a case. A blank means that it is not known yet."
+    )
+    query: Annotated[str, shared.SQL] | None = option(
+        "The query that selects the outcomes, if they are in a database."
+    )
     rename: shared.Renames = option("Read a column of the outcomes under another name.")
-    date: Column = option("A record's date, kept in the scores or in the outcomes.", USUAL_DATE)
-    period: Literal["month", "quarter", "year"] = option("What to group the dates by.", "month")
+    date: Column = option("The column of dates, in the scores or in the outcomes.", USUAL_DATE)
+    period: Literal["month", "quarter", "year"] = option(
+        "The length of the periods that records are grouped in.", "month"
+    )
     by: Column | None = option(
-        "The site, kept in the scores or in the outcomes.", shown=f"{USUAL_SITE}, if there is one"
+        "The column of sites, in the scores or in the outcomes.",
+        shown=f"{USUAL_SITE}, if there is one",
     )

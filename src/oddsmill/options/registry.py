@@ -22,8 +22,8 @@ Header = Annotated[
 
 
 class Exams(shared.Dated):
-    patient: Column = option("The patient's id.", "patient_id")
-    exam_date: Column = option("The day of the exam.", "exam_date")
+    patient: Column = option("The column of patient ids.", "patient_id")
+    exam_date: Column = option("The column that holds the day of the exam.", "exam_date")
 
 
 class IngestOptions(shared.Dated, shared.Prepares, shared.SetsAside):
@@ -41,7 +41,9 @@ class IngestOptions(shared.Dated, shared.Prepares, shared.SetsAside):
     sheet: kinds.Text | None = option(
         "The sheet to read, if a workbook has several.", metavar="NAME"
     )
-    decimal: Literal["point", "comma"] | None = option("How to read 1,200, if nothing settles it.")
+    decimal: Literal["point", "comma"] | None = option(
+        "The decimal mark, if no other number shows what 1,200 means."
+    )
     full: bool = option("Convert every file, not only those that are new or changed.", False)
 
     def conflicts(self) -> Conflicts:
@@ -50,15 +52,17 @@ class IngestOptions(shared.Dated, shared.Prepares, shared.SetsAside):
 
 
 class MatchOptions(Exams, shared.Reads, shared.Settings):
-    """Label each finding by a cancer registry."""
+    """Find each finding's outcome in a cancer registry."""
 
     verb = "match"
     findings: Records = argument(
         shared.RECORDS_HELP, kw_only=False, python=shared.FRAMES_HELP, metavar="FINDINGS"
     )
-    registry: Records = required("The cancer registry, in any form of records.", metavar="FILE")
+    registry: Records = required(
+        "The cancer registry: files, a folder or a database.", metavar="FILE"
+    )
     registry_query: Annotated[str, shared.SQL] | None = option(
-        "The entries to read, if the registry is a database."
+        "The query that selects the registry's entries, if it is a database."
     )
     registry_prepare: kinds.FileOrValue = option(
         "A TOML file that prepares the registry, as `prepare=` does the findings."
@@ -66,16 +70,28 @@ class MatchOptions(Exams, shared.Reads, shared.Settings):
     complete_through: Annotated[str | datetime.date, Kind("DATE")] = required(
         "The last day up to which the registry holds every diagnosis."
     )
-    months: Annotated[int, kinds.whole(1, 1200)] = option("The window that follows an exam.", 12)
-    descriptors: Columns = option(
-        "A descriptor. A finding of category 0, 3, 4 or 5 must fill one.", flag="--descriptor"
+    months: Annotated[int, kinds.whole(1, 1200)] = option(
+        "For how many months after an exam a diagnosis counts.", 12
     )
-    lexicon: bool = option("Take the 30 descriptors of the shipped mammography models.", False)
+    descriptors: Columns = option(
+        "A column that describes findings. A finding of BI-RADS category 0, 3, 4 or 5 must fill "
+        "one such column.",
+        flag="--descriptor",
+    )
+    lexicon: bool = option(
+        "Take the 30 descriptors of the shipped mammography models as `descriptors=`.", False
+    )
     reviewed: kinds.FileOrValue = option("An earlier run's _review.csv, with decisions filled in.")
-    diagnosis_date: Column = option("The day of the diagnosis, in the registry.", "diagnosis_date")
-    side: Column = option("The breast, in the findings and the registry.", "side")
-    quadrant: Column = option("The quadrant, in the findings and the registry.", "quadrant")
-    birads: Column | None = option("The BI-RADS assessment.", shown="birads")
+    diagnosis_date: Column = option(
+        "The registry's column that holds the day of the diagnosis.", "diagnosis_date"
+    )
+    side: Column = option(
+        "The column that says which breast, in the findings and the registry.", "side"
+    )
+    quadrant: Column = option(
+        "The column that says which quadrant, in the findings and the registry.", "quadrant"
+    )
+    birads: Column | None = option("The column of BI-RADS assessments.", shown="birads")
 
 
 class AuditOptions(
@@ -84,14 +100,17 @@ class AuditOptions(
     """Audit a practice by exam, beside published benchmarks."""
 
     verb = "audit"
-    by: Columns = option("Audit each group of this column too: the reader, the site or 'year'.")
+    by: Columns = option(
+        "Also audit each group of this column, such as the reader or the site. 'year' groups by "
+        "the year of the exam."
+    )
     definition: Literal["paper", "bcsc"] = option(
-        "Audit by the rules of Chhatwal and others, or of the BCSC. Each benchmark is compared by "
-        "its own, whichever this is.",
+        "Count by the rules of Chhatwal and others (paper), or of the Breast Cancer Surveillance "
+        "Consortium (bcsc). A benchmark is always compared by its own rules.",
         "paper",
     )
     unknown_type: Literal["screening", "diagnostic"] | None = option(
-        "What the exams with no exam_type are. Only screens have benchmarks."
+        "Take the exams with no exam_type to be of this type. Only screens have benchmarks."
     )
     independent: bool = option("Give intervals that take a patient's exams as independent.", False)
-    birads: Column = option("The BI-RADS assessment.", "birads")
+    birads: Column = option("The column of BI-RADS assessments.", "birads")

@@ -34,7 +34,10 @@ class ExportOptions(Options):
 
     verb = "export"
     folder: kinds.Place = argument("A result folder.", kw_only=False, metavar="DIR")
-    to: Target = required("Where the rows go: sqlite:///PATH, s3://BUCKET/FOLDER, a Delta table.")
+    to: Target = required(
+        "Where the rows go: a database's address, such as sqlite:///PATH, a Delta table's folder, "
+        "or s3://BUCKET/FOLDER."
+    )
     table: Name | None = option("The database's table.", shown="the name of the result's table")
     schema: Name | None = option("The table's schema in PostgreSQL.", shown="the current one")
     result_table: Name | None = option(
@@ -43,7 +46,7 @@ class ExportOptions(Options):
 
 
 class VerifyOptions(shared.Threads):
-    """Check a result's files against the digests in its manifest."""
+    """Check that no file of a result is damaged or missing."""
 
     verb = "verify"
     folder: kinds.Place = argument("A result folder.", kw_only=False, metavar="DIR")
@@ -54,7 +57,7 @@ class AcceptOptions(shared.Threads):
 
     verb = "accept"
     folder: kinds.Place = argument("A folder of scores.", kw_only=False, metavar="DIR")
-    run: Name | None = option("Accept only this run, and no later one.", metavar="ID")
+    run: Name | None = option("Accept the held run only if it has this id.", metavar="ID")
 
 
 class HistoryOptions(shared.Threads):
@@ -63,16 +66,18 @@ class HistoryOptions(shared.Threads):
     verb = "history"
     folder: kinds.Place = argument("A folder of scores.", kw_only=False, metavar="DIR")
     where: Conditions | None = option(
-        "The key, or another kept column, that picks a record.",
+        "Show the risks of one record, picked by its key or another kept column.",
         python='Give a mapping from columns, or "COL=VALUE".',
     )
 
 
 class CompileOptions(Options):
-    """Compile every kernel ahead, for an image or a cluster."""
+    """Compile the inner loops now, so that no later run has to."""
 
     verb = "compile"
-    this_machine: bool = option("Leave out the levels of x86-64 that other machines have.", False)
+    this_machine: bool = option(
+        "Compile only for this machine's processor, and not for other x86-64 ones.", False
+    )
 
 
 class ReportOptions(Options):
@@ -91,7 +96,9 @@ class ReportOptions(Options):
         command_default="report.html",
     )
     title: Text = option("The page's heading.", "Risk report")
-    unit: Text = option("What a record is, in the plural, as women.", "records", metavar="WORD")
+    unit: Text = option(
+        "What the page calls the records, such as women or findings.", "records", metavar="WORD"
+    )
 
     def conflicts(self) -> Conflicts:
         count = len(self.results)

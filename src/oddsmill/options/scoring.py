@@ -53,45 +53,72 @@ Conditions = Annotated[
 class ScoreOptions(
     shared.ReadsRecords, shared.Risks, shared.Scales, shared.SetsAside, shared.ChoosesFormat
 ):
-    """Give each record its risk, scaled and flagged on request."""
+    """Give each record its risk. Scale it to a prevalence and flag it, if asked."""
 
     verb = "score"
-    keep: Columns = option("A column to copy into the result.", shown="`file` and `row`")
-    key: Column | None = option("The column that names a record. It is kept, and must not repeat.")
-    latest_wins: bool = option("Where a key repeats, set its earlier rows aside.", False)
+    keep: Columns = option(
+        "A column to copy into the result.", shown="each record's `file` and `row`"
+    )
+    key: Column | None = option(
+        "The column that identifies a record. It is copied into the result, and must not repeat."
+    )
+    latest_wins: bool = option(
+        "Where a key repeats, score its last row and set the earlier ones aside.", False
+    )
     challenger: kinds.OneModel = option(
-        "A model to score in the shadow, which changes nothing else.", python="Or a `Model`."
+        "A candidate model to score beside the one in use. It gets columns of its own, and changes"
+        " no other.",
+        python="Or a `Model`.",
     )
     prevalence: NumberOrTable = option(
-        "Add `scaled_risk`, at this prevalence or at those of a table of site and prevalence.",
+        "Add `scaled_risk`, the risk in a population with this share of cases. A table of site and"
+        " prevalence gives each site its own.",
         python="The table may be a mapping or a frame.",
     )
-    by: Column | None = option("The site column, for drift and for that table.", shown=SITE)
+    by: Column | None = option(
+        "The column that holds the site, for drift and for a table of prevalences.", shown=SITE
+    )
     threshold: Share | None = option(
-        "Add `flagged`, true where the (scaled) risk is at least this.", metavar="T"
+        "Add `flagged`, true where the risk is at least this. With `prevalence=`, the scaled risk "
+        "counts.",
+        metavar="T",
     )
-    rud: kinds.Rud | None = option("Set the threshold from this ratio of utility differences.")
+    rud: kinds.Rud | None = option(
+        "Set the threshold from the ratio of utility differences: 1/49 if a missed case costs as "
+        "much as 49 false alarms."
+    )
     clinical_prevalence: Prevalence | None = option(
-        "The prevalence among the patients, for `rud=`.", shown="`prevalence=`"
+        "The share of cases among the patients, for which `rud=` sets the threshold.",
+        shown="`prevalence=`",
     )
-    intervals: bool = option("Add `risk_low` and `risk_high`, from the model's covariance.", False)
-    confidence: kinds.Confidence | None = option("The level of those intervals.", shown="0.95")
+    intervals: bool = option(
+        "Add a confidence interval for each risk, from the model's covariance.", False
+    )
+    confidence: kinds.Confidence | None = option(
+        "The confidence level of `intervals=`.", shown="0.95"
+    )
     disagreement: OddsRatio | None = option(
-        "Add `disagree`, true where the odds of two scores differ by this factor."
+        "With two models or risk columns, add `disagree`, true where their odds differ by at least"
+        " this factor."
     )
     disagreement_floor: Share | None = option(
-        "The risk that the higher of the two must reach.",
+        "Two risks disagree only if the higher is at least this.",
         shown=str(DISAGREEMENT_FLOOR),
         metavar="P",
     )
     decoder: Literal["pages", "polars"] = option(
-        "How Parquet is read. The result is the same.", "pages"
+        "Read Parquet with oddsmill's page decoder, or with Polars. The result is the same.",
+        "pages",
     )
-    drift: bool = option("Count levels by site, and compare new records with earlier ones.", True)
+    drift: bool = option(
+        "Look for drift: changes at any site between the new records and the earlier ones.", True
+    )
     full: bool = option("Score every file, not only those that are new or changed.", False)
-    hold: bool = option("Do not publish a night that has an alert, until it is accepted.", False)
+    hold: bool = option(
+        "If the run raises an alert, do not publish it until it is accepted.", False
+    )
     history: Nights | None = option(
-        "Keep the scores of the last so many nights, tonight included.", metavar="NIGHTS"
+        "Keep the scores of this many runs, the present one included.", metavar="NIGHTS"
     )
     details: bool = option("Return a `Result` without `out=` too.", False, flag=None)
 
@@ -144,15 +171,22 @@ class ExplainOptions(
 
     verb = "explain"
     where: Conditions = required(
-        "A value that picks the record.", python='Give a mapping from columns, or "COL=VALUE".'
+        "A column and its value, which pick exactly one record.",
+        python='Give a mapping from columns, or "COL=VALUE".',
     )
     prevalence: Prevalence | None = option("Give the risks at this prevalence too.")
-    known: kinds.Records = option("Records with outcomes, to place it among.", shown="`records=`")
-    outcome: Column | None = option("Their outcome.", shown=f"{USUAL_OUTCOME}, if they have it")
+    known: kinds.Records = option(
+        "Records with known outcomes, to compare its risk with.", shown="`records=`"
+    )
+    outcome: Column | None = option(
+        "The outcome column of the known records.", shown=f"{USUAL_OUTCOME}, if they have it"
+    )
     disagreement: OddsRatio = option(
         "Two scores disagree if their odds differ by this factor, and one reaches 2%.", 10
     )
-    figure: kinds.OptionalPlace = option("A PNG, SVG or PDF file to draw the histograms in.")
+    figure: kinds.OptionalPlace = option(
+        "A PNG, SVG or PDF file that shows its risk among those of the known records."
+    )
 
     def conflicts(self) -> Conflicts:
         training, suffix = self.from_prevalence, self.figure and self.figure.suffix.lower()

@@ -20,7 +20,8 @@ from oddsmill.options.kinds import (
 from oddsmill.system.forks import refuse_if_forked, refuse_if_forking
 
 RECORDS_HELP = (
-    "Files, folders or globs: Parquet, Arrow, CSV, Excel, SAS, Stata, SPSS. Or a database."
+    "Files, folders or globs of Parquet, Arrow, CSV, Excel, SAS, Stata or SPSS. Or a Delta or "
+    "Iceberg table, or a database's address."
 )
 FRAMES_HELP = "Or a Polars frame or lazy frame, or anything with the Arrow C stream interface."
 SQL = Kind("SQL", "text", str, {"min_length": 1})
@@ -44,7 +45,7 @@ EXECUTOR = Kind("", "a Dask client or a concurrent.futures.Executor", convert=_c
 
 
 class Threads(Options):
-    workers: kinds.WorkerCount = option("The number of threads.", shown="all cores")
+    workers: kinds.WorkerCount = option("How many threads to run, up to 1,024.", shown="all cores")
 
 
 class Progress(Options):
@@ -60,7 +61,9 @@ class Settings(Threads, Progress):
         metavar="DIR",
         command_default=REQUIRED,
     )
-    scheduler: Annotated[str, ADDRESS] | None = option("Run the partitions on this Dask scheduler.")
+    scheduler: Annotated[str, ADDRESS] | None = option(
+        "Run on the Dask cluster whose scheduler has this address."
+    )
     executor: Annotated[Any, EXECUTOR] = option(
         "In place of `scheduler=`, a Dask client or any `concurrent.futures.Executor`.", flag=None
     )
@@ -82,7 +85,9 @@ class ChoosesFormat(Settings):
 
 
 class SetsAside(Settings):
-    max_rejected: Share = option("Fail if more than this share of the rows is set aside.", 0.1)
+    max_rejected: Share = option(
+        "Stop, and publish nothing, if more than this share of the rows cannot be used.", 0.1
+    )
 
 
 def _to_version(value: Any) -> str:
@@ -100,8 +105,13 @@ Version = Annotated[
 class Selects(Options):
     """Which records a database or a versioned table gives."""
 
-    query: Annotated[str, SQL] | None = option("The records to read from a database.")
-    as_of: Version = option("The version of a Delta or Iceberg table.", shown="the current one")
+    query: Annotated[str, SQL] | None = option(
+        "The query that selects the records, if they are in a database."
+    )
+    as_of: Version = option(
+        "The version of a Delta or Iceberg table to read: a number, a time or a tag.",
+        shown="the current one",
+    )
 
 
 Renames = Annotated[
@@ -114,9 +124,9 @@ Filters = Annotated[Converted[str | Sequence[str] | None, tuple[str, ...]], kind
 
 
 class Steps(Options):
-    rename: Renames = option("Read a column under another name.")
-    derive: Derived = option("Compute a column from others of the same row.")
-    filter: Filters = option("Use only the rows for which this is true.")
+    rename: Renames = option("Read the column OLD under the name NEW.")
+    derive: Derived = option("Compute a column from others of the same row, by an SQL expression.")
+    filter: Filters = option("Use only the rows for which this SQL condition is true.")
 
 
 class Prepares(Steps):
@@ -148,37 +158,49 @@ class Risks(Options):
 
 class Scales(Options):
     from_prevalence: Prevalences = option(
-        "The prevalence built into the columns of risks: one for all, or one for each."
+        "The share of cases in the data that a column of risks was trained on. Give one for all "
+        "such columns, or one for each."
     )
     scaling: kinds.Scaling | None = option(
-        "Scale by Bayes' formula, or by the shift that makes the mean risk equal the prevalence.",
+        "How risks are scaled to a prevalence: by Bayes' formula, or by the shift that makes their"
+        " mean equal it.",
         shown="the formula, and an error if it does not fit the records",
     )
 
 
 class Classes(Options):
-    positive: Values = option("An outcome that is a case, unless it is plainly yes or no.")
-    negative: Values = option("An outcome that is a control, if there are several other values.")
+    positive: Values = option(
+        "A value of the outcome that means a case. A plain yes or no needs none."
+    )
+    negative: Values = option(
+        "A value of the outcome that means a control. Values that are named as neither are set "
+        "aside."
+    )
 
 
 class Sampled(Classes):
-    weight: Column | None = option("How many records each row stands for.")
-    sampling_weight: Column | None = option("One over each row's chance of having been sampled.")
+    weight: Column | None = option("The column that says how many records each row stands for.")
+    sampling_weight: Column | None = option(
+        "The column that holds one over each row's chance of having been sampled."
+    )
     drop_ambiguous: bool = option(
-        "Leave out the findings that match called ambiguous, which are otherwise refused.", False
+        "Leave out the findings that match labelled ambiguous, which otherwise stop the run.", False
     )
 
 
 class Intervals(Options):
-    confidence: kinds.Confidence = option("The level of the intervals.", 0.95)
+    confidence: kinds.Confidence = option("The confidence level of the intervals.", 0.95)
 
 
 class Clustered(Intervals):
     patient: Column | None = option(
-        "The ids that cluster intervals and tests, and that no fold splits.",
+        "The column of patient ids. Intervals and tests then allow for a patient's several "
+        "records, and no fold splits a patient.",
         shown="patient_id, if its values repeat",
     )
-    independent: bool = option("Take each record as a patient, whatever patient_id holds.", False)
+    independent: bool = option(
+        "Treat the records as independent, even if their patient_id repeats.", False
+    )
 
     def conflicts(self) -> Conflicts:
         return {
@@ -187,12 +209,16 @@ class Clustered(Intervals):
 
 
 class Seeded(Options):
-    seed: kinds.Seed = option("Fixes every random draw, for any number of workers.", 0)
+    seed: kinds.Seed = option(
+        "The random seed. It gives the same result for any number of workers.", 0
+    )
 
 
 class Studies(ReadsRecords, Sampled, Clustered, Seeded, SetsAside, ChoosesFormat):
-    outcome: Column = required("Whether a record is a case.")
+    outcome: Column = required("The column that says whether a record is a case.")
 
 
 class Dated(Options):
-    date_order: kinds.DateOrder | None = option("How to read 03/04/2020, if nothing settles it.")
+    date_order: kinds.DateOrder | None = option(
+        "Whether 03/04/2020 has its day or its month first, if no other date shows it."
+    )

@@ -17,18 +17,20 @@ class SimulateRegistryOptions(shared.Seeded, shared.Settings):
         "How many records to draw.", kw_only=False, default=None, flag="--records"
     )
     preset: Literal["paper"] | None = option(
-        "Tuned to resemble the study of Chhatwal and others. It reproduces nothing."
+        "Draw records that resemble the study of Chhatwal and others. They reproduce nothing."
     )
     sites: Annotated[int, kinds.whole(1, MOST_SITES)] | None = option(
         "How many sites. Each has its own prevalence, and eight readers.", shown="12"
     )
-    prevalence: kinds.Prevalence | None = option("The mean risk.", shown="0.008")
+    prevalence: kinds.Prevalence | None = option("The expected share of cancers.", shown="0.008")
     model: kinds.OneModel = option(
         "Draw the outcomes from this model. A number that the records lack is made up within its "
         "term's range."
     )
     faults: bool = option(
-        "Plant what match must handle, and give each true status in the table `truth`.", False
+        "Add the faults of real registries, such as duplicates and missing sides. The table "
+        "`truth` says how match should label each row.",
+        False,
     )
 
     def conflicts(self) -> Conflicts:
@@ -44,12 +46,14 @@ class SimulateSweepOptions(shared.SetsAside, shared.ChoosesFormat):
 
     verb = "simulate sweep"
     scenarios: kinds.FileOrValue = argument(
-        "A TOML file, or one that is shipped: prevalence or sample-size.",
+        "A TOML file of scenarios, or the name of a shipped one: prevalence or sample-size.",
         kw_only=False,
         python="Or such a file's content.",
         metavar="SCENARIOS",
     )
-    per_replicate: bool = option("Add the table `replicates`, with a row for each.", False)
+    per_replicate: bool = option(
+        "Add the table `replicates`, with a row for each simulated study.", False
+    )
     seed: kinds.Seed | None = option("The random seed.", shown="the file's")
 
 
@@ -57,6 +61,6 @@ class DemoOptions(shared.Threads, shared.Progress):
     """Run every step on synthetic records, up to a report."""
 
     verb = "demo"
-    out: kinds.Place = option("Where to write.", "oddsmill-demo", metavar="DIR")
+    out: kinds.Place = option("The folder to write in.", "oddsmill-demo", metavar="DIR")
     # The demo draws with the next seed too.
-    seed: Annotated[int, kinds.whole(0, 2**62 - 1)] = option("Fixes every random draw.", 0)
+    seed: Annotated[int, kinds.whole(0, 2**62 - 1)] = option("The random seed.", 0)
