@@ -1,4 +1,4 @@
-"""Print the table of false alarms and power in docs/registry.md.
+"""Print the table of false alarms and power in docs/auditing.md.
 
 Run `python -m scripts.measure_verdicts`. The practices are synthetic.
 """
