@@ -86,6 +86,14 @@ def test_studies_are_distributed_as_in_a_plain_loop(outcomes, patient):
         )
 
 
+def test_the_best_cut_parts_no_records_of_one_risk():
+    own = {"records": pl.DataFrame({"x": [-1.0, 1.0]})}
+    drawn = simulate(own, {"per_replicate": True}, records=30, thresholds=0.1).replicates
+    upper = pl.DataFrame(drawn).filter(pl.col("best_threshold") > 0.1)
+    assert upper.height > 100
+    assert upper["best_fpf"].to_list() == pytest.approx(upper["fpf"].to_list())
+
+
 def expected(weights, true, risks):
     """Return the population's measures, for risks as they are used."""
     cases, controls, flagged = weights * true, weights * (1 - true), risks >= 0.2
@@ -236,7 +244,8 @@ def test_sizes_agree_with_pmvalsampsize():
     widths = (given[f"{name}ciwidth"] for name in ("oe", "cs", "cstat", "nb"))
     own = {"model": model_of(*given["lpnormal"][:1], x=1.0), "records": pl.DataFrame({"x": x})}
     targets = {f"{name}_width": width for name, width in zip(names, widths, strict=True)}
-    found = simulate(own, records="2500:6000:71", thresholds=given["threshold"], targets=targets)
+    keys = {"records": "2500:6000:71", "thresholds": given["threshold"], "replicates": 1000}
+    found = simulate(own, targets=targets, **keys)
     sizes = dict(
         zip(*(found["sizes"][name].to_pylist() for name in ("target", "records")), strict=True)
     )

@@ -164,6 +164,25 @@ def test_a_pair_that_ranks_a_study_alike_finds_no_difference():
     assert (alike.height > 100, alike["power"].sum()) == (True, 0)
 
 
+@pytest.mark.parametrize(("records", "correlation"), [(200, 1), (100, 0.999)])
+def test_a_nearly_equal_pair_is_distributed_as_when_every_record_is_drawn(records, correlation):
+    keys = {"classifiers": {"x": {"a": 1.5}, "y": {"a": 1.52}}, "records": records}
+    keys |= {"pairs": [PAIRS[0] | {"correlation": correlation}], "true_prevalences": 0.2}
+    drawn = pl.DataFrame(simulate({"per_replicate": True}, **keys).replicates).filter(scenario=2)
+    generator, law = np.random.default_rng(0), (records, 0.2, (1.5, 1), (1.52, 1), correlation)
+    plain = pl.DataFrame([twins.paired_study(generator, *law) for _ in range(1000)])
+    for column in plain.cast(pl.Float64):
+        assert stats.ks_2samp(column.round(9), drawn[column.name].round(9)).pvalue > 0.001
+    shorter = simulate({"per_replicate": True}, replicates=400, **keys).replicates
+    assert pl.DataFrame(shorter).filter(scenario=2).equals(drawn[:400])
+
+
+def test_a_nearly_equal_pair_of_too_many_records_is_refused():
+    keys = {"classifiers": {"x": {"a": 1.5}, "y": {"a": 1.501}}, "records": 20_000_000}
+    with pytest.raises(InputError, match="every record must be drawn"):
+        simulate(pairs=[PAIRS[0] | {"correlation": 1}], **keys)
+
+
 def test_results_depend_on_the_seed_and_on_nothing_around_them():
     def numbers(result):
         return pl.DataFrame(result.scenarios).drop("scenario").filter(records=600).rows()

@@ -62,8 +62,9 @@ RATIO, RATIO_WIDTH, RATIO_COVERAGE, SLOPE, SLOPE_WIDTH, SLOPE_COVERAGE = range(2
 WIDTH = len(MEASURES)
 # The variances of a study, which are also the lanes of an influence.
 OF_TPF, OF_FPF, OF_BENEFIT, OF_STANDARDISED, OF_AREA, OF_RATIO, OF_SLOPE, OF_DIFFERENCE = range(8)
-# The rows of `facts`: centred log-odds, the risk given as a best threshold, and by class the risks.
-THRESHOLDS, RISKS = 1, 2
+# The rows of `facts`: centred log-odds, the risk given as a best threshold, the chance that a case
+# and a control of the band differ in score, and by class the risks.
+THRESHOLDS, UNTIED, RISKS = 1, 2, 3
 PATIENTS_AT_ONCE = 256
 NO_ERROR = 1e-12  # what rounding can leave of an error of 0
 
@@ -117,11 +118,11 @@ def decide(
     out[LOST] = 1000 * (gain * (right_tp - tp) - cost * (right_fp - fp)) / records
     out[BENEFIT] = (tp - design["odds"] * fp) / records
     out[STANDARDISED] = (tp - design["odds"] * fp) / cases if cases else np.nan
-    best, best_band = 0.0, -1
+    best, best_band, untied = 0.0, -1, facts[UNTIED * bands :]
     for down in range(bands):
         low, high = np.uint64(bands - 1 - down), np.uint64(2 * bands - 1 - down)
         tp = above[low] + 0.5 * tallies[high]
-        fp = above[high] + tallies[low] * (0.5 - 1 / (tallies[high] + 1))
+        fp = above[high] + tallies[low] * (0.5 - untied[low] / (tallies[high] + 1))
         utility = gain * tp - cost * fp
         best_band = bands - 1 - down if utility > best else best_band
         best = max(best, utility)
@@ -129,7 +130,7 @@ def decide(
         while tallies[bands + best_band] == 0:
             best_band += 1
         fp, tp = flagged(tallies, above, best_band)
-        fp -= tallies[best_band] / (tallies[bands + best_band] + 1)
+        fp -= untied[best_band] * tallies[best_band] / (tallies[bands + best_band] + 1)
         out[BEST_THRESHOLD] = facts[THRESHOLDS * bands + best_band]
         out[BEST_TPF], out[BEST_FPF] = tp / cases, fp / controls
 

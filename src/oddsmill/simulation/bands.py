@@ -18,17 +18,37 @@ from oddsmill.kernels.vectors import WIDTH
 # This share of a study's bands crowds about the best cut, where its own best cut is sought.
 CROWDED = 0.4
 MOST_BANDS = 1024
+# A pair takes the fewest bands that keep the variance of its difference within TOLERANCE.
+PAIRED_BANDS, TOLERANCE = (32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 4096, 16384), 0.002
 
 
 def bands_for(records: int, area: float) -> int:
     """Bands must be small beside the errors of a large study."""
-    return max(min(2 * math.isqrt(records), MOST_BANDS), 112, 2 * fewest_bands(records, area))
+    return max(min(2 * math.isqrt(records), MOST_BANDS), 160, 2 * fewest_bands(records, area))
 
 
 def fewest_bands(records: int, *areas: float) -> int:
     """Ties must be rare in a tiny study, and in the narrow overlap of a very good classifier."""
     overlap = min(min(area, 1 - area) for area in areas)
-    return max(256 if records < 200 else 32, int(min(7 / math.sqrt(overlap + 1e-12), MOST_BANDS)))
+    return max(256 if records < 500 else 32, int(min(7 / math.sqrt(overlap + 1e-12), MOST_BANDS)))
+
+
+def fewest_paired_bands(records: int, *areas: float) -> int:
+    return max(min(math.isqrt(records) // 4, 256), fewest_bands(records, *areas))
+
+
+def tied_share(masses: Floats) -> float:
+    """Return the chance that a case and a control share a band."""
+    return float(masses[0] @ masses[1] / masses.sum(axis=1).prod())
+
+
+def variance_of_ties(tied: float, records: int, prevalence: float) -> float:
+    """Return what a tie hides of an area's variance, times the size of a study.
+
+    A case and a control that are tied count a half, where they would have been a coin's toss.
+    That matters in a small study, and for two classifiers that seldom disagree.
+    """
+    return tied / (4 * records * prevalence * (1 - prevalence))
 
 
 def padded(rows: Floats) -> Floats:

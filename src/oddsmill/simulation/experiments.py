@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oddsmill.kernels import ranked_pairs
 from oddsmill.kernels import replicates as kernels
 from oddsmill.kernels.arrays import Codes, Floats, Integers
 from oddsmill.kernels.vectors import WIDTH as LANES
@@ -18,8 +19,9 @@ from oddsmill.stats.estimates import critical_value, wilson
 from oddsmill.stats.intervals import area_limits
 from oddsmill.stats.odds import odds
 
-# Rough costs in nanoseconds: of a band, a cell, and a patient's record.
-BAND_COST, CELL_COST, RECORD_COST = 10, 3, 12
+# Rough costs in nanoseconds: of a band, a cell, a patient's record, and a record that is ranked.
+BAND_COST, CELL_COST, RECORD_COST, RANKED_COST = 10, 3, 12, 100
+RANKED_AT_ONCE = 1 << 16
 NO_PLACES: Codes = np.zeros(0, np.int32)
 
 
@@ -46,6 +48,7 @@ class Score:
     best_cut: int
     scaling: float  # what scaling adds to the log-odds
     to_threshold: float  # the same, for the scale on which a best threshold is given
+    ties: Floats | None = None  # by slice, controls times cases, summed over its distinct scores
     patients: Patients | None = None
     of_records: Integers | None = None  # with patients, each record's slice
 
@@ -88,6 +91,11 @@ class Studies:
     def key(self) -> Any:
         return self.stream, self.confidence, self.calibrates
 
+    def _designs(self, design: dict[str, Any]) -> Any:
+        z, names = critical_value(self.confidence), kernels.DESIGN.names or ()
+        design = design | {"key": self.stream, "z": z, "auc": self.exact["auc"]}
+        return np.array([tuple(design.get(name, 0) for name in names)], kernels.DESIGN)
+
     def _run(
         self,
         rows: tuple[int, int],
@@ -97,11 +105,9 @@ class Studies:
         source: Floats | Patients,
     ) -> Floats:
         """`source` holds the masses of the control cells and of the case cells, or is patients."""
-        z, records = critical_value(self.confidence), self.point.records
-        design |= {"key": self.stream, "z": z, "auc": self.exact["auc"]}
+        records = self.point.records
         design["patients"] = source.count(records) if isinstance(source, Patients) else 0
-        names = kernels.DESIGN.names or ()
-        designs = np.array([tuple(design.get(name, 0) for name in names)], kernels.DESIGN)
+        designs = self._designs(design)
         size = 2 * (design["bands"] + design.get("second_bands", 0))
         out = np.empty((rows[1], kernels.WIDTH))
         work = [np.zeros(length) for length in (size, size, size + LANES, LANES)]
@@ -116,12 +122,11 @@ class Studies:
             if self.fixed_cases:
                 strata = [(0, first_case, records - cases), (first_case, len(source), cases)]
             kernels.record_studies(*head, *cell_tables(source, strata))
-        self._add_score_intervals(out, z)
-        return out
+        return self._with_score_intervals(out)
 
-    def _add_score_intervals(self, out: Floats, z: float) -> None:
+    def _with_score_intervals(self, out: Floats) -> Floats:
         areas, errors, sizes = out.T[[kernels.AUC, kernels.AUC_SE, kernels.AUC_WIDTH]]
-        low, high = area_limits(areas, errors**2, sizes, z)
+        low, high = area_limits(areas, errors**2, sizes, critical_value(self.confidence))
         covers = (low <= self.exact["auc"]) & (self.exact["auc"] <= high)
         out[:, kernels.COVERAGE] = np.where(np.isnan(errors), np.nan, covers)
         # A pair's size is judged by its difference. Each of the two has scenarios of its own.
@@ -129,6 +134,7 @@ class Studies:
         widths = [kernels.TPF_WIDTH, kernels.FPF_WIDTH]
         low, high = wilson(out.T[[kernels.TPF, kernels.FPF]], out.T[widths], self.confidence)
         out.T[widths] = high - low
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +159,9 @@ class SingleStudies(Studies):
             "cost": point.gain * point.rud,
             "odds": odds(point.threshold),
         }
-        facts = np.zeros((4, len(starts)))
+        facts = np.zeros((kernels.RISKS + 2, len(starts)))
+        ties = 0 if score.ties is None else np.add.reduceat(score.ties, starts)
+        facts[kernels.UNTIED] = 1 - ties / masses.prod(axis=0)[: len(starts)].clip(1e-300)
         facts[kernels.THRESHOLDS] = slices.means(starts, slices.risks(score.to_threshold), 1)
         if "slope" in self.exact:
             design |= slices.line() | {"ratio": self.exact["observed_over_expected"]}
@@ -186,6 +194,28 @@ class PairedStudies(Studies):
         codes = [numbers.astype(np.int32) for numbers in places]
         drawn = source or joint.masses[sides, cells]
         return self._run((first, count), design, np.zeros(0), codes, drawn)
+
+
+@dataclass(frozen=True, eq=False)
+class RankedStudies(Studies):
+    """Of two binormal classifiers that are too much alike for bands."""
+
+    def run(self, first: int, count: int) -> Floats:
+        point: Any = self.point
+        curves = np.array([point.a, point.b, point.second_a, point.second_b], np.float64)
+        law = curves, point.correlation, point.true_prevalence
+        designs = self._designs({"second_bands": 1, "second_auc": self.exact["second_auc"]})
+        out, stream = np.empty((count, kernels.WIDTH)), np.zeros(1, np.int64)
+        work, step = (np.empty(point.records), np.empty(LANES)), RANKED_AT_ONCE // point.records + 1
+        for done in range(0, count, step):
+            rows = out[done : done + step]
+            sizes = np.full(len(rows), round(self.exact["cases"]) if self.fixed_cases else -1)
+            scores = np.empty((2 * len(rows), point.records))
+            ranked_pairs.draw_pairs(self.stream, first + done, stream, *law, sizes, scores.ravel())
+            ranked_pairs.measure_pairs(
+                designs, sizes, scores.argsort().ravel(), *work, rows.ravel()
+            )
+        return self._with_score_intervals(out)
 
 
 def cases_expected(point: Scenario, grid: Grid) -> float:

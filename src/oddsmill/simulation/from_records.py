@@ -12,12 +12,16 @@ import numpy as np
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.kernels.probabilities import find_cuts
 from oddsmill.simulation.bands import (
+    PAIRED_BANDS,
+    TOLERANCE,
     Slices,
     area_of,
     band_numbers,
     band_starts,
     bands_for,
-    fewest_bands,
+    fewest_paired_bands,
+    tied_share,
+    variance_of_ties,
 )
 from oddsmill.simulation.experiments import (
     BAND_COST,
@@ -39,8 +43,6 @@ from oddsmill.simulation.scenarios import Grid, Scenario, Shift
 from oddsmill.stats.odds import odds_ratio
 
 SLICES = 2048
-# A pair takes the fewest bands that keep the variance of its difference within TOLERANCE.
-PAIRED_BANDS, TOLERANCE = (32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 4096, 16384), 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,7 @@ class ShiftedPool:
         self._by_value = [self._sum(ranks) for ranks in ranked.ranks]
         self._areas = [area_of(masses) for masses in self._by_value]
         self._patients, self._made = None, dict[Any, Any]()
+        self._variances: dict[int, tuple[float, float]] = {}
         if (numbers := ranked.pool.patients) is not None:
             starts = np.append(0, np.bincount(numbers).cumsum())
             self._patients = Patients(self.mix.weights[starts[:-1]], starts, self.mix.risks)
@@ -106,14 +109,14 @@ class ShiftedPool:
         starts = band_starts(masses, SLICES, (cut, best))
         cut, best = starts.searchsorted([cut, best]).tolist()
         ranks = band_numbers(starts, len(values))[self._ranked.ranks[0]] if self._patients else None
-        scaling = math.log(ratio)
-        return Score(every.joined(starts), cut, best, scaling, scaling, self._patients, ranks)
+        scaling, ties = math.log(ratio), np.add.reduceat(masses.prod(axis=0), starts)
+        return Score(every.joined(starts), cut, best, scaling, scaling, ties, self._patients, ranks)
 
     def paired_studies(self, point: Scenario, grid: Grid) -> PairedStudies:
         area, second = self._areas
         exact = {"auc": area, "second_auc": second, "difference": area - second}
         exact["cases"] = cases_expected(point, grid)
-        bands = max(self._paired_bands, fewest_bands(point.records, area, second))
+        bands = self._paired_bands(point.records)
         if bands not in self._made:
             self._made[bands] = self.joint(bands)
         joint = self._made[bands]
@@ -133,15 +136,22 @@ class ShiftedPool:
         cells = np.arange(masses.shape[1]) if numbers is None else cells
         return Joint(cells // width, cells % width, masses)
 
-    @functools.cached_property
-    def _paired_bands(self) -> int:
-        exact = self._variance(self._ranked.ranks)
-        fits = (
-            n
-            for n in PAIRED_BANDS
-            if abs(self._variance(self._bands(n)) - exact) <= TOLERANCE * exact
-        )
-        return next(fits, len(self.mix.risks))
+    def _paired_bands(self, records: int) -> int:
+        every, least = len(self.mix.risks), fewest_paired_bands(records, *self._areas)
+        exact, truly_tied = self._banded(every)
+        for count in (count for count in PAIRED_BANDS if count >= least):
+            variance, tied = self._banded(count)
+            # Models that rank alike have the same ties, and the most bands leave too few to tell.
+            tied = tied - truly_tied if exact and count < PAIRED_BANDS[-1] else 0
+            hidden = variance_of_ties(tied, records, self.mix.prevalence)
+            if abs(variance - exact) + hidden <= TOLERANCE * exact:
+                return count
+        return every
+
+    def _banded(self, count: int) -> tuple[float, float]:
+        if count not in self._variances:
+            self._variances[count] = self._variance(count)
+        return self._variances[count]
 
     def _bands(self, count: int) -> list[Integers]:
         return [
@@ -149,15 +159,16 @@ class ShiftedPool:
             for masses, ranks in zip(self._by_value, self._ranked.ranks, strict=True)
         ]
 
-    def _variance(self, bands: list[Integers]) -> float:
-        """Return DeLong's variance of the difference in area, times the size of a study."""
-        totals, placed = self._masses.sum(axis=1, keepdims=True), []
-        for numbers in bands:
+    def _variance(self, count: int) -> tuple[float, float]:
+        """Return the variance of the difference times the size of a study, and the ties' share."""
+        totals, placed, tied = self._masses.sum(axis=1, keepdims=True), [], 0.0
+        for numbers in self._bands(count):
             shares = self._sum(numbers) / totals
             placed.append((shares.cumsum(axis=1) - shares / 2)[::-1].take(numbers, axis=1))
+            tied += tied_share(shares)
         gaps, shares = placed[0] - placed[1], self._masses / totals
         gaps -= (shares * gaps).sum(axis=1, keepdims=True)
-        return float((shares * gaps**2 / totals).sum())
+        return float((shares * gaps**2 / totals).sum()), tied
 
     def _sum(self, numbers: Integers) -> Floats:
         return np.array([np.bincount(numbers, side) for side in self._masses])

@@ -18,8 +18,6 @@ from oddsmill.simulation.pools import Pools, Request
 from oddsmill.simulation.scenarios import Grid, Pair, Scenario, Shift
 
 Planned = Iterator[tuple[Scenario, Experiment]]
-# With fewer cases than this, an outcome column is too small a population to learn much from.
-FEW_CASES = 100
 
 
 class StudyPlanner:
@@ -80,13 +78,8 @@ class StudyPlanner:
         return Plan(list(planned), list(planned.values()))
 
     def _shifted(self, run: Run, *names: str) -> Iterator[tuple[Shift, ShiftedPool]]:
-        origin, pool = self._grid.classifiers[names[0]], self._requests[names].read(run)
-        if origin.outcome and not names[1:] and (cases := int(pool.truth.sum())) < FEW_CASES:
-            run.notes.append(
-                f"The records of {names[0]!r} have only {cases} cases, which every study draws "
-                "again. The figures describe those cases, and others could differ much."
-            )
-        ranked = RankedPool.of(pool)
+        origin = self._grid.classifiers[names[0]]
+        ranked = RankedPool.of(self._requests[names].read(run))
         for shift in dict.fromkeys(self._grid.shifts(origin)):
             shifted = ShiftedPool(ranked, shift)
             self._grid.check_cases(shifted.mix.prevalence)

@@ -39,6 +39,8 @@ from oddsmill.studies.survey import Survey
 from oddsmill.studies.weights import to_sampling_weights
 
 Picker = Callable[[Any], Any]
+# With fewer cases than this, an outcome column is too small a population to learn much from.
+FEW_CASES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +186,11 @@ class Request:
             notes.append(
                 f"The studies of {self.name!r} are drawn from a random {len(pool.truth):,} of its "
                 f"{survey.counts.rows:,} records. The key 'most_records' sets how many."
+            )
+        if origin.outcome and not self.is_again and (cases := int(pool.truth.sum())) < FEW_CASES:
+            notes.append(
+                f"The studies of {self.name!r} draw the same {cases} cases again and again. The "
+                "figures describe those cases, and others could differ much."
             )
         run.notes += [note for note in (*engine.store.notes, *notes) if note not in run.notes]
         return pool
