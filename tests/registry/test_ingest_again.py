@@ -139,3 +139,19 @@ def test_parts_keep_their_numbers_and_their_order():
     assert renumbered <= 2
     assert conversion_ledger._numbered([7, 5, 9]) == [7, 8, 9]
     assert len(set(conversion_ledger._numbered([7, None, 8]))) == 3
+
+
+def test_a_corrected_file_is_changed_and_only_a_lost_one_is_gone(tmp_path, exports, opened):
+    def night():
+        ingest(exports, opened)
+        summary = score(tmp_path / "store", tmp_path / "scores").summary
+        work, kinds = summary.work, [alert.kind for alert in summary.alerts]
+        return work.new_files, work.changed_files, work.gone_files, kinds
+
+    (exports / "c.csv").write_text("id,age,size\nc1,55,1\n")
+    night()
+    (exports / "c.csv").write_text("id,age,size\nc1,56,1\n")
+    assert night() == (0, 1, 0, [])
+    (exports / "c.csv").unlink()
+    (exports / "cc.csv").write_text("id,age,size\nc2,57,1\n")
+    assert night() == (1, 0, 1, ["gone"])

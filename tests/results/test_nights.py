@@ -516,3 +516,43 @@ def test_death_at_any_step_leaves_whole_nights(registry, tmp_path, monkeypatch, 
     steps_left = math.inf
     after = {"prune": (2, 4, None), "hold": (1, 2, 4), "accept": (2, 3, None)}[step]
     assert seen == {(1, 2, 3), after}
+
+
+def test_a_run_that_changes_nothing_does_not_displace_the_previous_one(registry, way):
+    options = {"key": "id", "threshold": risk(39) - 1e-9, "history": 2}
+
+    def new_ids():
+        return sorted(oddsmill.worklist(registry.out, new=True).worklist["id"].to_pylist())
+
+    registry.night(**options)
+    registry.score(**options)
+    assert (registry.kept_rows(), new_ids()) == ([ROWS], list(range(39, ROWS, 40)))
+    registry.night(**options)
+    expected = [ROWS, 2 * ROWS], list(range(1039, 1000 + ROWS, 40))
+    for more in ({}, {"full": True}, {"format": "parquet"}):
+        os.utime(registry.store / "0.parquet")
+        registry.score(**options, **more)
+        assert (registry.kept_rows(), new_ids()) == expected
+    with pytest.raises(HeldError, match="is held"):
+        registry.score(**options, hold=True)
+    oddsmill.accept(registry.out)
+    assert (registry.kept_rows(), new_ids()) == expected
+    assert registry.is_tidy()
+    # Two records change places, which no count or mean shows.
+    frame = pl.read_parquet(file := registry.store / "0.parquet")
+    frame.with_columns(pl.col("id").replace({38: 39, 39: 38})).write_parquet(file)
+    registry.score(**options)
+    assert (registry.kept_rows(), new_ids()) == ([2 * ROWS] * 2, [38])
+
+
+@pytest.mark.parametrize(("age", "status", "words"), [(50, 0, ""), (500, 3, "1 of 4 rows got no")])
+def test_superseded_rows_are_no_cause_for_a_warning(registry, tmp_path, age, status, words):
+    frame = pl.DataFrame({"id": [1, 1, 2, 3], "age": [50, 50, 50, age]})
+    frame.write_parquet(registry.store / "a.parquet")
+    model().save(tmp_path / "model.json")
+    given = "--model", tmp_path / "model.json", "--key", "id", "--latest-wins", "--max-rejected", 1
+    ran = command("score", registry.store, *given, "--out", registry.out, "--quiet")
+    assert (ran.exit_code, bool(ran.output), words in ran.output) == (status, bool(words), True)
+    assert "1 superseded" not in ran.output
+    in_memory = oddsmill.score(frame.head(3), model=model(), key="id", latest_wins=True)
+    assert in_memory["risk"].null_count == 1

@@ -6,6 +6,7 @@ from typing import Any
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import facts_of, warn_of_set_aside
 from oddsmill.cli.table_printing import MISSING, Cell, Row, counts, figure, show_table, text
+from oddsmill.engine.account import rows_at_fault
 from oddsmill.results.result import Result
 
 SHOWN_ALERTS = 3
@@ -45,7 +46,7 @@ def show_accepted(result: Result, output: Output) -> int:
 
     output.summarise(lambda: facts_of(result, output), describe)
     warn_of_set_aside(result, output, "got no risk")
-    return 3 if summary.set_aside else 0
+    return 3 if rows_at_fault(summary) else 0
 
 
 def _show_runs(rows: list[dict[str, Any]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from oddsmill.cli.output import Output
 from oddsmill.cli.table_printing import Row
-from oddsmill.engine.account import Reason
+from oddsmill.engine.account import faults_of, rows_at_fault
 from oddsmill.results.result import OF_SINGLE_RECORDS, Result
 
 SHOWN_ROWS = 24
@@ -73,13 +73,13 @@ def facts_of(result: Result, output: Output) -> dict[str, Any]:
 
 def warn_of_set_aside(result: Result, output: Output, fate: str) -> None:
     summary = result.summary
-    if output.out and summary.get("set_aside"):
-        causes = [str(Reason(**reason)) for reason in summary["reasons"][:SHOWN_REASONS]]
-        causes += ["and other causes"] if summary["reasons"][SHOWN_REASONS:] else []
+    if output.out and (count := rows_at_fault(summary)):
+        causes = list(map(str, faults_of(summary)))
+        causes[SHOWN_REASONS:] = ["and other causes"] if causes[SHOWN_REASONS:] else []
         they = "Once the night is accepted, they" if summary.get("held") else "They"
         output.tell(
             "Warning",
-            f"{summary['set_aside']:,} of {summary['rows']:,} rows {fate}: {'; '.join(causes)}. "
+            f"{count:,} of {summary['rows']:,} rows {fate}: {'; '.join(causes)}. "
             f"{they} are listed in {output.path / '_rejected'}.",
         )
 

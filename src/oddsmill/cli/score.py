@@ -6,6 +6,7 @@ from typing import Any
 
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import facts_of, warn_of_set_aside
+from oddsmill.engine.account import rows_at_fault
 from oddsmill.results.result import Facts, Result
 
 SHOWN_SITES = 12
@@ -33,7 +34,7 @@ def show(run: Result, output: Output) -> int:
         stands = "the earlier result stands" if summary.previous else "there is no result yet"
         accept = f"oddsmill accept {folder} --run {summary.run}"
         output.tell("Held", f"Nothing was published, and {stands}. If all is right: {accept}")
-    return 4 if summary.held else 3 if summary.set_aside else 0
+    return 4 if summary.held else 3 if rows_at_fault(summary) else 0
 
 
 def _describe(summary: Facts, output: Output) -> None:

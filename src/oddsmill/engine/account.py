@@ -1,6 +1,7 @@
 """What became of the rows that were read."""
 
 import collections
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +27,15 @@ class Reason:
 
     def __str__(self) -> str:
         return f"{self.rows:,} {self.reason}" + (f" in {self.column!r}" if self.column else "")
+
+
+def faults_of(summary: Mapping[str, Any]) -> list[Reason]:
+    """Return the reasons that call for a warning. A superseded row is expected."""
+    return [Reason(**each) for each in summary["reasons"] if each["reason"] != SUPERSEDED]
+
+
+def rows_at_fault(summary: Mapping[str, Any]) -> int:
+    return int(summary.get("set_aside", 0) - summary.get("superseded", 0))
 
 
 @dataclass

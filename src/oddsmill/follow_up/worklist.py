@@ -140,11 +140,7 @@ class _Worklist:
                 if before.score[fact] != scores.score[fact]:
                     self._notes.append(f"The {name} has changed since the previous run.")
             return Changes(scores, before)
-        if scores.summary.get("previous"):
-            raise UsageError(
-                "The previous run is not kept, so nothing tells which flags are new. Leave out "
-                "`new=True` for this run."
-            )
+        # With a key the previous night is always kept, so any earlier run was the same as this.
         self._notes.append("This is the folder's first run, so every flag is new.")
         return None
 

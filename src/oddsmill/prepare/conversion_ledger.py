@@ -4,7 +4,7 @@ A part keeps its name for as long as its bytes stay, since `score` knows its inp
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,8 @@ class ConversionLedger:
 
         parts = [lasting(reduced.state.part) for *_, reduced in done]
         numbers = _numbered([(m := LASTING_PART.fullmatch(p["file"])) and int(m[1]) for p in parts])
-        stems = [f"part-{n:015d}-{p['digest'][:8]}" for n, p in zip(numbers, parts, strict=True)]
+        named = zip(numbers, _origins(partition for partition, *_ in done), parts, strict=True)
+        stems = [f"part-{n:015d}-{origin}-{part['digest'][:8]}" for n, origin, part in named]
         records = result.stage_parts("records", map(located, parts), stems)
         faulty = (part for *_, reduced in done for part in reduced.account.rejected)
         rejected = iter(result.stage_parts("rejected", map(located, faulty)))
@@ -113,6 +114,12 @@ class ConversionLedger:
                     "columns": reduced.state.columns,
                 }
                 file.write(journal.to_line(line))
+
+
+def _origins(partitions: Iterable[Partition]) -> Iterator[str]:
+    """Yield a token for each part, which stays when its file is corrected."""
+    for file, parts in itertools.groupby(partition.locations[0] for partition in partitions):
+        yield from (digest_of(file, number)[:12] for number, _ in enumerate(parts))
 
 
 def _numbered(earlier: Sequence[int | None]) -> list[int]:

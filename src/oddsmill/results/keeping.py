@@ -15,6 +15,7 @@ from oddsmill.results.manifest import HELD, LOG, PREPARATION
 from oddsmill.results.nights import KeptRun, log_entry
 from oddsmill.results.publishing import Publication
 from oddsmill.results.reading import result_of
+from oddsmill.results.repeating import repeats
 from oddsmill.results.result import Result
 
 UNPRUNED = (
@@ -75,13 +76,14 @@ def stage_history(result: Publication, summary: Mapping[str, Any]) -> None:
     if not (earlier := result.current):
         return
     kept, sources = earlier.kept, {}
-    if earlier.run != summary["run"]:
+    # A retry takes the place of the run that it repeats, whose previous night is thus its own.
+    if earlier.run != summary["run"] and not repeats(result, earlier, summary):
         sources = {manifest.kept_manifest(earlier.run): result.folder / manifest.NAME}
         sources |= {kept: result.folder / name for kept, name in earlier.keepable.items()}
         # A file is listed under the last night that has it, and leaves with that night.
         kept = {run: [n for n in names if n not in sources] for run, names in kept.items()}
         kept[earlier.run] = list(sources)
-        kept = dict(list(kept.items())[max(len(kept) - _most_earlier(summary, len(kept)), 0) :])
+    kept = dict(list(kept.items())[max(len(kept) - _most_earlier(summary, len(kept)), 0) :])
     # Tonight's file replaces an equal one, which may be damaged.
     fresh = result.digested().keepable if kept else {}
     for run, names in kept.items():

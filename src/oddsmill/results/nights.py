@@ -99,9 +99,9 @@ def current_run(folder: Path) -> KeptRun:
 
 
 def previous_run(folder: Path, current: KeptRun) -> KeptRun | None:
-    """Return the run that the current one replaced, if it is kept."""
-    run = current.summary.get("previous")
-    return kept_run(folder, current.manifest, run) if run in current.manifest.kept else None
+    """Return the last run that differs from the current one, if it is kept."""
+    run = next(reversed(current.manifest.kept), None)
+    return kept_run(folder, current.manifest, run) if run else None
 
 
 def held_run(folder: Path) -> KeptRun | None:

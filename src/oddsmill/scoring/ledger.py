@@ -20,6 +20,7 @@ from oddsmill.results.parts import Part
 from oddsmill.results.publishing import Publication
 from oddsmill.scoring.batches import Scored
 from oddsmill.scoring.tally import Tally
+from oddsmill.sources.local import LASTING_PART
 from oddsmill.sources.partitions import MOST_FILES, Partition, pack
 from oddsmill.sources.privacy import PathMask
 from oddsmill.sources.source import Piece, Source
@@ -44,6 +45,8 @@ class KnownFile(NamedTuple):
         place, content = mask.token(source.location), source.content
         if place != source.location:
             content = xxhash.xxh3_128_hexdigest(str(content).encode())
+        # A part that `ingest` has made again of a corrected file is in the same place.
+        place = place and LASTING_PART.sub(r"part-*-\2-*.parquet", place)
         return cls(source.identity, place, content)
 
 

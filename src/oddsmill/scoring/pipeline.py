@@ -75,7 +75,7 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
         run.notes += shadow_notes
         for note in () if run.staged or options.details else shadow_notes:
             warn_caller(ResultWarning(note))
-        if not (run.staged or options.details or engine.account.set_aside):
+        if not (run.staged or options.details or engine.account.at_fault):
             return scores
         chosen = stated_options(options, job, tally) | {"workers": engine.workers.count}
         chosen["drift"] = job.by is not None  # A run with no folder has nothing to compare with.

@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol, cast, overload
 
 import pyarrow as pa
 
-from oddsmill.engine.account import Reason
+from oddsmill.engine.account import faults_of, rows_at_fault
 from oddsmill.errors import SetAsideWarning, warn_caller
 from oddsmill.options.declaring import Keywords, takes
 from oddsmill.options.kinds import FileName
@@ -49,9 +49,9 @@ def score(options: ScoreOptions) -> pa.Table | Result:
     run = score_records(options)
     if options.out or options.details or not isinstance(run, Result):
         return run
-    reasons = "; ".join(str(Reason(**reason)) for reason in run.summary.reasons[:3])
+    reasons = "; ".join(map(str, faults_of(run.summary)[:3]))
     warning = SetAsideWarning(
-        f"{run.summary.set_aside:,} of {run.summary.rows:,} rows got no risk: {reasons}. "
+        f"{rows_at_fault(run.summary):,} of {run.summary.rows:,} rows got no risk: {reasons}. "
         "With `details=True` they are listed."
     )
     warning.rejected = run.rejected

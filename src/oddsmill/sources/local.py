@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from oddsmill.sources.objects.reading import StoredObject
 
 ENDING_BYTES = 1 << 16
-# A part of `ingest`, named after its digest. Each run links it anew, which moves its change time.
-LASTING_PART = re.compile(r"part-(\d{15})-[0-9a-f]{8}\.parquet")
+# A part of `ingest`, named after its order, its origin and its digest. Each run links it anew,
+# which moves its change time.
+LASTING_PART = re.compile(r"part-(\d{15})-([0-9a-f]{12})-[0-9a-f]{8}\.parquet$")
 
 
 class FileSource(Source):
