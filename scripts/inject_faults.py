@@ -45,7 +45,6 @@ class Registry:
         self.root, self.out, self._chance, self._next_id = root, out, chance, 0
         self._frames: dict[int, pl.DataFrame] = {}
         self.nights: list[pl.DataFrame] = []  # what the folder should keep, oldest first
-        self.last: str | None = None  # the run of the newest
         self._spoilt = 2 * FILES
         (root / "records").mkdir()
         (root / "model.json").write_text(json.dumps(MODEL))
@@ -80,10 +79,8 @@ class Registry:
         held = runs.filter(status="held")["run"].to_list()
         kept = runs.filter(pl.col("status") != "held")["run"].to_list()
         is_new = self.holds(tonight)
-        self.nights = (
-            [*self.nights, tonight][-NIGHTS:] if is_new and kept[-1] != self.last else self.nights
-        )
-        self.last = kept[-1]
+        if is_new and not (self.nights and tonight.equals(self.nights[-1])):  # A retry adds none.
+            self.nights = [*self.nights, tonight][-NIGHTS:]
         pairs = [*zip(self.nights, kept, strict=True), *((tonight, run) for run in held)]
         if not (all(self.holds(*pair) for pair in pairs) and oddsmill.verify(self.out)):
             raise SystemExit("A night is torn.")

@@ -82,7 +82,7 @@ def alarms(
         frame = draw(design, rows, generator)
         source = FrameSource(spoil(frame) if night else frame, job.needs, None)
         batch = Batch(Partition([Piece(source, 0, source.rows)], job.needs), job.terms, True)
-        new = Counts.of([score_batch(job, {}, batch)[0].to_json()])
+        new = Counts.of([score_batch(job, {}, batch).tally.to_json()])
         drift, _ = baseline.take(new, Counts(), Counts())
         came = {key: vector[0] for key, vector in new.profile.vectors.items()}
         chances = dict.fromkeys(attendance.sites, source.rows)

@@ -529,7 +529,7 @@ def test_a_run_that_changes_nothing_does_not_displace_the_previous_one(registry,
     assert (registry.kept_rows(), new_ids()) == ([ROWS], list(range(39, ROWS, 40)))
     registry.night(**options)
     expected = [ROWS, 2 * ROWS], list(range(1039, 1000 + ROWS, 40))
-    for more in ({}, {"full": True}, {"format": "parquet"}):
+    for more in ({"format": "parquet"}, {"full": True}, {}):
         os.utime(registry.store / "0.parquet")
         registry.score(**options, **more)
         assert (registry.kept_rows(), new_ids()) == expected

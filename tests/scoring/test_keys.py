@@ -13,7 +13,7 @@ import pytest
 import oddsmill
 from oddsmill.scoring.keys import checking, hashing, searching
 
-MODEL = oddsmill.Model(intercept=-5, terms=[{"column": "age", "slope": 0.1}])
+MODEL = oddsmill.Model(intercept=-5, prevalence=0.2, terms=[{"column": "age", "slope": 0.1}])
 
 
 def write(path, ids, ages=None, **others):
@@ -176,7 +176,7 @@ def test_each_night_equals_a_fresh_run_and_a_plain_dictionary(tmp_path, monkeypa
 
         def poor_hashes(keys, extent):
             hashes, blank = hash_keys(keys, extent)
-            return hashes & np.int64(-(2**61)) | 1, blank
+            return hashes & np.int64(-(2**61)) | 3, blank
 
         monkeypatch.setattr(hashing, "hash_keys", poor_hashes)
         monkeypatch.setattr(checking, "MOST_SUSPECTS", 5)
@@ -216,7 +216,7 @@ def test_a_night_reads_only_the_files_that_it_must(tmp_path, monkeypatch):
     write(records / "3.parquet", [3, 7, 5])
     result = score(records, out, latest_wins=True)
     assert {re.findall(r"\d", name)[-1] for name in read} == {"1", "3"}
-    assert (superseded(result), result.summary.work.scored_files) == ([("1.parquet", 1)], 2)
+    assert (superseded(result), result.summary.work.scored_files) == ([("1.parquet", 1)], 1)
     read.clear()
     assert score(records, out, latest_wins=True).summary.work.scored_files == 0
     (records / "3.parquet").unlink()
@@ -250,3 +250,47 @@ def test_many_partitions_and_tasks_find_what_polars_does(monkeypatch, as_text):
     ids = ids.cast(pl.String) + "/" + (ids % 3).cast(pl.String).str.zfill(9) if as_text else ids
     result = score(pl.DataFrame({"id": ids, "age": 1}), latest_wins=True, workers=3)
     assert result.rejected["row"].to_pylist() == (~ids.is_last_distinct()).arg_true().to_list()
+
+
+SHAPES = [
+    {},
+    {"prevalence": {"A": 0.1, "B": 0.3}, "keep": ["site"]},
+    {"challenger": oddsmill.Model(intercept=-4, terms=[{"column": "size", "slope": 0.2}])},
+    {"filter": "size IS NULL OR size > 0", "derive": {"age": "age + 1"}},
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_corrections_are_written_into_old_parts_without_scoring_them(tmp_path, shape):
+    records, out, draw = tmp_path / "records", tmp_path / "out", random.Random(3)
+    options = {"latest_wins": True, "max_rejected": 1, **shape}
+    for night in range(4):
+        ids = draw.sample(range(60), 30)
+        ages, sizes = ([draw.choice([None, *range(0, 90, 9)]) for _ in ids] for _ in range(2))
+        write(
+            records / f"{night}.parquet", ids, ages, size=sizes, site=draw.choices("AAABBC", k=30)
+        )
+        result, fresh = score(records, out, **options), score(records, **options)
+        assert (result.table, result.rejected) == (fresh.table, fresh.rejected)
+        for fact in ("scores", "reasons", "challenger"):
+            assert result.summary[fact] == fresh.summary[fact]
+        assert (result.summary.work.scored_files, result.summary.work.resumed_rows) == (1, 0)
+
+
+def test_a_damaged_part_is_scored_again_and_not_corrected(tmp_path):
+    records, out = tmp_path / "records", tmp_path / "out"
+    write(records / "a.parquet", [1, 2])
+    score(records, out, latest_wins=True)
+    status = (part := next(out.glob("*.arrow"))).stat()
+    part.write_bytes(part.read_bytes().replace(np.float64(0.5).tobytes(), bytes(8)))
+    os.utime(part, ns=(status.st_atime_ns, status.st_mtime_ns))
+    write(records / "b.parquet", [1])
+    assert score(records, out, latest_wins=True).table["risk"].to_pylist() == [None, 0.5, 0.5]
+
+
+def test_the_key_zero_is_found_again_like_any_other(tmp_path):
+    write(tmp_path / "in" / "a.parquet", [0, 1])
+    score(tmp_path / "in", tmp_path / "out")
+    write(tmp_path / "in" / "b.parquet", [0, 2])
+    with pytest.raises(oddsmill.InputError, match="1 of its values are on 2 rows"):
+        score(tmp_path / "in", tmp_path / "out")

@@ -1,9 +1,10 @@
 """Hash keys, put the hashes in buckets, and find those that repeat.
 
-A hash is odd, so 0 marks an empty slot. Its top bits are its bucket, and buckets lie in signed
-order, so a run of them can be found by bisection. `extent` gathers the least and the greatest of a
-number that rises with serial keys, and counts the rows where it does not rise. Where two extents
-are apart, no key is shared, and where it always rises, none repeats.
+A hash has its two lowest bits set, so that 0 marks an empty slot even once one of them is cleared.
+Its top bits are its bucket, and buckets lie in signed order, so a run of them can be found by
+bisection. `extent` gathers the least and the greatest of a number that rises with serial keys, and
+counts the rows where it does not rise. Where two extents are apart, no key is shared, and where it
+always rises, none repeats.
 """
 
 import numpy as np
@@ -43,7 +44,7 @@ def hash_integers(keys: ConstIntegers, hashes: Integers, extent: Integers) -> No
     low, high, falls = extent[0], extent[1], extent[2]
     for row in range(len(keys)):
         low, high, falls = min(low, keys[row]), max(high, keys[row]), falls + (keys[row] <= high)
-        hashes[row] = _stir(_stir(keys[row], FIRST), SECOND) | 1
+        hashes[row] = _stir(_stir(keys[row], FIRST), SECOND) | 3
     extent[0], extent[1], extent[2] = low, high, falls
 
 
@@ -69,7 +70,7 @@ def hash_texts(
                 digest, at = _stir(digest ^ load(text, at + 24, 8), FIRST), at + 8
             last = _reversed(load(text, stop - 8, 8))
         low, high, falls = min(low, last), max(high, last), falls + (last <= high)
-        hashes[row] = _stir(_stir(digest ^ last, FIRST), SECOND) | 1
+        hashes[row] = _stir(_stir(digest ^ last, FIRST), SECOND) | 3
         if not is_odd:
             first, end, rest = text[np.uint64(start)], last & 0xFF, last ^ ZEROS
             is_odd = (min(first, end) <= SPACE) | (max(first, end) >= DELETE)
@@ -110,7 +111,7 @@ def _start_of(address: int, size: int, bucket: int) -> int:
 @step
 def _slot_of(table: Integers, digest: int) -> np.uint64:
     """Return the slot that holds a hash, or else the empty one where it belongs."""
-    slot = (digest >> 1) & (len(table) - 1)
+    slot = (digest >> 2) & (len(table) - 1)
     while table[np.uint64(slot)] and table[np.uint64(slot)] | 1 != digest:
         slot = (slot + 1) & (len(table) - 1)
     return np.uint64(slot)
@@ -122,8 +123,61 @@ def _word_of(sieve: Integers, digest: int) -> np.uint64:
 
 
 @step
+def _admit(sieve: Integers, digest: int) -> None:
+    sieve[_word_of(sieve, digest)] |= 1 << (digest >> 24 & 63)
+
+
+@step
 def _passes(sieve: Integers, digest: int) -> bool:
     return bool(sieve[_word_of(sieve, digest)] >> (digest >> 24 & 63) & 1)
+
+
+@kernel
+def fill_table(hashes: ConstIntegers, table: Integers, sieve: Integers) -> None:
+    """Put distinct hashes in a zeroed table and sieve, as `find_repeats` has them."""
+    for row in range(len(hashes)):
+        table[_slot_of(table, hashes[row])] = hashes[row]
+        _admit(sieve, hashes[row])
+
+
+@kernel
+def look_up(hashes: Integers, table: ConstIntegers, sieve: ConstIntegers, rows: Integers) -> int:
+    """List the rows whose hash is in the table, with its slot in `hashes`. Return how many."""
+    passed = count = 0
+    for row in range(len(hashes)):
+        rows[np.uint64(passed)] = row
+        passed += _passes(sieve, hashes[row])
+    for at in range(passed):
+        slot = _slot_of(table, hashes[np.uint64(rows[at])])
+        rows[count], hashes[count] = rows[at], slot
+        count += table[slot] != 0
+    return count
+
+
+@kernel
+def group_rows(
+    rows: ConstIntegers, numbers: ConstIntegers, ends: Codes, packed: Integers, firsts: Integers
+) -> int:
+    """Put together the rows that share a number, the first of each inverted. Return how many.
+
+    `ends` is zeroed, and has one for each number. `firsts` gets each group's first place in `rows`.
+    """
+    for at in range(len(rows)):
+        ends[np.uint64(numbers[at])] += 1
+    total = 0
+    for number in range(len(ends)):
+        size = ends[number] if ends[number] > 1 else 0
+        ends[number], total = -2 - total if size else -1, total + size
+    groups = 0
+    for at in range(len(rows)):
+        own = np.uint64(numbers[at])
+        if ends[own] < -1:
+            place, firsts[groups] = -2 - ends[own], at
+            packed[place], ends[own], groups = ~rows[at], place + 1, groups + 1
+        elif ends[own] >= 0:
+            packed[ends[own]] = rows[at]
+            ends[own] += 1
+    return total
 
 
 @kernel
@@ -168,7 +222,7 @@ def find_repeats(
                 if not table[slot]:
                     if turn < new:
                         table[slot], room = digest, room - 1
-                        sieve[_word_of(sieve, digest)] |= 1 << (digest >> 24 & 63)
+                        _admit(sieve, digest)
                         if not room:
                             return -1
                 elif not table[slot] & 1:  # A hash that has repeated loses its lowest bit.

@@ -94,11 +94,13 @@ def suffix_of(name: str) -> str:
     return "." + name.removesuffix(KEPT).rpartition(".")[2]
 
 
-def read_part(folder: Path, part: Part) -> pa.Table:
-    """Map an Arrow file or decode a Parquet one. Raise ValueError if its size has changed."""
+def read_part(folder: Path, part: Part, checks_digest: bool = False) -> pa.Table:
+    """Map an Arrow file or decode a Parquet one. Raise ValueError if it is seen to have changed."""
     with pa.memory_map(str(folder / part["file"])) as file:
         if file.size() != part["bytes"]:
             raise ValueError(f"it has {file.size():,} bytes, not {part['bytes']:,}")
+        if checks_digest and xxhash.xxh3_128_hexdigest(file.read_buffer()) != part["digest"]:
+            raise ValueError("its content has changed")
         if suffix_of(part["file"]) == ".parquet":
             table = pq.ParquetFile(file, page_checksum_verification=True).read()
         else:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ from oddsmill.kernels.probabilities import (
 from oddsmill.kernels.squares import total_squares
 from oddsmill.results.parts import write_draft
 from oddsmill.scoring.job import Job, Score
-from oddsmill.scoring.risks import BatchRisks, batch_risks
+from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
 from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_head
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from oddsmill.scoring.keys.hashing import Indexed, IndexKeys
 
 challenger = deferred("oddsmill.scoring.challenger")
+recalling = deferred("oddsmill.scoring.recalling")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ class Scored:
     tally: Tally
     scores: Any  # the table, or the draft that holds it
     keys: Indexed | None = None
+    is_recalled: bool = False  # its risks came from an earlier part
+
+
+class Sent(NamedTuple):
+    """A batch's scores and kept columns, before tonight's superseded rows lose their risks."""
+
+    scored: BatchRisks
+    kept: Mapping[str, pa.Array]
+    tally: Tally
+    risks: dict[str, pa.Array]
 
 
 class ScoreBatches(Accounting[Scored]):
@@ -64,26 +75,37 @@ class ScoreBatches(Accounting[Scored]):
 
     def reduce(self, batch: Batch) -> Scored:
         with stage("score"):
-            tally, table = score_batch(self._job, self._kept_types, batch)
+            recalled = batch.partition.earlier and recalling.recall(self._job, batch)
+            sent = recalled or score_batch(self._job, self._kept_types, batch)
+            tally, table = _complete(self._job, batch, sent)
             keys = self._indexer.reduce(batch, table[self._job.key]) if self._indexer else None
         with stage("write"):
-            return Scored(tally, write_draft(table, self._drafts, self._format), keys)
+            return Scored(
+                tally, write_draft(table, self._drafts, self._format), keys, bool(recalled)
+            )
 
     def rows_used(self, state: Scored) -> int:
         return int(min(score.risks[:, 0].sum() for score in state.tally.scores))
 
 
-def score_batch(
-    job: Job, kept_types: Mapping[str, pl.DataType], batch: Batch
-) -> tuple[Tally, pa.Table]:
+def score_batch(job: Job, kept_types: Mapping[str, pl.DataType], batch: Batch) -> Sent:
     scored = batch_risks(job, batch)
     columns = batch.kept_arrays(kept_types) or _origins(batch.partition)
-    batch.faults.keys = {job.key: columns[job.key]} if job.key else {}
     tally, risks = _tabulate(job, batch, scored)
     if job.is_watched:
         partition, first = batch.partition, scored.risks[0]
         tally.heads = heads_of(partition, first)
         tally.kept_head = kept_head(partition, first, [columns[name] for name in job.keep])
+    return Sent(scored, columns, tally, risks)
+
+
+def _complete(job: Job, batch: Batch, sent: Sent) -> tuple[Tally, pa.Table]:
+    """The counts for drift stay those of all that was sent, so a correction never alters them."""
+    scored, columns, tally, risks = sent
+    if supersede(job, batch, scored):
+        current, risks = _tabulate(job, batch, replace(scored, profiler=None))
+        tally.scores, tally.disagreements = current.scores, current.disagreements
+    batch.faults.keys = {job.key: columns[job.key]} if job.key else {}
     table = pa.Table.from_arrays([*columns.values(), *risks.values()], [*columns, *risks])
     if job.challenger:
         tally.challenger, table = challenger.challenge(job, batch, table, _tabulate)

@@ -104,13 +104,9 @@ class Entry:
 
 
 def _digest_superseded(pieces: Iterable[Piece]) -> str:
-    marked = [
-        (p.source.identity, p.source.superseded.within(p.start, p.stop))
-        for p in pieces
-        if p.source.superseded.total
-    ]
-    digests = [(name, xxhash.xxh3_128_hexdigest(rows.data)) for name, rows in marked if len(rows)]
-    return xxhash.xxh3_128_hexdigest(repr(digests).encode()) if digests else ""
+    digests = [(p.source.identity, p.source.superseded.digest(p.start, p.stop)) for p in pieces]
+    marked = [pair for pair in digests if pair[1]]
+    return xxhash.xxh3_128_hexdigest(repr(marked).encode()) if marked else ""
 
 
 def _files_in_a_part(pieces: Sequence[Piece]) -> int:
@@ -160,20 +156,23 @@ class Ledger:
     ) -> list[Entry | Partition]:
         """Cover the store's rows, in order, with finished partitions and with partitions to score.
 
+        A finished one whose superseded rows have changed is the `earlier` of one to score.
         Files of different `kinds` never share a partition, since drift compares them.
         """
-        marked = {source.identity: source for source in store.sources if source.superseded.total}
-        usable = [
-            entry
-            for entry in (self._own if full else self._entries + self._own)
-            if entry.job == job
-            if entry.superseded
-            == _digest_superseded(
-                Piece(marked[n], *ends) for n, *ends in entry.pieces if n in marked
-            )
-        ]
-        steps = list(Reuse(self._result, usable).cover(store.sources))
+        sources = {source.identity: source for source in store.sources}
+
+        def pieces(entry: Entry) -> list[Piece]:
+            return [Piece(sources[name], *ends) for name, *ends in entry.pieces if name in sources]
+
+        usable = [e for e in (self._own if full else self._entries + self._own) if e.job == job]
+        outdated = {id(e) for e in usable if e.superseded != _digest_superseded(pieces(e))}
+        usable.sort(key=lambda entry: id(entry) in outdated)
+        steps: list[Any] = list(Reuse(self._result, usable).cover(store.sources))
         self._keep_drafts([step for step in steps if isinstance(step, Entry)])
+        for number, step in enumerate(steps):
+            if id(step) in outdated:
+                steps[number] = Partition(pieces(step), store.needs)
+                steps[number].earlier = step
         alike = itertools.groupby(
             steps, lambda step: kinds[step.source.identity] if isinstance(step, Piece) else None
         )

@@ -54,6 +54,7 @@ class Night:
         )
         self._store = engine.store
         self._scored: dict[str, Partition] = {}  # by draft, in any of the passes of this run
+        self._recalled = set[str]()  # the drafts that were made of an earlier run's parts
         self._files = [KnownFile.of(source, engine.store.mask) for source in engine.store.sources]
         self._kept_types = kept_types(engine.store)
         kinds = kinds_of(self._kept_types).items()
@@ -125,7 +126,10 @@ class Night:
             if isinstance(step, Partition):
                 self._keys.add(partition := step, part.state.keys)
                 step = Entry.of(drafts, key, partition, part)
-                self._scored[step.scores["file"]] = partition
+                if part.state.is_recalled and partition.earlier.scores["file"] not in self._scored:
+                    self._recalled.add(step.scores["file"])
+                else:
+                    self._scored[step.scores["file"]] = partition
                 self._ledger.record(step)
                 self._result.settle(step.scores)
             self.newly_scored += part.account.used * (step.scores["file"] in self._scored)
@@ -142,7 +146,8 @@ class Night:
         changed = [file.place in places for file in self._files if file.identity not in known]
         pieces = [piece for step in steps if isinstance(step, Partition) for piece in step.pieces]
         finished = [step for step in steps if isinstance(step, Entry)]
-        resumed = sum(e.scores["rows"] for e in finished if e.folder == self._result.drafts)
+        drafts = [entry.scores for entry in finished if entry.folder == self._result.drafts]
+        resumed = sum(draft["rows"] for draft in drafts if draft["file"] not in self._recalled)
         return {
             "files": len(self._files),
             "new_files": changed.count(False),

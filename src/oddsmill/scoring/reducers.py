@@ -17,7 +17,7 @@ from oddsmill.errors import InputError
 from oddsmill.risks import mean_matching
 from oddsmill.scoring.batches import challenger
 from oddsmill.scoring.job import Job
-from oddsmill.scoring.risks import BatchRisks, batch_risks
+from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
 from oddsmill.sources import privacy
 from oddsmill.sources.batch import Batch
 from oddsmill.system.imports import pl
@@ -33,7 +33,8 @@ class SummariseRisks(Reducer["list[pl.DataFrame]"]):
         self.terms, self.uses_pages = job.terms, job.use_pages
 
     def reduce(self, batch: Batch) -> list[pl.DataFrame]:
-        summaries = _summarise(batch, batch_risks(self._job, batch))
+        supersede(self._job, batch, scored := batch_risks(self._job, batch))
+        summaries = _summarise(batch, scored)
         if self._job.challenger:
             found = challenger.shadow_risks(self._job, batch)
             summaries += [summaries[0].clear()] if isinstance(found, Reason) else _summarise(*found)

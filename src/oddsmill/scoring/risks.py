@@ -28,17 +28,29 @@ class BatchRisks:
 
 
 def batch_risks(job: Job, batch: Batch) -> BatchRisks:
-    if job.key and len(superseded := batch.partition.superseded()):
-        batch.faults.supersede(job.key, superseded)
     profiler = Profiler(job.counted, job.by, batch) if job.by else None
     counter = profiler.counter if profiler else None
     found = [_risks(score, batch, job.z, counter) for score in job.scores]
     risks, bounds = [values[0] for values in found], [values[1:] for values in found]
-    sites = read_places(job.site_term, batch, NO_PREVALENCE) if job.site_term else ONE_SITE
+    sites = sites_of(job, batch)
     if batch.faults:
         for values in risks:
             values[batch.faults.mask] = np.nan
     return BatchRisks(risks, bounds, sites, profiler)
+
+
+def sites_of(job: Job, batch: Batch) -> Codes:
+    return read_places(job.site_term, batch, NO_PREVALENCE) if job.site_term else ONE_SITE
+
+
+def supersede(job: Job, batch: Batch, scored: BatchRisks) -> bool:
+    """Take their risks from the rows whose key a later row has. Return whether there are any."""
+    if not (job.key and len(rows := batch.partition.superseded())):
+        return False
+    batch.faults.supersede(job.key, rows)
+    for values in scored.risks:
+        values[rows] = np.nan
+    return True
 
 
 def _risks(score: Score, batch: Batch, z: float, counter: LevelCounter | None) -> list[Floats]:

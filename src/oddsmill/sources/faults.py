@@ -86,6 +86,12 @@ class Faults:
             self._count += len(new)
             self._found.append((rows[new], column, *explain(new)))
 
+    def restore(self, listed: pl.DataFrame) -> None:
+        """Set aside again the rows that `frame` has listed."""
+        for (column,), own in listed.group_by("column"):
+            explain = functools.partial(_gathered, own["value"], own["reason"])
+            self.add_rows(column, own["row"].to_numpy(), explain)
+
     @property
     def listed(self) -> int:
         return self._count
@@ -118,4 +124,5 @@ class Faults:
             "value": pl.concat(each.cast(pl.String) for each in values),
             "reason": pl.concat(each.cast(pl.String) for each in reasons),
         }
-        return pl.DataFrame(found).sort("row")
+        frame = pl.DataFrame(found)
+        return frame if frame["row"].is_sorted() else frame.sort("row")

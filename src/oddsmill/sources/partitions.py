@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,7 @@ class Partition:
 
     # Its place among the partitions of a whole store, and that of its first row.
     number = first_row = 0
+    earlier: Any = None  # what an earlier pass made of these rows, for a reducer to build on
 
     def __init__(self, pieces: Sequence[Piece], needs: Needs) -> None:
         self.pieces, self.needs = pieces, needs

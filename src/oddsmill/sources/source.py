@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Bytes, Integers
@@ -109,6 +110,15 @@ class Marks(NamedTuple):
         """Return the marked rows of a range, counted from its start."""
         marks = np.unpackbits(self.bits[start // 8 : stop // 8 + 1])
         return np.flatnonzero(marks[start % 8 :][: stop - start].view(np.bool_))
+
+    def digest(self, start: int, stop: int) -> str:
+        """Return a digest of the marks in a range, or nothing if it has none."""
+        if not self.total:
+            return ""
+        bits = self.bits[start // 8 : -(-stop // 8)].copy()
+        bits[0] &= 0xFF >> start % 8
+        bits[-1] &= 0xFF << -stop % 8 & 0xFF
+        return xxhash.xxh3_128_hexdigest(bits.data) if bits.any() else ""
 
 
 class Source(abc.ABC):

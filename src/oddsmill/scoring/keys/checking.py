@@ -12,9 +12,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reuse import LEDGERS, Reuse, Spans, digest_of, spans_of
@@ -30,7 +31,6 @@ from oddsmill.scoring.keys.hashing import (
     Indexed,
     IndexKeys,
     KeyColumn,
-    ReadSuspects,
     as_numbers,
     as_table,
 )
@@ -61,27 +61,31 @@ class Stored:
 
 
 class Repeats(NamedTuple):
-    """Places in the store. Those of one key are together, and share a number."""
+    """Places in the store. Those of one key are together, and the first of them is marked."""
 
     row: Integers = np.zeros(0, np.int64)
-    number: Integers = np.zeros(0, np.int64)
-
-    def where(self, chosen: Any) -> Repeats:
-        return Repeats(self.row[chosen], self.number[chosen])
+    is_first: NDArray[np.bool_] = np.zeros(0, np.bool_)
 
     @classmethod
     def of_packed(cls, rows: Integers) -> Repeats:
-        return cls(np.where(rows < 0, ~rows, rows), np.cumsum(rows < 0))
+        return cls(rows ^ rows >> 63, rows < 0)
 
     def packed(self) -> Integers:
         """Return the rows, of which the first of each key has its bits inverted."""
-        return np.where(np.diff(self.number, prepend=-1), ~self.row, self.row)
+        return self.row ^ -self.is_first.astype(np.int64)
 
-    def latest(self) -> tuple[Integers, Integers]:
-        """Return for each row the last one with its key, and how many have that key."""
-        starts = np.flatnonzero(np.diff(self.number, prepend=-1))
-        sizes = np.diff(starts, append=len(self.row))
-        return np.maximum.reduceat(self.row, starts).repeat(sizes), sizes.repeat(sizes)
+    def where(self, chosen: NDArray[np.bool_]) -> Repeats:
+        """A key that is left with one row is dropped."""
+        if chosen.all():
+            return self
+        is_first = np.diff(np.cumsum(self.is_first)[chosen], prepend=0) > 0
+        repeats = ~(is_first & np.roll(is_first, -1))
+        return Repeats(self.row[chosen][repeats], is_first[repeats])
+
+    def earlier(self) -> Integers:
+        """Return in order the rows whose key a later one has."""
+        latest = np.maximum.reduceat(self.row, np.flatnonzero(self.is_first))
+        return np.sort(self.row[self.row < latest[np.cumsum(self.is_first) - 1]])
 
 
 class _OfKeys(Partition):
@@ -139,19 +143,18 @@ class KeyCheck(NoKey):
         self._bounds = np.cumsum([0, *(partition.rows for partition, _ in self._steps)])
         self._refuse_blanks()
         repeats = self._find_repeats()
-        latest, _ = repeats.latest()
-        if len(latest) and not self._latest_wins:
+        if len(repeats.row) and not self._latest_wins:
             counts = np.bincount(np.searchsorted(self._starts, repeats.row, "right") - 1).tolist()
             files = _by_file(
                 self._column.name,
                 zip((source.name for source in self._sources), counts, strict=False),
             )
             raise InputError(
-                f"The key {self._column.name!r} repeats: {(repeats.row == latest).sum():,} of its "
-                f"values are on {len(latest):,} rows, {files}. Nothing was published. Remove the "
-                "repeats, or give `latest_wins=True` to set the earlier rows aside."
+                f"The key {self._column.name!r} repeats: {repeats.is_first.sum():,} of its "
+                f"values are on {len(repeats.row):,} rows, {files}. Nothing was published. Remove "
+                "the repeats, or give `latest_wins=True` to set the earlier rows aside."
             )
-        earlier = np.sort(repeats.row[repeats.row < latest])
+        earlier = repeats.earlier()
         of_sources = np.split(earlier, earlier.searchsorted(self._starts[1:]))
         for source, start, rows in zip(self._sources, self._starts, of_sources, strict=False):
             if len(rows):
@@ -225,10 +228,9 @@ class KeyCheck(NoKey):
         for start in range(0, len(hashes), MOST_SUSPECTS):
             found = self._compare(hashes[start : start + MOST_SUSPECTS], holders)
             # A key's earlier rows share its hash, and so were all found again.
-            others = repeats.where(~np.isin(repeats.row, found.row))
-            found = Repeats(found.row, found.number + others.number.max(initial=0))
-            repeats = Repeats(*map(np.concatenate, zip(others, found, strict=True)))
-        return repeats.where(repeats.latest()[1] > 1)
+            others = repeats.where(~_among(repeats.row, found.row))
+            repeats = Repeats.of_packed(np.concatenate([others.packed(), found.packed()]))
+        return repeats
 
     def _stage(self, repeats: Repeats) -> None:
         if result := self._run.staged:
@@ -252,15 +254,15 @@ class KeyCheck(NoKey):
         if not (kept and self._earlier and self._earlier.parts[0]["rows"]):
             return Repeats()
         table = read_part(self._earlier.folder, self._earlier.parts[0])
-        row, number = Repeats.of_packed(as_numbers(table[0]))
+        row, is_first = Repeats.of_packed(as_numbers(table[0]))
         firsts, sizes, starts = np.array(kept).T
         own = firsts.searchsorted(row, "right") - 1
         within = row - firsts[own]
-        return Repeats(starts[own] + within, number).where((own >= 0) & (within < sizes[own]))
+        return Repeats(starts[own] + within, is_first).where((own >= 0) & (within < sizes[own]))
 
     def _compare(self, hashes: ConstIntegers, holders: list[int]) -> Repeats:
-        """Read the keys behind some hashes, and number them by their values from 1."""
-        from oddsmill.studies.patients import plain_ids
+        """Read the keys behind some hashes, and return those that are equal."""
+        from oddsmill.scoring.keys.comparing import ReadSuspects, group_equal
 
         partitions = [self._steps[holder][0] for holder in holders]
         parts = self._engine.each(ReadSuspects(self._column, hashes), partitions)
@@ -268,10 +270,16 @@ class KeyCheck(NoKey):
             part.state.with_columns(pl.col("row") + int(self._bounds[holder]))
             for part, holder in zip(parts, holders, strict=True)
         )
-        keys = found.group_by("key").agg("row").filter(pl.col("row").list.len() > 1)
-        plain_ids(keys["key"].alias(self._column.name))  # Rounding would make unlike keys equal.
-        numbers = np.arange(1, len(keys) + 1).repeat(keys["row"].list.len().to_numpy())
-        return Repeats(keys["row"].explode().drop_nulls().to_numpy(), numbers)
+        return Repeats.of_packed(group_equal(found, self._column.name))
+
+
+def _among(rows: Integers, others: Integers) -> NDArray[np.bool_]:
+    """Do as `np.isin`, which would sort them all."""
+    if not (len(rows) and len(others)):
+        return np.zeros(len(rows), np.bool_)
+    bits = np.zeros(max(rows.max(), others.max()) // 8 + 1, np.uint8)
+    np.bitwise_or.at(bits, others >> 3, (1 << (others & 7)).astype(np.uint8))
+    return np.asarray(bits[rows >> 3] >> (rows & 7) & 1, np.bool_)
 
 
 def _by_file(key: str, counts: Iterable[tuple[str, int]]) -> str:

@@ -135,20 +135,3 @@ class IndexKeys(Reducer[Indexed]):
         return Indexed(
             self._drafts, write_draft(as_table(hash=index), self._drafts, "arrow"), blanks
         )
-
-
-class ReadSuspects(Reducer["pl.DataFrame"]):
-    """Lists the `row` and the `key` wherever the hash is among some."""
-
-    label = "Comparing keys"
-
-    def __init__(self, column: KeyColumn, hashes: ConstIntegers) -> None:
-        self._column, self._hashes, self.uses_pages = column, hashes, column.uses_pages
-
-    def reduce(self, batch: Batch) -> pl.DataFrame:
-        keys = self._column.read(batch)
-        hashes, _ = hash_keys(keys, np.array(EXTENT))
-        rows = pl.Series(hashes).is_in(pl.Series(self._hashes).implode()).arg_true()
-        # A copy, since Polars would keep the text of all rows alive.
-        found = to_series("key", keys.take(rows.to_arrow()))
-        return pl.DataFrame({"row": rows.cast(pl.Int64), "key": plain_keys(found)})

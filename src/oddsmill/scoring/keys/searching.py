@@ -26,7 +26,7 @@ class _Task(NamedTuple):
 def repeated_hashes(
     indexes: Sequence[ConstIntegers], is_new: Sequence[bool], executor: concurrent.futures.Executor
 ) -> tuple[Integers, list[int]]:
-    """Return the hashes of new indexes that come twice, in order, and the indexes that hold one."""
+    """Return the hashes of new indexes that come twice, and the indexes that hold one."""
     hashes = [index[len(EXTENT) :] for index in indexes]
     addresses, sizes = np.array([[each.ctypes.data, len(each)] for each in hashes]).T
 
@@ -45,7 +45,7 @@ def repeated_hashes(
     tasks = [task for group in _overlapping(indexes) for task in _tasks(group, is_new, sizes)]
     nothing = sizes[:0], sizes[:0]
     found, holders = map(np.concatenate, zip(nothing, *executor.map(search, tasks), strict=True))
-    return np.sort(found), sorted(set(holders.tolist()))
+    return found, sorted(set(holders.tolist()))
 
 
 def _overlapping(indexes: Sequence[ConstIntegers]) -> list[list[int]]:
