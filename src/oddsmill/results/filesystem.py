@@ -26,12 +26,12 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def link(source: Path, target: Path) -> None:
+def link(source: str | Path, target: str | Path) -> None:
     """Give a file a second name, or copy it on a file system that has no hard links."""
     try:
         os.link(source, target)
     except OSError:
-        copy(source, target)
+        copy(Path(source), Path(target))
 
 
 def copy(source: Path, target: Path) -> None:

@@ -78,8 +78,7 @@ def stage_history(result: Publication, summary: Mapping[str, Any]) -> None:
     kept, sources = earlier.kept, {}
     # A retry takes the place of the run that it repeats, whose previous night is thus its own.
     if earlier.run != summary["run"] and not repeats(result, earlier, summary):
-        sources = {manifest.kept_manifest(earlier.run): result.folder / manifest.NAME}
-        sources |= {kept: result.folder / name for kept, name in earlier.keepable.items()}
+        sources = {manifest.kept_manifest(earlier.run): manifest.NAME} | earlier.keepable
         # A file is listed under the last night that has it, and leaves with that night.
         kept = {run: [n for n in names if n not in sources] for run, names in kept.items()}
         kept[earlier.run] = list(sources)
@@ -89,8 +88,11 @@ def stage_history(result: Publication, summary: Mapping[str, Any]) -> None:
     for run, names in kept.items():
         result.staged.kept[run] = []
         for name in names:
-            places = [result.staging / fresh[name]] if name in fresh else []
-            places += filter(None, [sources.get(name), result.folder / name])
+            choices = (
+                (result.staging, fresh.get(name)),
+                *((result.folder, other) for other in (sources.get(name), name)),
+            )
+            places = (folder / file for folder, file in choices if file)
             # A lost file must not stop the nights. `verify` reports it.
             if source := next((place for place in places if place.exists()), None):
                 result.stage_link(name, source)

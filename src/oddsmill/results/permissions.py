@@ -1,5 +1,6 @@
 """Keep a result no more open than its inputs, or than the files that it replaces."""
 
+import collections
 import os
 import re
 from collections.abc import Sequence
@@ -32,18 +33,19 @@ class Permissions:
         of_manifest = replaced[_role(manifest.NAME)]
         for name in content.files:
             # A fitted model holds no records, and is meant to be passed on.
-            limit = OPEN if _role(name) in models else self._of_inputs
-            _restrict_file(staging / name, limit & replaced.get(_role(name), of_manifest))
+            limit = OPEN if (role := _role(name)) in models else self._of_inputs
+            limit &= replaced.get(role, of_manifest)
+            if not limit.allows(f"{staging}/{name}"):
+                _restrict_file(staging / name, limit)
         for subfolder in content.subfolders:
             access_of_replaced(self._folder / subfolder).restrict(staging / subfolder)
         return self._of_inputs & of_manifest
 
     def _of_replaced(self) -> dict[str, Access]:
-        limits: dict[str, Access] = {}
+        limits = collections.defaultdict[str, set[Access]](set)
         for name in [*self._earlier.files, manifest.NAME]:
-            role = _role(name)
-            limits[role] = limits.get(role, OPEN) & access_of_replaced(self._folder / name)
-        return limits
+            limits[_role(name)].add(access_of_replaced(f"{self._folder}/{name}"))
+        return {role: strictest(each) for role, each in limits.items()}
 
 
 def _role(name: str) -> str:
@@ -52,8 +54,6 @@ def _role(name: str) -> str:
 
 
 def _restrict_file(path: Path, limit: Access) -> None:
-    if limit.allows(path):
-        return
     if path.stat().st_uid != os.geteuid():
         # Only its owner can close a part that a colleague's run or a cluster's worker wrote.
         draft = path.with_name(f".{path.name}")

@@ -55,7 +55,7 @@ class Publication:
         # The digests of edited files that the run has read, and so may replace.
         self.taken_in: dict[str, str] = {}
         self.staged = Listing()
-        self._settled: set[Path] = set()
+        self._settled: set[str] = set()  # drafts and staged files that are on disk
         self._manifests: dict[bytes, Listing] = {}
         self._loser = folder / WORK / "earlier.json"
         self._replaced = folder / WORK / "replaced"
@@ -93,7 +93,7 @@ class Publication:
     def settle(self, draft: Part) -> None:
         """Put a draft on disk now, while workers are busy, and not when publishing."""
         sync(self.drafts / draft["file"])
-        self._settled.add(self.drafts / draft["file"])
+        self._settled.add(draft["file"])
 
     def stage_parts(
         self, table: str, parts: Iterable[tuple[Path, Part]], stems: Sequence[str] = ()
@@ -102,12 +102,12 @@ class Publication:
         staged, prefix = list[Part](), FOLDERS.get(table, f"_{table}/")
         (self.staging / prefix).mkdir(exist_ok=True)
         for number, (folder, part) in enumerate(parts):
-            source = folder / part["file"]
+            source = f"{folder}/{part['file']}"
             stem = stems[number] if stems else f"part-{number:08d}-{self.run}"
-            name = f"{prefix}{stem}{suffix_of(source.name)}"
-            link(source, self.staging / name)
-            if folder != self.drafts or source in self._settled:
-                self._settled.add(self.staging / name)
+            name = f"{prefix}{stem}{suffix_of(source)}"
+            link(source, f"{self.staging}/{name}")
+            if folder != self.drafts or part["file"] in self._settled:
+                self._settled.add(name)
             staged.append(part | {"file": name})
         self.staged.tables[table] = staged
         return staged
@@ -121,10 +121,10 @@ class Publication:
 
     def stage_link(self, name: str, source: Path) -> None:
         """Stage a file that is on disk already, or will be with the other staged ones."""
-        (self.staging / name).parent.mkdir(exist_ok=True)
-        is_manifest = source.name == manifest.NAME
-        (link if is_manifest else _duplicate)(source, self.staging / name)
-        self._settled.add(self.staging / name)
+        target = self.staging / name
+        target.parent.mkdir(exist_ok=True)
+        (link if source.name == manifest.NAME else _duplicate)(source, target)
+        self._settled.add(name)
 
     def stage_named(
         self, tables: Mapping[str, pa.Table], models: Mapping[str, Model], format: str
@@ -191,7 +191,7 @@ class Publication:
         limit.restrict(draft)
         with contextlib.suppress(OSError):  # The lock may be a colleague's, and holds no data.
             Access(limit.readers).restrict(self.folder / LOCK)
-        for path in {draft, *(self.staging / name for name in names)} - self._settled:
+        for path in (draft, *(self.staging / name for name in set(names) - self._settled)):
             sync(path)
         draft.rename(self.staging / manifest.NAME)
         for subfolder in ("", *content.subfolders):
@@ -388,6 +388,6 @@ def _duplicate(source: Path, target: Path) -> None:
 def _delete(folder: Path, names: Collection[str]) -> None:
     for name in names:
         (folder / name).unlink(missing_ok=True)
-    for subfolder in {Path(name).parent for name in names} - {Path()}:
+    for subfolder in {name.rpartition("/")[0] for name in names} - {""}:
         with contextlib.suppress(OSError):
             (folder / subfolder).rmdir()

@@ -19,6 +19,7 @@ from oddsmill.results import journal, manifest
 from oddsmill.results.parts import Part
 from oddsmill.results.publishing import Publication
 from oddsmill.scoring.batches import Scored
+from oddsmill.scoring.profile import Profile
 from oddsmill.scoring.tally import Tally
 from oddsmill.sources.local import LASTING_PART
 from oddsmill.sources.partitions import MOST_FILES, Partition, pack
@@ -65,6 +66,7 @@ class Heading:
     profile: dict[str, Any] = field(default_factory=dict)
     gaps: dict[str, Any] = field(default_factory=dict)
     memory: dict[str, Any] = field(default_factory=dict)  # see `Memory`
+    whole: dict[str, Any] = field(default_factory=dict)  # the profile of all its partitions
     selections: dict[str, Any] = field(default_factory=dict)  # see `select_rows`
 
 
@@ -181,6 +183,15 @@ class Ledger:
         files = _files_in_a_part(list(itertools.chain(*stretches)))
         packed = iter(pack(stretches, store.needs, workers, True, files, cuts_blocks))
         return [s for run in runs for s in (next(packed) if isinstance(run[0], Piece) else run)]
+
+    def profile_of(self, entries: Sequence[Entry]) -> Profile:
+        """Most nights keep all the published partitions, whose sum is known."""
+        others = [entry for entry in entries if entry.folder != self._result.folder]
+        rows = sum(entry.scores["rows"] for entry in entries if entry.folder == self._result.folder)
+        known = Profile.from_json(self.earlier.whole) if self.earlier.whole else Profile()
+        if known.records() != rows:
+            known, others = Profile(), list(entries)
+        return Profile.total([known, *(Profile.from_json(e.tally["profile"]) for e in others)])
 
     def record(self, entry: Entry) -> None:
         self._own.append(entry)

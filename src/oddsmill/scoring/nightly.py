@@ -97,7 +97,7 @@ class Night:
         alerts, drift = self._watch.judge(self._entries, summary, is_redone)
         run.notes += self._watch.notes + ([HIDDEN_SITES.format(by)] if hides_sites else [])
         heading.recipe, heading.hides_sites = self._recipe, hides_sites
-        heading.selections = self._selections
+        heading.selections, heading.whole = self._selections, self._watch.whole.to_json()
         heading.ratios, heading.shadow = self.job.ratios, self._shadow
         self._ledger.stage(heading, self._entries)
         if not any(entry.rejected for entry in self._entries):
@@ -122,6 +122,7 @@ class Night:
         )
         self._entries: list[Entry] = []
         self.newly_scored = 0
+        watch.whole = self._ledger.profile_of([step for step in steps if isinstance(step, Entry)])
         for part, step in zip(parts, steps, strict=True):
             if isinstance(step, Partition):
                 self._keys.add(partition := step, part.state.keys)

@@ -9,6 +9,7 @@ from oddsmill.results.parts import read_part, suffix_of
 from oddsmill.scoring.batches import Sent
 from oddsmill.scoring.job import Job
 from oddsmill.scoring.ledger import Entry
+from oddsmill.scoring.profile import Profile
 from oddsmill.scoring.risks import BatchRisks, sites_of
 from oddsmill.scoring.tally import Tally
 from oddsmill.sources.batch import Batch
@@ -40,6 +41,7 @@ def recall(job: Job, batch: Batch) -> Sent | None:
         for score in job.scores
     ]
     tally = Tally.from_json(entry.tally)
+    tally.profile = Profile.from_json(entry.tally["profile"])
     tally.numbers, tally.heads, tally.kept_head = (
         entry.tally[name] for name in ("numbers", "heads", "kept_head")
     )

@@ -73,9 +73,9 @@ class Tally:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Tally":
-        scores, profile = map(ScoreTally.from_json, content["scores"]), content["profile"]
-        chunks = collections.Counter[str]()
-        tally = cls(list(scores), chunks, content["disagreements"], Profile.from_json(profile))
+        """Return what `add` takes. The rest is slow to unpack, and seldom needed."""
+        scores = list(map(ScoreTally.from_json, content["scores"]))
+        tally = cls(scores, collections.Counter(), content["disagreements"])
         tally.challenger.update(content.get("challenger", {}))
         return tally
 

@@ -38,12 +38,12 @@ class Access(NamedTuple):
         named = [access.readers for access in (self, other) if access.readers is not None]
         return Access(frozenset.intersection(*named) if named else None, self.bits & other.bits)
 
-    def allows(self, path: Path) -> bool:
+    def allows(self, path: str) -> bool:
         """Tell whether a file is within this limit already."""
-        status = path.stat()
-        readers = _readers(_ownership(path, status), READ)
+        status = os.stat(path)  # noqa: PTH116
         is_closed = self.readers is None or (
-            readers is not None and readers <= {*self.readers, (USER, status.st_uid)}
+            (readers := _readers(_ownership(path, status), READ)) is not None
+            and readers <= {*self.readers, (USER, status.st_uid)}
         )
         return is_closed and not status.st_mode & 0o777 & ~self.bits
 
@@ -74,10 +74,10 @@ def strictest(limits: Iterable[Access]) -> Access:
     return functools.reduce(operator.and_, set(limits), OPEN)
 
 
-def access_of_replaced(path: Path) -> Access:
+def access_of_replaced(path: str | Path) -> Access:
     """Return the limit for what takes the place of a file or folder, if there is one."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     except (FileNotFoundError, NotADirectoryError):
         return OPEN
     right, kept = (ENTER, 0o700) if stat.S_ISDIR(status.st_mode) else (READ, 0o400)
@@ -121,6 +121,7 @@ def _ownership(path: str | Path, status: os.stat_result) -> Ownership:
     return Ownership(status.st_mode, status.st_uid, status.st_gid, _access_list(path))
 
 
+@functools.lru_cache
 def _readers(owned: Ownership, right: int) -> frozenset[Reader] | None:
     # With an access list, the group's bits are a mask over its entries.
     mask, group = owned.mode >> 3 & right, (GROUP, owned.group)
