@@ -1,6 +1,6 @@
 """Run the examples of every page, in order.
 
-A block with a title is saved as that file. Each line of a block marked `printed` must have been.
+A block with a title is saved as that file. A block marked `printed` quotes earlier output.
 """
 
 import glob
@@ -35,8 +35,10 @@ def run_commands(text, capsys):
             exec(words[2])
         else:
             assert words[0] == "oddsmill"
-            assert app(words[1:], standalone_mode=False) in (None, 0, 3)
-        printed += (output := capsys.readouterr().out)
+            statuses = [4] if line.endswith("# status 4") else [None, 0, 3]
+            assert app(words[1:], standalone_mode=False) in statuses
+        output, messages = capsys.readouterr()
+        printed += output + messages
         if target:
             Path(target).write_text(output)
     return printed
@@ -106,7 +108,7 @@ def test_the_worked_example_quotes_what_its_commands_print(
     assert [figure for figure in quoted if figure not in printed] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
