@@ -1,4 +1,7 @@
-"""Simulated studies against NumPy loops, and the speed of the synthetic registry."""
+"""Simulated studies against NumPy loops, and the speed of the synthetic registry.
+
+The loops draw every record, and leave out the intervals that oddsmill also makes.
+"""
 
 import functools
 import itertools
@@ -23,7 +26,12 @@ def with_oddsmill(keys: dict, measures: tuple, *study: float, workers: int = 1) 
     """A grid with a pair also simulates each of the two alone, and that time counts."""
     grid = keys | dict(zip(("records", "true_prevalences", "replicates"), study, strict=True))
     row = oddsmill.simulate_sweep(grid, workers=workers, quiet=True).scenarios.to_pylist()[-1]
-    return [row[name] for name in measures]
+    return comparable(*(row[name] for name in measures))
+
+
+def comparable(mean: float, positive: float = 1) -> list[float]:
+    """An error can be smaller than the tolerance of 0.01, so the second must agree within 4%."""
+    return [mean, np.log(positive) / 4]
 
 
 def delong(cases: np.ndarray, controls: np.ndarray) -> tuple[float, float, np.ndarray]:
@@ -38,7 +46,7 @@ def delong(cases: np.ndarray, controls: np.ndarray) -> tuple[float, float, np.nd
     return area, variance**0.5, cases[np.argmax(above[:-1] - RUD * (others - below))]
 
 
-def single_in_numpy(records: int, prevalence: float, replicates: int) -> np.ndarray:
+def single_in_numpy(records: int, prevalence: float, replicates: int) -> list[float]:
     generator, found = np.random.Generator(np.random.SFC64(0)), []
     for _ in range(replicates):
         size = generator.binomial(records, prevalence)
@@ -47,10 +55,10 @@ def single_in_numpy(records: int, prevalence: float, replicates: int) -> np.ndar
         found.append(
             (*delong(cases, controls), cases.searchsorted(CUT), controls.searchsorted(CUT))
         )
-    return np.mean(found, axis=0)[:2]
+    return comparable(*np.mean(found, axis=0)[:2])
 
 
-def paired_in_numpy(records: int, prevalence: float, replicates: int) -> np.ndarray:
+def paired_in_numpy(records: int, prevalence: float, replicates: int) -> list[float]:
     """An argsort of each class beats searching one for each unsorted member of the other."""
     generator, found = np.random.Generator(np.random.SFC64(0)), []
     for _ in range(replicates):
@@ -69,10 +77,10 @@ def paired_in_numpy(records: int, prevalence: float, replicates: int) -> np.ndar
         cases, controls = (one - other for one, other in zip(*placed, strict=True))
         variance = cases.var(ddof=1) / others**2 / size + controls.var(ddof=1) / size**2 / others
         found.append((cases.mean() / others, variance**0.5))
-    return np.mean(found, axis=0)
+    return comparable(*np.mean(found, axis=0))
 
 
-def records_in_numpy(pool: np.ndarray, records: int, _: float, replicates: int) -> np.ndarray:
+def records_in_numpy(pool: np.ndarray, records: int, _: float, replicates: int) -> list[float]:
     """It is given the log-odds, whose mean risk is the prevalence. Newton starts at the truth."""
     generator, found, risks = np.random.Generator(np.random.SFC64(0)), [], 1 / (1 + np.exp(-pool))
     for _ in range(replicates):
@@ -94,7 +102,7 @@ def records_in_numpy(pool: np.ndarray, records: int, _: float, replicates: int) 
             fitted = 1 / (1 + np.exp(-line[0] - line[1] * x))
         flagged = cases.searchsorted(np.log(RUD)), controls.searchsorted(np.log(RUD))
         found.append((area, line[1], error, size / expected, of_ratio, inverse[1, 1], *flagged))
-    return np.mean(found, axis=0)[:2]
+    return comparable(*np.mean(found, axis=0)[:2])
 
 
 def pool_at(prevalence: float) -> tuple[dict, np.ndarray]:

@@ -331,3 +331,14 @@ def test_the_report_draws_each_sweep_and_lists_the_sizes():
         "The interval for the calibration slope, by records in a study",
         "The power of the paired test",
     } <= set(titles)
+
+
+def test_the_report_has_the_notes_and_one_colour_for_a_line_that_starts_late():
+    refit = {"records": RECORDS[:400], "outcome": "cancer", "predictors": ["x", "density"]}
+    grid = {"records": [4, 300], "replicates": 5, "refits": {"r": refit | {"ridge": [0, 0.1]}}}
+    section = simulated.simulation(oddsmill.simulate_sweep(grid, quiet=True), "")
+    assert f"the same {CANCER[:400].sum()} cases" in section.notes[0]
+    slopes, failures = (section.charts[at].figure for at in (0, -1))
+    assert [len(line.get_xdata()) for line in slopes.axes[0].lines[:2]] == [1, 2]
+    for figure in (slopes, failures):
+        assert [text.get_text() for text in figure.legends[0].texts] == ["r", "r, ridge 0.1"]

@@ -89,6 +89,7 @@ def simulation(result: Result, unit: str) -> Section:
         f"{result.summary['grid_size']:,} scenarios were each simulated {options['replicates']:,} "
         "times. A band reaches two Monte Carlo errors to each side."
     )
+    section.notes += result.summary.get("notes", [])
     if "scenarios" in result:
         _add_scenarios(section, result)
     if "refits" in result:
@@ -257,6 +258,7 @@ def _add_chart(
     limits: Row | None = None,
 ) -> None:
     """Draw a measure against `first`, or else the first thing that varies."""
+    every = rows
     if (rows := rows.drop_nulls(measure)).is_empty():
         return
     names = [name for name in dict.fromkeys([first, *AXES]) if name in rows.columns]
@@ -280,7 +282,10 @@ def _add_chart(
         return
     mixes = rows[x].unique(maintain_order=True).to_list()[:MOST_MIXES] if x == "mix" else []
     rows = rows.filter(pl.col(x).is_in(mixes)) if mixes else rows.sort(x, maintain_order=True)
-    series = rows.partition_by(*who, *others)
+    # Lines go in the grid's order, so that each has one colour in all charts.
+    lines = rows.partition_by(*who, *others, as_dict=True)
+    keys = every.select(*who, *others).unique(maintain_order=True).rows()
+    series = [lines[key] for key in keys if key in lines]
     shown = drawing.evenly(series, drawing.MOST_SERIES)
     height = (1.2 + 0.3 * len(mixes) if mixes else drawing.HEIGHT - 0.4) + 0.19 * len(shown)
     figure, axes = drawing.canvas(*((axis, "") if mixes else (AXES[x][0], axis)), height)
