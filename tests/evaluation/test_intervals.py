@@ -48,6 +48,12 @@ def test_at_30_cases_and_an_area_of_98_percent_it_is_under_half_as_wide_again(co
     assert np.divide(*np.mean(widths, axis=0)) < 1.5
 
 
+@pytest.mark.parametrize(("cases", "controls"), [(400, 400), (30, 900)])
+def test_it_covers_areas_very_near_1(cases, controls):
+    found = area_studies(cases, controls, [0.999, 0.9997, 0.9999], 1, 2000)["scenarios"]
+    assert min(found["coverage"].to_pylist()) > 0.94
+
+
 def test_a_rare_flag_that_no_case_happens_to_have_leaves_room_for_it():
     # A flag on 15% of the cases alone has an area of 0.575. One sample of ten in five lacks it.
     area = oddsmill.roc([1] * 10 + [0] * 300, [0] * 310).auc

@@ -24,6 +24,8 @@ def score_interval(area, variance, size, confidence=0.95):
 
     def excess(t):
         at_t = variance + (t * (1 - t) - area * (1 - area)) / (5 * size) + t * (1 - t) / size**2
+        if t * (1 - t) < area * (1 - area):
+            at_t = max(at_t, variance * t * (1 - t) / (area * (1 - area)))
         return (t - area) ** 2 - stats.chi2.ppf(confidence, 1) * at_t
 
     inside = np.clip(area, 1e-9, 1 - 1e-9)

@@ -25,10 +25,15 @@ def area_limits(area: Numbers, variance: Numbers, size: Numbers, z: float) -> tu
 
         variance + GROWTH (q(t) - q(area)) / size + q(t) / size ** 2.
 
-    The last term is one member more, of a kind that the sample may happen to lack.
+    The last term is one member more, of a kind that the sample may happen to lack. Towards 0 and 1
+    it is at least variance q(t) / q(area), or it would vanish short of them.
     """
-    unseen = 1 / size**2
-    return score_limits(area, variance + unseen * area * (1 - area), GROWTH / size + unseen, z)
+    unseen, spread = 1 / size**2, area * (1 - area)
+    slope = GROWTH / size + unseen
+    low, high = score_limits(area, variance + unseen * spread, slope, z)
+    gentler = np.minimum(slope, variance / np.maximum(spread, 1e-300))
+    least, most = score_limits(area, variance, gentler, z)
+    return np.minimum(low, least), np.maximum(high, most)
 
 
 def area_estimate(
