@@ -267,6 +267,17 @@ def test_tiny_groups_pool_to_the_true_intercept_and_slope(
         assert found["se"] < 0.025
 
 
+def test_groups_of_thirty_cases_and_sampled_controls_pool_to_the_slope_of_all():
+    """Synthetic: controls are kept 1 in 50, so the kept records' log-odds are log(50) higher."""
+    generator, site = np.random.default_rng(0), np.arange(70_000) % 1000
+    x = generator.normal(-0.3, 1.5, len(site))
+    y = generator.random(len(x)) < expit(x)
+    records = {"site": site, "s": expit(x - np.log(50)), "y": y, "w": np.where(y, 1, 50)}
+    [found] = rows(evaluate(records, by="site", sampling_weight="w").pooled, measure="slope")
+    of_all = sm.Logit(y, sm.add_constant(x)).fit(disp=False).params[1]
+    assert found["value"] == pytest.approx(of_all, abs=0.01)
+
+
 @pytest.mark.parametrize("risks", [(0.1, 0.9), (0.9, 0.1), (0.5, 0.5)])
 def test_small_groups_with_no_spread_pool_to_their_own_area(risks):
     y = np.arange(120) % 2

@@ -21,7 +21,7 @@ from oddsmill.stats.pooling import Pooled, between_variance, holm, pool, shrink,
 
 LIMITS = ("value", "low", "high", "prediction_low", "prediction_high")
 MOST_ROUNDS, SETTLED = 50, 1e-3
-# A group with the information of so many cases shows its own variance well enough.
+# Only a group with the information of so many cases shows its own variance well enough.
 ENOUGH_FOR_OWN = 30
 
 
@@ -236,10 +236,15 @@ class GroupShare(GroupMeasure):
 
 
 def _shared(found: Floats, assumed: Floats, information: Floats) -> Floats:
-    """Return the ratio of two variances: a large group's own, and for the rest that of all."""
+    """Return the ratio of two variances: a large group's own, and for the rest that of all.
+
+    A group's own ratio goes with its luck, which moves the mean by about 1 / information. That must
+    be small beside the mean's error, the inverse root of all information.
+    """
+    enough = max(ENOUGH_FOR_OWN, 2 * np.nansum(information) ** 0.5)
     known = found * assumed > 0
     usual = found[known].sum() / assumed[known].sum() if known.any() else 1
-    return np.where(known & (information >= ENOUGH_FOR_OWN), found / assumed, usual)
+    return np.where(known & (information >= enough), found / assumed, usual)
 
 
 def _usable(values: Floats, errors: Floats) -> NDArray[np.bool_]:
