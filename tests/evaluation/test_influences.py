@@ -102,6 +102,8 @@ def clustered(patients):
 
 
 ID = pl.col("patient_id")
+# Their odds are whole numbers, and so lie on the edges of bins.
+EDGE_RISKS = (0.1, 0.2, 0.25, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -116,8 +118,26 @@ ID = pl.col("patient_id")
         (pl.when(ID % 30 > 0).then(ID), {"patient": "patient_id"}),
         (ID % 40, {}),
         (0.2 + pl.col("a") / 20, {}),
+        ((pl.col("a") * 8).cast(int).clip(0, 3).replace_strict(dict(enumerate(EDGE_RISKS))), {}),
+        (ID, {"sampling_weight": "w"}),
+        (pl.col("w") * 1e-3, {"sampling_weight": "w", "independent": True}),
+        (pl.when(ID % 25 < 3).then(ID % 25).otherwise(ID + 25), {}),
     ],
-    ids=["sorted", "counts", "shuffled", "sparse", "text", "blanks", "set aside", "few", "narrow"],
+    ids=[
+        "sorted",
+        "counts",
+        "shuffled",
+        "sparse",
+        "text",
+        "blanks",
+        "set aside",
+        "few",
+        "narrow",
+        "tied on edges",
+        "sampled",
+        "sampled rows",
+        "three giants",
+    ],
 )
 def test_pools_give_the_patients_errors_and_their_exact_number(change, options, in_pools):
     records = clustered(40_000)
@@ -126,22 +146,59 @@ def test_pools_give_the_patients_errors_and_their_exact_number(change, options, 
     assert errors(pooled) == pytest.approx(errors(exact), rel=0.02)
     assert pooled.summary["patients"] == exact.summary["patients"]
     assert any("pools" in note for note in pooled.summary["notes"])
-    for table, start in (("operating_points", "conditional_wilson_"), ("bootstrap", "")):
+    limits = {"operating_points": "conditional_wilson_", "bootstrap": "", "calibration": "slope_"}
+    for table, start in limits.items():
         widths = [
             np.subtract(*r[table].select([f"{start}high", f"{start}low"])) for r in (pooled, exact)
         ]
         assert widths[0] == pytest.approx(widths[1], rel=0.04)
 
 
+@pytest.mark.parametrize(
+    ("site", "options"),
+    [
+        (ID % 5, {}),
+        (pl.int_range(pl.len()) % 4, {"weight": "w"}),
+        (pl.int_range(pl.len()) % 3, {"sampling_weight": "w"}),
+        (ID % 300, {"sampling_weight": "w"}),
+    ],
+    ids=["apart", "shared", "sampled", "tiny"],
+)
+def test_pools_give_the_errors_of_groups_and_of_their_contrasts(site, options, in_pools):
+    records, options = clustered(10_000).with_columns(site=site), options | {"scores": "a"}
+    exact, pooled = (run(records, by="site", **options) for run in (analytic, in_pools))
+    for table in (
+        "groups",
+        "operating_points_by_group",
+        "calibration_by_group",
+        "contrasts",
+        "pooled",
+        "calibration_curve_by_group",
+    ):
+        found, wanted = (pl.DataFrame(result[table]) for result in (pooled, exact))
+        for name in {"se", "slope_se", "intercept_se", "brier_se"} & set(wanted.columns):
+            assert (found[name] / wanted[name] - 1).abs().quantile(0.95) < 0.04, (table, name)
+        for start in {name[:-3] for name in wanted.columns if name.endswith("low")}:
+            ratios = np.divide(*(f[f"{start}high"] - f[f"{start}low"] for f in (found, wanted)))
+            assert (ratios - 1).abs().median() < 0.03, (table, start)
+    assert pooled.groups["cases"] == exact.groups["cases"]
+    assert pooled.pooled["share_patients"] == exact.pooled["share_patients"]
+
+
 def test_pools_are_the_same_for_any_split_and_refuse_a_placeholder(in_pools, tmp_path):
-    records = clustered(20_000).with_columns(pl.when(ID % 7 > 0).then(ID))
+    records = clustered(20_000).with_columns(
+        pl.when(ID % 7 > 0).then(ID), site=ID % 11 + pl.col("w")
+    )
     write_unevenly(records, tmp_path / "store")
     (tmp_path / "store" / "part-0.csv").unlink()
-    whole = in_pools(records[7:], workers=1)
+    options = {"by": "site", "sampling_weight": "w"}
+    whole = in_pools(records[7:], workers=1, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("oddsmill.evaluation.evaluate.MOST_EXACT_ROWS", 0)
-        split = oddsmill.evaluate(tmp_path / "store", outcome="y", scores=["a", "b"], workers=3)
+        split = oddsmill.evaluate(
+            tmp_path / "store", outcome="y", scores=["a", "b"], workers=3, **options
+        )
     assert split.summary["patients"] == whole.summary["patients"]
-    assert all(split[table] == whole[table] for table in ERRORS)
+    assert all(split[table] == whole[table] for table in (*ERRORS, "groups", "contrasts"))
     with pytest.raises(oddsmill.InputError, match="placeholder"):
         in_pools(records.with_columns(ID.fill_null(0)))

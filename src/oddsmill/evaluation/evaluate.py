@@ -8,12 +8,11 @@ import polars as pl
 
 from oddsmill.evaluation import caveats
 from oddsmill.evaluation.accuracy import Accuracy
-from oddsmill.evaluation.bins import RiskSummary
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.comparisons import comparison_tables
 from oddsmill.evaluation.curve import Curve, Targets
-from oddsmill.evaluation.pools import MOST_EXACT_ROWS, POOLS_NOTE
-from oddsmill.evaluation.ranking import CaseScores, RankedSample, gather_cases, rank_sample
+from oddsmill.evaluation.pools import pools_note
+from oddsmill.evaluation.ranking import RankedSample, gather_cases, rank_sample
 from oddsmill.evaluation.resubstitution import fitted_here
 from oddsmill.evaluation.tables import Frames, labelled, named, stack_tables
 from oddsmill.options.declaring import takes
@@ -24,6 +23,8 @@ from oddsmill.studies.study import Study
 
 # The paired test of independent records holds every row. Past this it runs only on request.
 MOST_PAIRED_ROWS = 10_000_000
+# Past this, patients are dealt into pools. Groups have fewer pools each, so they wait for longer.
+MOST_EXACT_ROWS, LONGER_FOR_GROUPS = 500_000, 4
 
 
 @takes(EvaluateOptions)
@@ -51,11 +52,12 @@ def evaluate(options: EvaluateOptions) -> Result:
     with open_survey(asked, options) as survey, np.errstate(all="ignore"):
         study, store = survey.study, survey.engine.store
         names, by_unit = study.names, bool(study.patient or study.sampling_weight)
-        deals = bool(study.patient) and store.rows > MOST_EXACT_ROWS
-        deals &= not (replicates or by or study.sampling_weight)
+        most_exact = MOST_EXACT_ROWS * (LONGER_FOR_GROUPS if by else 1)
+        deals = by_unit and store.rows > most_exact and not replicates
         run, gathered = survey.run, gather_cases(survey, calibrates=True, deals=deals)
         if deals:
-            run.notes.append(POOLS_NOTE)
+            units_are = "patients" if study.patient else "the rows"
+            run.notes.append(pools_note(most_exact, units_are, len(survey.counts.groups)))
         groups = None
         if by:
             from oddsmill.evaluation.groups import GroupStudy
@@ -80,7 +82,7 @@ def evaluate(options: EvaluateOptions) -> Result:
         }
         tables = stack_tables(named(a.tables(), name, study.birads) for name, a in scores.items())
         tables = {"auc": tables["auc"], **comparison_tables(scores, sample.gaps, paired), **tables}
-        tables |= stack_tables(_calibration(names, gathered, sample, options))
+        tables |= stack_tables(_calibration(names, sample, options))
         if groups:
             tables |= groups.tables(sample, drawing)
         trained = list(fitted_here(survey, store, tables["calibration"])) if study.models else []
@@ -117,16 +119,10 @@ def _binormal(name: str, curve: Curve) -> Frames:
 
 
 def _calibration(
-    names: list[str], gathered: CaseScores, sample: RankedSample, options: EvaluateOptions
+    names: list[str], sample: RankedSample, options: EvaluateOptions
 ) -> Iterator[Frames]:
     """Yield the tables of each score that is a probability."""
-    for score, (name, summary) in enumerate(zip(names, gathered.risks, strict=False)):
-        if summary.is_risk:
-            curve = sample.curves[score]
-            if curve.sampling and curve.units:
-                # The first pass could not know the unit of the weights.
-                summary = RiskSummary()
-                summary.add(sample.risks[score], curve.units.is_case, curve.weights, 0)
-            found = sample.calibrate(score, summary, curve.units, options)
-            tables = {"calibration": found.table(), "calibration_table": found.bins.bands()[1]}
-            yield labelled(tables, score=name)
+    for score, summary in sample.summaries.items():
+        found = sample.calibrate(score, summary, sample.curves[score].units, options)
+        tables = {"calibration": found.table(), "calibration_table": found.bins.bands()[1]}
+        yield labelled(tables, score=names[score])

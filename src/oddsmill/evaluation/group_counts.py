@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 from oddsmill.evaluation.bins import ROWS_PER_GROUP, RiskSummary
 from oddsmill.evaluation.curve import Cases, Curve
 from oddsmill.evaluation.runs import Runs
+from oddsmill.evaluation.slot_index import FIRST_RANK
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.slots import count_slots
 from oddsmill.kernels.sorting import distinct
 from oddsmill.studies.study import Observations
-
-# Ranks start here, so that they are evenly spaced as floats, which suits the index.
-FIRST_RANK = 2.0**52
 
 
 class Stack:
@@ -49,6 +47,13 @@ class Stack:
     def ranks(self, groups: NDArray[Any], slots: NDArray[Any]) -> Floats:
         return np.asarray(groups * float(self._width) + slots + FIRST_RANK)
 
+    def cells(self, groups: NDArray[Any], among_all: Codes) -> Codes:
+        """Turn rows' cells in the curve of all records into those in their groups' curves."""
+        past_slots = among_all - (self._width - 3)
+        is_case = past_slots >= 0
+        slots = np.where(is_case, 2 * past_slots + 1, among_all)
+        return self.cases.to_cells(self.cases.index.locate(self.ranks(groups, slots)), is_case)
+
 
 @dataclass(frozen=True)
 class GroupMarks:
@@ -70,7 +75,7 @@ class GroupCounts:
     def __init__(self, marks: GroupMarks) -> None:
         self._marks = marks
         self._counts = [np.zeros(stack.cases.index.slots, np.int64) for stack in marks.stacks]
-        self._held: list[list[Codes]] = []  # the rows' groups, and then each score's cells
+        self._held: list[NDArray[Any]] = []  # the rows' groups
         self.risks = {score: RiskSummary(len(marks.places)) for score in marks.risks}
 
     def add(self, seen: Observations, slots: Sequence[Codes]) -> None:
@@ -78,13 +83,12 @@ class GroupCounts:
         assert seen.groups
         marks = self._marks
         groups = np.array([marks.places[key] for key in seen.groups.names], np.int32)
-        held = [groups := groups.take(seen.groups.codes)]
+        groups = groups.take(seen.groups.codes)
+        if marks.holds_rows:
+            self._held.append(groups.astype(np.min_scalar_type(len(marks.places))))
         for stack, among_all, counts in zip(marks.stacks, slots, self._counts, strict=True):
             located = stack.cases.index.locate(stack.ranks(groups, among_all))
             count_slots(located, seen.weights, counts)
-            if marks.holds_rows:
-                held.append(stack.cases.to_cells(located, seen.is_case))
-        self._held += [held] if marks.holds_rows else []
         for score, summary in self.risks.items():
             summary.add(seen.scores[score], seen.is_case, seen.weights, groups)
 
@@ -95,15 +99,15 @@ class GroupCounts:
         for score, summary in self.risks.items():
             summary.merge(later.risks[score])
 
-    def curves(self, whole: Curve) -> list[Curve]:
-        """Take over the counts, with the sampling and the units of a curve of all records."""
-        columns = map(np.concatenate, zip(*self._held, strict=True))
-        units, found = whole.units.split(next(columns)) if whole.units else None, []
-        for stack, counts in zip(self._marks.stacks, self._counts, strict=True):
+    def curves(self, wholes: Sequence[Curve]) -> list[Curve]:
+        """Take over the counts, with the sampling and the units of the curves of all records."""
+        units, found = wholes[0].units and wholes[0].units.split(self._held), []
+        for stack, counts, whole in zip(self._marks.stacks, self._counts, wholes, strict=True):
             counts[1::2] -= stack.cases.counts
             curve = Curve(
                 stack.scores, stack.cases.counts, counts, stack.runs, whole.sampling, units
             )
-            curve.cells = next(columns, curve.cells)
+            if units:
+                curve.cells = units.recoded(whole.cells, stack.cells)
             found.append(curve)
         return found

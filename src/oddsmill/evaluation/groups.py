@@ -59,7 +59,7 @@ class GroupStudy:
     def tables(self, sample: RankedSample, drawing: Bootstrap) -> Frames:
         assert sample.groups
         study, notes, count = self._survey.study, self._survey.run.notes, len(self._labels)
-        curves = sample.groups.curves(sample.curves[0])
+        curves = sample.groups.curves(sample.curves)
         if not self._targets.fixed:
             drawing = dataclasses.replace(drawing, replicates=0)
         if drawing.replicates * count * self._targets.size > MOST_DRAWN:

@@ -48,7 +48,7 @@ def variances(
             yield cells
 
     units = curve.units
-    each = units.each_sums(curve.cells, scaled()) if units else scaled()
+    each = units.each_sums(curve.cells, scaled(), len(influence)) if units else scaled()
     for at, (name, sums) in enumerate(zip(influence, each, strict=True)):
         if units:
             classes, across = units.covariances(sums, sums)

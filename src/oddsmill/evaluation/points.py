@@ -94,14 +94,20 @@ class UnitRisks:
         """Take two `sums`."""
         return np.asarray(self.units.runs.sum(first * second) * self.units.factor)
 
+    def cases(self) -> Points:
+        cases = self.points(self.units.is_case)
+        return cases.take(np.argsort(cases.groups, kind="stable"))
+
+    def typical_control(self) -> Floats:
+        return self.units.typical_control(self.risks)
+
     def unseen_variances(self, influences: Terms) -> Floats:
         """Return what one more control would add to each, if it had the risk of a typical case.
 
         Such controls weigh most in a sample's errors, and it often holds none.
         """
-        cases = self.points(self.units.is_case)
-        cases = cases.take(np.argsort(cases.groups, kind="stable"))
+        cases = self.cases()
         controls = replace(cases, outcomes=0 * cases.outcomes)
         sums = controls.totals(lambda at: [at.weights**0, *(i**2 for i in influences(at))])
-        control = self.units.typical_control(self.risks) * self.unit
+        control = self.typical_control() * self.unit
         return np.where(self.units.members.all(axis=0), control**2 * sums[1:] / sums[0], 0)

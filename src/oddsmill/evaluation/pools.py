@@ -1,114 +1,111 @@
-"""Sandwich variances for many patients, with ten bytes or less for each row.
+"""Sandwich variances for many patients, with a few bytes for each row.
 
-A hash of the id deals the patients into pools. Pools are independent as patients are, so their
-sandwich has the same mean, and chance in the deal moves an error by about 0.4%. The sums by pool
-fit the cache, whatever the order of the rows.
+Pools of patients are independent as patients are, so their sandwich has the same mean, and chance
+in the deal moves an error by about 1 / sqrt(2 pools). The sums by pool fit the cache, whatever the
+order of the rows. Each group has its own pools, and a patient has the same place in each.
 """
 
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from oddsmill.evaluation.bins import Bins
-from oddsmill.evaluation.points import Terms, UnitRisks
+from oddsmill.evaluation.dealing import Dealt, count_patients, groups_share_patients
+from oddsmill.evaluation.points import Points, Terms, UnitRisks
 from oddsmill.evaluation.runs import Runs
-from oddsmill.evaluation.units import SamplingUnits, small_sample_factor
+from oddsmill.evaluation.slot_index import FIRST_RANK, SlotIndex
+from oddsmill.evaluation.units import Recode, SamplingUnits, small_sample_factor
 from oddsmill.kernels import influences
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, Shorts, allocate, filled
-from oddsmill.kernels.influences import POOLS
-from oddsmill.kernels.slots import count_slots
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate, filled
+from oddsmill.kernels.influences import FIRST_BIN, POOLS, SHORT_BINS
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.studies.patients import check_not_shared
-from oddsmill.studies.repeats import Hashes, repeats
-from oddsmill.studies.study import Observations
 
-MOST_EXACT_ROWS = 2_000_000
-POOLS_NOTE = (
-    f"Over {MOST_EXACT_ROWS:,} rows, patients are dealt into {POOLS:,} pools, which moves a "
-    "standard error by about 0.4%."
-)
+# Groups share out the first number of pools, but each has at least the second.
+SHARED_POOLS, FEWEST_POOLS = 1 << 19, 1 << 7
 FEW_CONTROLS = 16
-ROWS_PER_TASK = 1 << 23
+ROWS_PER_TASK, BLOCK = 1 << 23, 1 << 17
+NO_GROUPS = np.zeros(0, np.uint16)
+
+
+def _pools_each(groups: int) -> int:
+    return min(max(SHARED_POOLS >> (groups - 1).bit_length(), FEWEST_POOLS), POOLS)
+
+
+def _zeros(size: int) -> Floats:
+    """Start on a line of the cache. Arrow's pool is the faster, but would keep a large array."""
+    if size <= 1 << 22:
+        return filled(size, 0)
+    room = np.zeros(size + WIDTH)
+    return room[-room.ctypes.data // 8 % WIDTH :][:size]
+
+
+def pools_note(rows: int, units: str, groups: int) -> str:
+    each = _pools_each(max(groups, 1))
+    return (
+        f"Over {rows:,} rows, {units} are dealt into {POOLS:,} pools, which moves a "
+        "standard error by about 0.4%."
+    ) + (f" A group has {each:,}, and so about {(2 * each) ** -0.5:.1%}." if each < POOLS else "")
 
 
 @dataclass(frozen=True)
-class Dealt:
-    """One partition's rows."""
+class Recoded:
+    """A partition's cells in its groups. They are found as they are read, and take no memory."""
 
-    pools: Shorts  # as `kernels.influences.deal` gives them
-    weights: Integers
-    blanks: int  # each is a patient apart
-    rises: bool
-    ids: list[Any]  # one for each run of rows, until they are counted
+    groups: Any
+    cells: Any
+    recode: Recode
 
-    @classmethod
-    def of(cls, seen: Observations) -> "Dealt":
-        assert seen.patients is not None
-        ids, rows = seen.patients, len(seen.patients)
-        if not ids.dtype.is_integer() or ids.dtype in (pl.Int128, pl.UInt128):
-            ids = ids.cast(pl.String).hash()
-        words = ids.fill_null(0).to_numpy()
-        blanks = seen.patients.is_null().arg_true().to_numpy().astype(np.int64)
-        words, pools = words.astype(np.int64, copy=bool(len(blanks))), allocate(rows, np.uint16)
-        if len(blanks):
-            places = blanks if isinstance(seen.used, slice) else np.flatnonzero(seen.used)[blanks]
-            words[blanks] = ~(seen.first_row + places)
-        influences.deal(words, seen.is_case.view(np.uint8), pools)
-        words = np.delete(words, blanks) if len(blanks) else words
-        runs = allocate(len(words), np.int64)
-        size, falls = influences.list_runs(words, runs)
-        is_narrow = size and runs[:size].min() >= -(2**31) and runs[:size].max() < 2**31
-        kept = allocate(size, np.int32 if is_narrow else np.int64)
-        kept[:] = runs[:size]
-        return cls(pools, seen.weights, len(blanks), not falls, [kept])
-
-
-def _count_patients(parts: list[Dealt], executor: Executor) -> int:
-    """Rising ids need only be counted, and close ones are marked. Others are hashed."""
-    ids = [own for part in parts if len(own := part.ids.pop())]
-    runs, blanks = sum(map(len, ids)), sum(part.blanks for part in parts)
-    steps = [int(later[0]) - int(earlier[-1]) for earlier, later in itertools.pairwise(ids)]
-    if all(part.rises for part in parts) and min(steps, default=0) >= 0:
-        return blanks + runs - steps.count(0)
-    least, most = min(int(own.min()) for own in ids), max(int(own.max()) for own in ids)
-    if most - least < 8 * runs:
-        bits = np.zeros((most - least) // 64 + 1, np.int64)
-        for own in ids:
-            influences.mark_ids(np.asarray(own, np.int64), least, bits)
-        return blanks + int(np.bitwise_count(bits.view(np.uint64)).sum())
-
-    def hashed(_: int) -> Hashes:
-        influences.hash_ids(words := np.asarray(ids.pop(), np.int64))
-        return Hashes.of(words)
-
-    return blanks + runs - sum(repeats(list(executor.map(hashed, range(len(ids)))), executor, len))
+    def __getitem__(self, rows: slice) -> Codes:
+        return self.recode(self.groups[rows], self.cells[rows])
 
 
 @dataclass(frozen=True)
 class Pools(SamplingUnits):
-    """Its rows stay in their partitions, so cells come as a list, and `numbers` is empty."""
+    """Its rows stay in their partitions: cells and groups are lists, and `numbers` is empty."""
 
     parts: list[Dealt] = field(default_factory=list)
     distinct: int = 0
     executor: Any = None
+    unit: float = 1  # the weight that a curve counts as 1
 
     @classmethod
-    def dealt(cls, parts: list[Dealt], column: str, executor: Executor) -> "Pools":
+    def dealt(cls, parts: list[Dealt], column: str, executor: Executor, unit: float) -> "Pools":
         none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
-        patients = _count_patients(parts, executor)
+        patients, groups = count_patients(parts, executor), [NO_GROUPS] * len(parts)
         pools = cls(
-            none, none > 0, none.astype(np.int64), none, runs, None, parts, patients, executor
+            none,
+            none > 0,
+            none.astype(np.int64),
+            groups,
+            runs,
+            None,
+            parts,
+            patients,
+            executor,
+            unit,
         )
-        sizes = pools._rows.sum(axis=0)
+        sizes = pools._rows.sum(axis=(0, 1))
         check_not_shared(column, int(sizes.max() - np.median(sizes)), int(sizes.sum()), patients)
         return pools
+
+    def split(self, parts: Sequence[Any]) -> "Pools":
+        count = 1 + max(int(own.max()) for own in parts)
+        each = _pools_each(count)
+        places = np.tile(np.arange(each, dtype=np.int32), count)
+        patients = places if groups_share_patients(self.parts) else None
+        return replace(
+            self, groups=parts, runs=Runs(each * np.arange(count + 1)), patients=patients
+        )
+
+    def recoded(self, cells: Any, recode: Recode) -> Any:
+        return [Recoded(*own, recode) for own in zip(self.groups, cells, strict=True)]
 
     @property
     def size(self) -> int:
@@ -116,11 +113,11 @@ class Pools(SamplingUnits):
 
     @functools.cached_property
     def rows(self) -> Integers:
-        return np.asarray(self._rows.sum(axis=1, keepdims=True))
+        return np.asarray(self._rows.sum(axis=2), np.int64)
 
     @property
     def factor(self) -> Floats:
-        return small_sample_factor(np.count_nonzero(self._rows.sum(axis=0), keepdims=True))
+        return small_sample_factor(np.count_nonzero(self._rows.sum(axis=0), axis=1))
 
     def unseen_control(self, cells: Any, case_counts: Integers) -> Floats:
         """All of a patient's controls are a bound, which will do unless they are many."""
@@ -128,63 +125,87 @@ class Pools(SamplingUnits):
         if most <= FEW_CONTROLS:
             return np.asarray(most)
         middle = np.searchsorted(np.cumsum(case_counts), (case_counts.sum() + 1) // 2)
-        totals = self.sums(cells, 1.0 * (np.arange(3 * len(case_counts) + 1) > 2 * middle))[0]
-        return np.array([totals.var() / totals.mean()]) if totals.any() else most
+        is_high = np.arange(3 * len(case_counts) + 1) > 2 * middle
+        return self.typical_of(self.sums(cells, 1.0 * is_high)[0])
+
+    def typical_of(self, totals: Floats) -> Floats:
+        """Do as `typical_control`, from each pool's total of the controls that score high."""
+        totals = totals.reshape(self.runs.count, -1)
+        totals = np.where(totals.any(axis=1, keepdims=True), totals, self._totals[0])
+        return np.asarray(totals.var(axis=1, ddof=1) / totals.mean(axis=1))
 
     def sums(self, cells: Any, influence: Floats) -> Floats:
-        return next(self.each_sums(cells, [influence]))
+        return next(self.each_sums(cells, [influence], 1))
 
-    def each_sums(self, cells: Any, influences: Iterable[Floats]) -> Iterator[Floats]:
+    def each_sums(self, cells: Any, influences: Iterable[Floats], count: int) -> Iterator[Floats]:
         """Several influences share each reading of the rows."""
         left = iter(influences)
-        for first in left:
-            table, count = filled(WIDTH * len(first), 0), 0
-            for count, influence in enumerate(
-                itertools.chain([first], itertools.islice(left, WIDTH - 1)), 1
-            ):
-                table[count - 1 :: WIDTH] = influence
-            yield from map(np.ascontiguousarray, self._sums(cells, table)[:count])
+        for first in range(0, count, WIDTH):
+            width = min(count - first, WIDTH)
+            sums = self._sums(cells, self._table(itertools.islice(left, width), width), width)
+            yield from map(np.ascontiguousarray, sums[:width])
 
-    def _sums(self, cells: list[Any], table: Floats) -> Floats:
+    def _table(self, influences: Iterable[Floats], width: int) -> Floats:
+        """Lay influences side by side, with room to read a whole vector at the last cell."""
+        table = np.zeros(0)
+        for at, influence in enumerate(influences):
+            table = table if at else _zeros(width * len(influence) + WIDTH)
+            np.divide(influence, self.unit, out=table[at:-WIDTH:width])
+        return table
+
+    def _sums(self, cells: list[Any], table: Floats, width: int) -> Floats:
         """Tasks end at fixed rows, so the sums do not depend on the partitions."""
         bounds = np.cumsum([0, *(len(part.pools) for part in self.parts)])
 
         def add(task: int) -> Floats:
-            out = filled(2 * POOLS * WIDTH, 0)
-            for part, own, first in zip(self.parts, cells, bounds, strict=False):
-                rows = slice(
-                    *(max(bounds[-1] * end // tasks - first, 0) for end in (task, task + 1))
-                )
-                codes = np.asarray(own[rows], np.int32)
-                influences.sum_by_pool(codes, table, part.pools[rows], part.weights[rows], out)
+            out = _zeros(2 * self.count * WIDTH)
+            start, stop = (
+                (bounds[-1] * end // tasks).clip(bounds[:-1], bounds[1:]) - bounds[:-1]
+                for end in (task, task + 1)
+            )
+            for part, own in enumerate(cells):
+                for first in range(start[part], stop[part], BLOCK):
+                    rows = slice(first, min(first + BLOCK, stop[part]))
+                    codes = np.asarray(own[rows], np.int32)
+                    influences.sum_by_pool(codes, table, width, *self._columns(part, rows), out)
             return out
 
-        tasks = 2 + int(bounds[-1] // ROWS_PER_TASK)
+        # Each task has sums of its own, which are large for groups.
+        tasks = 1 + int(bounds[-1] > ROWS_PER_TASK // 4)
+        tasks += int(bounds[-1] // ROWS_PER_TASK * POOLS // self.count)
         found = functools.reduce(operator.iadd, self.executor.map(add, range(tasks)))
-        return np.asarray(found.reshape(2, POOLS, WIDTH).transpose(2, 0, 1))
+        return np.asarray(found.reshape(2, -1, WIDTH).transpose(2, 0, 1))
 
-    def _count(self, is_weighted: bool) -> Integers:
-        counts = np.zeros(2 * POOLS, np.int64)
-        for part in self.parts:
-            count_slots(
-                part.pools.astype(np.int32), part.weights[: None if is_weighted else 0], counts
+    def _columns(self, part: int, rows: slice) -> tuple[Shorts, Shorts, int, Any]:
+        """Return what the kernels take of some rows."""
+        dealt, groups = self.parts[part], np.asarray(self.groups[part][rows], np.uint16)
+        return dealt.pools[rows], groups, self.count // self.runs.count, dealt.weights[rows]
+
+    def _count(self, is_weighted: bool) -> Floats:
+        """Count by class, group and pool."""
+        counts = np.zeros(2 * self.count)
+        for part in range(len(self.parts)):
+            pools, groups, each, weights = self._columns(part, slice(None))
+            influences.count_by_pool(
+                pools, groups, each, weights[: None if is_weighted else 0], counts
             )
-        return counts.reshape(2, POOLS)
+        return counts.reshape(2, self.runs.count, -1)
 
     @functools.cached_property
-    def _rows(self) -> Integers:
+    def _rows(self) -> Floats:
         return self._count(is_weighted=False)
 
     @functools.cached_property
-    def _totals(self) -> Integers:
-        return self._count(is_weighted=True) if len(self.parts[0].weights) else self._rows
+    def _totals(self) -> Floats:
+        is_weighted = len(self.parts[0].weights)
+        return self._count(is_weighted=True) / self.unit if is_weighted else self._rows
 
     @functools.cached_property
     def _classes(self) -> tuple[Floats, Integers]:
         """The pools' totals vary by the sum of the squares of the patients' own."""
         totals = self._totals
-        sizes = totals.sum(axis=1).astype(float) ** 2 / (POOLS * totals.var(axis=1, ddof=1))
-        return sizes[:, None], np.count_nonzero(totals, axis=1, keepdims=True)
+        sizes = totals.sum(axis=2) ** 2 / (totals.shape[2] * totals.var(axis=2, ddof=1))
+        return np.minimum(sizes, self.rows), np.count_nonzero(totals, axis=2)
 
 
 def short_bins(risks: ConstFloats, is_case: Any) -> Shorts:
@@ -193,24 +214,61 @@ def short_bins(risks: ConstFloats, is_case: Any) -> Shorts:
     return found
 
 
+def _bin_ranks(groups: Any, short: Any) -> Floats:
+    return np.asarray(groups * (2.0 * SHORT_BINS) + short + FIRST_RANK)
+
+
 @dataclass(frozen=True)
 class PooledRisks(UnitRisks):
     """`risks` are each partition's `short_bins`, and a record has the influence of its bin."""
 
+    units: Pools
     bins: Bins
 
+    @functools.cached_property
+    def _cells(self) -> tuple[Integers, int, Any]:
+        """Each bin's cell, the number of cells, and the rows' cells."""
+        bins = self.bins
+        # A bin's mean will not do to find it: that of risks tied on its edge may round past it.
+        short = 2 * (bins.bins - FIRST_BIN).clip(0, SHORT_BINS - 1) + bins.outcomes
+        if bins.runs.count == 1:
+            return short, 2 * SHORT_BINS, self.risks
+        ranks, cells = np.unique(_bin_ranks(bins.means.groups, short), return_inverse=True)
+        index = SlotIndex(ranks)
+        rows = self.units.recoded(self.risks, lambda *own: index.locate(_bin_ranks(*own)) >> 1)
+        return cells, len(ranks), rows
+
+    def _by_pool(self, terms: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """Take terms by bin. Return their sums by pool, and what the bins' rows were given."""
+        (cells, count, rows), weights = self._cells, self.bins.means.weights
+        sizes = np.bincount(cells, weights, count)
+        tables: list[Any] = [np.bincount(cells, weights * term, count) for term in terms]
+        for table in tables:
+            np.divide(table, sizes, out=table, where=sizes > 0)
+        each = self.units.each_sums(rows, tables, len(tables))
+        sums = np.array([found.sum(axis=0) for found in each]) * self.unit
+        return sums, np.array([table[cells] for table in tables])
+
     def sums(self, terms: Terms) -> Floats:
-        means, points = self.bins.means, self.bins.points
-        cells = short_bins(means.risks, means.outcomes > 0)
-        sizes = np.bincount(cells, means.weights, 2 * influences.SHORT_BINS)
-        tables = [
-            np.bincount(cells, means.weights * term, len(sizes)) / np.fmax(sizes, 1)
-            for term in terms(means)
-        ]
-        sums = np.array([found.sum(axis=0) for found in self.units.each_sums(self.risks, tables)])
+        bins = self.bins
+        sums, given = self._by_pool(terms(bins.means))
         # The records vary a little more than their bins do.
-        exact = points.totals(lambda at: [term**2 for term in terms(at)])
-        lost = np.nan_to_num(
-            exact / np.sum(np.square(tables) * sizes, axis=1, keepdims=True), nan=1, posinf=1
-        )
-        return np.asarray((sums - sums.mean(axis=1, keepdims=True)) * np.sqrt(lost))
+        exact = bins.points.totals(lambda at: [term**2 for term in terms(at)])
+        rough = np.array([bins.runs.sum(term**2 * bins.means.weights) for term in given])
+        lost = np.nan_to_num(exact / rough, nan=1, posinf=1).clip(0)
+        by_group = sums.reshape(len(sums), bins.runs.count, -1)
+        by_group -= by_group.mean(axis=2, keepdims=True)
+        by_group *= np.sqrt(lost)[..., None]
+        return sums
+
+    def cases(self) -> Points:
+        return self.bins.means.take(self.bins.outcomes == 1)
+
+    def typical_control(self) -> Floats:
+        bins, runs = self.bins, self.bins.runs
+        cases = bins.means.weights * bins.outcomes
+        is_high = runs.cumsum(cases) >= runs.spread(runs.sum(cases)) / 2
+        # The controls of a bin come just before its cases.
+        is_high[:-1] |= is_high[1:] & (np.diff(bins.bins) == 0) & (np.diff(bins.means.groups) == 0)
+        [totals], _ = self._by_pool([1.0 * is_high * (1 - bins.outcomes)])
+        return self.units.typical_of(totals / self.unit)

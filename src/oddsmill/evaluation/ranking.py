@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddsmill.evaluation.bins import RiskSummary
 from oddsmill.evaluation.calibration import Calibration
 from oddsmill.evaluation.curve import Cases, Curve, control_placements
+from oddsmill.evaluation.dealing import Dealt
 from oddsmill.evaluation.group_counts import GroupCounts, GroupMarks, Stack
 from oddsmill.evaluation.points import UnitRisks
-from oddsmill.evaluation.pools import Dealt, PooledRisks, Pools, short_bins
+from oddsmill.evaluation.pools import PooledRisks, Pools, short_bins
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels.arrays import Floats
@@ -29,7 +31,7 @@ from oddsmill.studies.study import Observations, Study
 from oddsmill.studies.survey import Survey
 
 FOURS_NOTE = "The assessments mix a plain 4 with 4A, 4B or 4C, so all of those are ranked as 4."
-NO_ROWS: dict[str, Any] = dict.fromkeys(("is_case", "weights", "patients", "used"))
+NO_ROWS: dict[str, Any] = dict.fromkeys(("is_case", "weights", "patients", "groups", "used"))
 # For each pair of scores, the sums of their squared gaps in placement: of cases, and of controls.
 Gaps = dict[tuple[int, int], tuple[float, float]]
 
@@ -100,10 +102,14 @@ class SlotCounts:
         # In place of scores, these have each score's cells and then the held risks.
         self.held: list[Observations] = []
         self.groups = GroupCounts(marks) if marks else None
+        # The first pass could not know the unit of sampling weights.
+        self.risks = {score: RiskSummary() for score in held_risks or () if sampling}
 
     def add(self, seen: Observations) -> None:
         if self._sampling:
             seen = self._sampling.counted(seen)
+        for score, summary in self.risks.items():
+            summary.add(seen.scores[score], seen.is_case, seen.weights, 0)
         if self._held_risks is None and not (self.gaps or self.groups):
             for cases, values, counts in zip(self._cases, seen.scores, self.counts, strict=True):
                 cases.index.count(values, seen.weights, counts)
@@ -127,13 +133,15 @@ class SlotCounts:
                 scores: Any = [*cells, *(short_bins(values, seen.is_case) for values in risks)]
                 self.held.append(dataclasses.replace(seen, scores=scores, **NO_ROWS))
             else:
-                self.held.append(dataclasses.replace(seen, scores=[*cells, *risks]))
+                self.held.append(dataclasses.replace(seen, scores=[*cells, *risks], groups=None))
 
     def merge(self, later: "SlotCounts") -> None:
         for counts, more in zip(self.counts, later.counts, strict=True):
             counts += more
         self.gaps = {pair: gap + later.gaps[pair] for pair, gap in self.gaps.items()}
         self.held += later.held
+        for score, summary in self.risks.items():
+            summary.merge(later.risks[score])
         if self.groups and later.groups:
             self.groups.merge(later.groups)
 
@@ -146,6 +154,7 @@ class RankedSample:
     gaps: Gaps
     groups: GroupCounts | None
     is_dealt: bool
+    summaries: dict[int, RiskSummary]  # of the scores that are risks
     risks: dict[int, Any] = dataclasses.field(default_factory=dict)
 
     def calibrate(
@@ -165,6 +174,11 @@ class RankedSample:
             records = kind(self.risks[score], units, curve.unit, at_once)
         widens = bool(curve.sampling) and options.interval == "score"
         return Calibration(bins, records, options.confidence, widens)
+
+
+def _give_back_memory() -> None:
+    """Arrow's pool keeps what a pass has freed, where NumPy cannot use it."""
+    pa.default_memory_pool().release_unused()
 
 
 def gather_cases(survey: Survey, calibrates: bool, deals: bool = False) -> CaseScores:
@@ -208,7 +222,9 @@ def rank_sample(
     held, heaviest = risks if holds_rows else None, int(gathered.heaviest) or 1
     pools = None
     if gathered.dealt:
-        pools = Pools.dealt(gathered.dealt, str(study.patient), survey.run.executor)
+        unit = sampling.unit if sampling else 1
+        pools = Pools.dealt(gathered.dealt, str(study.patient), survey.run.executor, unit)
+        _give_back_memory()
     start = functools.partial(
         SlotCounts, cases, placements, heaviest, held, sampling, grouped, bool(pools)
     )
@@ -223,12 +239,14 @@ def rank_sample(
         (a, b): (np.sum((placed[a] - placed[b]) ** 2 * counts), float(gap))
         for (a, b), gap in counted.gaps.items()
     }
-    sample = RankedSample(curves, gaps, counted.groups, bool(pools))
+    summaries = {score: own for score, own in enumerate(gathered.risks) if own.is_risk}
+    sample = RankedSample(curves, gaps, counted.groups, bool(pools), summaries | counted.risks)
     if pools:
         columns = zip(*(part.scores for part in counted.held), strict=True)
         for curve in curves:
             curve.units, curve.cells = pools, next(columns)
         sample.risks = dict(zip(risks, columns, strict=True))
+        _give_back_memory()
         return sample
     return _with_rows(sample, counted.held, risks) if holds_rows else sample
 

@@ -21,6 +21,8 @@ from oddsmill.kernels.sorting import sorted_floats
 MOST_MARKS = 500_000_000
 # Past this, marks lie outside the cache, and sorting the values first is the faster way in.
 MANY_MARKS = 1 << 19
+# Whole numbers that start here are evenly spaced as floats, which suits the index.
+FIRST_RANK = 2.0**52
 
 
 class SlotIndex:

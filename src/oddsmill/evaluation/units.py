@@ -5,7 +5,7 @@ several groups is a unit in each.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,9 @@ from oddsmill.kernels.influences import multiply_sums
 from oddsmill.kernels.resampling import sum_by_unit
 from oddsmill.sources.values import number_words
 
+# Gives rows new cells, from their groups and their old cells.
+Recode = Callable[[NDArray[Any], NDArray[Any]], Codes]
+
 
 def small_sample_factor(units: Integers) -> Floats:
     """Return what makes a sum of squared residuals unbiased. A lone unit shows no variation."""
@@ -29,7 +32,7 @@ class SamplingUnits:
     numbers: Codes  # each row's unit, from 0 with no gaps
     is_case: NDArray[np.bool_]
     weights: Integers  # may be empty
-    groups: Codes  # of the rows
+    groups: Any  # of the rows
     runs: Runs  # of the units
     patients: Codes | None = None  # of the units, if any patient is in several groups
 
@@ -38,8 +41,12 @@ class SamplingUnits:
         groups = np.broadcast_to(np.int32(0), len(numbers))
         return cls(numbers, is_case, weights, groups, Runs(np.array([0, numbers.max() + 1])))
 
-    def split(self, groups: Codes) -> "SamplingUnits":
-        numbers = np.empty_like(self.numbers)
+    def recoded(self, cells: Any, recode: Recode) -> Any:
+        return recode(self.groups, cells)
+
+    def split(self, parts: Sequence[NDArray[Any]]) -> "SamplingUnits":
+        """Take the groups of each partition's rows."""
+        numbers, groups = np.empty_like(self.numbers), np.concatenate(parts, dtype=np.int32)
         keys = groups.astype(np.int64) * self.count + self.numbers
         firsts = number_words(keys, numbers, len(numbers), base=-1)
         assert firsts is not None
@@ -111,7 +118,8 @@ class SamplingUnits:
         sum_by_unit(cells, influence, self.numbers, classes, self.weights, sums.ravel())
         return sums
 
-    def each_sums(self, cells: Any, influences: Iterable[Floats]) -> Iterator[Floats]:
+    def each_sums(self, cells: Any, influences: Iterable[Floats], count: int) -> Iterator[Floats]:
+        """Yield the `sums` of `count` influences, which may be made one at a time."""
         return (self.sums(cells, influence) for influence in influences)
 
     def covariances(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,9 @@
 """What analytic errors need of a curve, and sums of influences by pool of patients."""
 
+from typing import Annotated
+
 import numpy as np
+from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import (
     ConstBytes,
@@ -21,9 +24,12 @@ from oddsmill.kernels.vectors import WIDTH, add_product, prefetch, vector_at
 
 # Gauss's rule on [0, 1].
 NODES, NODE_WEIGHTS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
-POOLS, AHEAD = 1 << 15, 32
+POOL_BITS, AHEAD = 15, 32
+POOLS = 1 << POOL_BITS
 # A short bin is one of `kernels.moments` for odds within 2**-512 and 2**512, and the class.
 FIRST_BIN, SHORT_BINS = 511 << (52 - BIN_SHIFT), 1 << 15
+
+ConstSingles = Annotated[NDArray[np.float32], np.float32, "const"]
 
 
 @kernel
@@ -208,19 +214,46 @@ def short_bins(risks: ConstFloats, classes: ConstBytes, out: Shorts) -> None:
         out[row] = 2 * min(max(bin_, 0), SHORT_BINS - 1) + classes[row]
 
 
+@step
+def place_of(pools: ConstShorts, groups: ConstShorts, each: int, count: int, row: int) -> int:
+    """Return a row's place in sums by class and pool. Of `count` pools, a group has `each`."""
+    pool = np.int64(pools[np.uint64(row)])
+    first = each * np.int64(groups[np.uint64(row)]) if len(groups) else 0
+    return int(count * (pool >> POOL_BITS) + first + (pool & (each - 1)))
+
+
+@kernel
+def count_by_pool(
+    pools: ConstShorts, groups: ConstShorts, each: int, weights: ConstSingles, out: Floats
+) -> None:
+    """`groups` and `weights` may be empty, here and below."""
+    for row in range(len(pools)):
+        weight = np.float64(weights[row]) if len(weights) else 1.0
+        out[np.uint64(place_of(pools, groups, each, len(out) >> 1, row))] += weight
+
+
 @kernel
 def sum_by_pool(
-    cells: ConstCodes, table: ConstFloats, pools: ConstShorts, weights: ConstIntegers, out: Floats
+    cells: ConstCodes,
+    table: ConstFloats,
+    width: int,
+    pools: ConstShorts,
+    groups: ConstShorts,
+    each: int,
+    weights: ConstSingles,
+    out: Floats,
 ) -> None:
-    """Add the WIDTH values of each row's cell to those of its pool."""
+    """Add the `width` values of each row's cell to the first of the WIDTH sums of its place."""
+    count = len(out) // (2 * WIDTH)
     for row in range(len(cells)):
-        ahead = np.uint64(min(row + AHEAD, len(cells) - 1))
-        prefetch(address_of(table) + 8 * WIDTH * np.int64(cells[ahead]))
-        prefetch(address_of(out) + 8 * WIDTH * np.int64(pools[ahead]))
-        weight = float(weights[row]) if len(weights) else 1.0
+        ahead = min(row + AHEAD, len(cells) - 1)
+        cell = address_of(table) + 8 * width * np.int64(cells[np.uint64(ahead)])
+        prefetch(cell)
+        prefetch(cell + 8 * (WIDTH - 1))
+        prefetch(address_of(out) + 8 * WIDTH * place_of(pools, groups, each, count, ahead))
         add_product(
             out,
-            WIDTH * int(pools[row]),
-            weight,
-            vector_at(table, WIDTH * np.int64(cells[row])),
+            WIDTH * place_of(pools, groups, each, count, row),
+            np.float64(weights[row]) if len(weights) else 1.0,
+            vector_at(table, width * np.int64(cells[row])),
         )
