@@ -1,4 +1,7 @@
-"""Print the tables of coverage in docs/evaluating.md. Run `python -m scripts.measure_intervals`."""
+"""Print the tables of coverage in docs/evaluation-methods.md.
+
+Run `python -m scripts.measure_intervals`.
+"""
 
 import itertools
 

@@ -20,7 +20,7 @@ def delong(outcome, score):
 
 
 def score_interval(area, variance, size, confidence=0.95):
-    """The values that the test of docs/evaluating.md accepts, by a search."""
+    """The values that the test of docs/evaluation-methods.md accepts, by a search."""
 
     def excess(t):
         at_t = variance + (t * (1 - t) - area * (1 - area)) / (5 * size) + t * (1 - t) / size**2
