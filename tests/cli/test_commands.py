@@ -132,4 +132,4 @@ def test_a_progress_bar_shows_on_a_terminal_only(job):
     os.close(ours)
     os.close(theirs)
     assert b"Scoring 1,000 rows" in shown
-    assert command(*job).stderr == ""
+    assert command(*job, "--full").stderr == ""

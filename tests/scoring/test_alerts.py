@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -199,6 +200,32 @@ def test_numbers_are_compared_by_their_distribution_at_each_site(nights, age):
     changed = pl.when(pl.col("site") == "007").then(age).otherwise("age").alias("age")
     assert nights.take(6, changed) == ["number"]
     assert nights.messages[0].startswith("At site '007', the numbers in 'age'")
+
+
+@pytest.mark.parametrize(
+    ("mean", "deviation", "digits", "medians"),
+    [
+        (37, 0.4, 1, "about 37 to about 37.38"),
+        (139, 2, 0, "about 139 to about 141"),
+        (7.24, 0.04, 2, "about 7.238 to about 7.277"),
+        (1960, 1, 0, "about 1,960 to about 1,961"),
+        (-75, 1, 0, "about -75.06 to about -74.06"),
+        (64, 0.1, 9, ""),
+        (2e-5, 4e-6, 9, ""),
+    ],
+    ids=["temperature", "sodium", "pH", "year", "negative", "on an edge", "tiny"],
+)
+def test_a_narrow_column_cannot_move_by_a_deviation_unseen(empty, mean, deviation, digits, medians):
+    def take(number, shift):
+        values = np.random.default_rng(number).normal(mean + shift * deviation, deviation, ROWS)
+        values[::100], values[1::100] = 0, 999
+        return empty.take(number, pl.Series("age", values.round(digits)))
+
+    empty.use(MODEL | {"terms": [{"column": "age", "slope": 1e-5}]})
+    assert [take(0, 0), take(1, 0), take(2, 1)] == [[], [], ["number"]]
+    assert "'age' have risen" in empty.messages[0]
+    assert medians in empty.messages[0]
+    assert take(3, 0) == []
 
 
 def test_a_new_site_may_have_other_patients_but_not_other_units(nights):

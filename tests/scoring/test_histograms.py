@@ -8,7 +8,7 @@ import pytest
 
 from oddsmill.kernels.histograms import BINS, SQUARES, ZERO, list_sample
 from oddsmill.results import journal
-from oddsmill.scoring.histograms import Histograms, lower_edge
+from oddsmill.scoring.histograms import Histograms, lower_edges
 from tests import samples
 
 ROWS, SITES = 140_000, ["a", "b"]
@@ -52,7 +52,7 @@ def sample(*spans):
 
 def plain_bin(number):
     fraction, exponent = math.frexp(abs(number))
-    size = 8 * (exponent + 9) + int(16 * fraction) - 7 if number else 0
+    size = 8 * (exponent + 23) + int(16 * fraction) - 7 if number else 0
     return ZERO + int(math.copysign(min(max(size, 0), ZERO), number))
 
 
@@ -66,7 +66,8 @@ def test_the_sample_is_small_stands_for_all_rows_and_ignores_the_split():
 
 @pytest.mark.parametrize("number", [0.01, 1, 63.9, 64, 700, -0.3, -77])
 def test_a_number_lies_between_the_edges_of_its_bin(number):
-    assert lower_edge(plain_bin(number)) <= number < lower_edge(plain_bin(number) + 1)
+    low, high = lower_edges(plain_bin(number) + np.arange(2))
+    assert low <= number < high
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,8 @@ def test_histograms_equal_a_plain_count_of_the_sample(tmp_path, frame, writer, o
     (tmp_path / "store").mkdir()
     WRITERS[writer](frame, tmp_path / "store" / "a.parquet")
     samples.run(tmp_path / "store", model=MODEL, out=tmp_path / "out", **options)
-    heading, *_ = journal.entries(next((tmp_path / "out" / "_ledger").iterdir()))
+    firsts = (next(iter(journal.entries(path))) for path in tmp_path.glob("out/_ledger/*.lines"))
+    [heading] = (first for first in firsts if "memory" in first)
     found = Histograms.from_json(heading["memory"]["numbers"])
     frame = frame.filter(pl.col("few") > 9) if "filter" in options else frame
     rows, weights = sample(0, len(frame))
@@ -89,3 +91,14 @@ def test_histograms_equal_a_plain_count_of_the_sample(tmp_path, frame, writer, o
                 counts[SITES.index(site), SQUARES] += weight**2
         expected[tuple(zip(*counts, strict=True))] = list(counts.values())
         assert np.array_equal(found.table(column, SITES), expected)
+
+
+def test_histograms_add_up_and_are_stored_whatever_their_sizes():
+    generator, expected, parts = np.random.default_rng(1), collections.Counter(), []
+    for size in (0, 900, 3, 1, 2000, 40):
+        keys = np.unique(generator.integers(3000, size=size) << generator.choice([0, 50], size))
+        weights = generator.integers(1 << generator.integers(1, 40, len(keys)))
+        parts.append(Histograms.from_json(Histograms(keys, weights).to_json()))
+        expected.update(dict(zip(keys, weights, strict=True)))
+    total = Histograms.total(parts)
+    assert list(zip(total.keys, total.weights, strict=True)) == sorted(expected.items())

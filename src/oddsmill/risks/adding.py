@@ -74,7 +74,7 @@ def add_encoded(
         rows.append((form, *where, *counting, -1, is_doubtful, fills, *sampling))
         if is_sampled:
             sampled[term.column], sample_at = sample_at, sample_at + len(wanted)
-            sample_at += column.entries // 4 + 1
+            sample_at += column.entries // 2 + 1
         tally_at += cells * is_tallied
         table_at += column.entries + 1
     described = np.array(rows, np.int64).reshape(-1).view(layouts.TERM)

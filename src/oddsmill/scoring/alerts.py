@@ -16,7 +16,7 @@ DECIDING = ("prevalence", "from_prevalence", "scaling", "threshold", "rud", "cli
 
 @dataclass(frozen=True)
 class Alert:
-    """One finding. Its `message` is a whole sentence, and holds no id and no record's value."""
+    """One finding. Its `message` is a whole sentence, and holds no id."""
 
     kind: str
     message: str

@@ -12,7 +12,7 @@ import numpy as np
 
 from oddsmill.cells.levels import level_key
 from oddsmill.kernels.arrays import Floats
-from oddsmill.kernels.histograms import BINS, SQUARES
+from oddsmill.kernels.histograms import BINS, IN_STEPS, SQUARES
 from oddsmill.scoring.drift import OF_SCORES, Drift, Judge
 from oddsmill.scoring.histograms import Histograms
 from oddsmill.scoring.profile import Profile, spans
@@ -130,7 +130,9 @@ class Baseline:
         if not (earlier and new):
             return []
         gaps = _widened(gaps or Profile(), new.profile)
-        return self.judge.compare(earlier.profile, new.profile, gaps, earlier.numbers, new.numbers)
+        return self.judge.compare(
+            earlier.profile, new.profile, gaps, (earlier.numbers, new.numbers)
+        )
 
     def _forget(self, changes: Sequence[Drift]) -> None:
         """Make the changed columns and the scores unknown at the sites concerned."""
@@ -168,7 +170,7 @@ def split_rewritten(
         else:
             altered.add_site(name, vector)
     gain = now.numbers + -before.numbers
-    weights = gain.weights[gain.keys % BINS != SQUARES]
+    weights = gain.weights[gain.keys & (IN_STEPS + BINS - 1) < SQUARES]
     # The same rows are sampled again only if they have kept their places.
     if start_alike and -weights.clip(max=0).sum() <= CORRECTIONS * weights.clip(0).sum():
         # A site at which a few old rows were corrected has only gained rows, all the same.

@@ -17,16 +17,14 @@ from numpy.typing import NDArray
 
 from oddsmill.kernels import sites as sums
 from oddsmill.kernels.arrays import Floats
-from oddsmill.kernels.histograms import SQUARES
 from oddsmill.risks.level_counts import BLANK, CountedColumn
-from oddsmill.scoring.histograms import Histograms, lower_edge
+from oddsmill.scoring.distributions import OTHER_UNITS, Distributions, distributions
+from oddsmill.scoring.histograms import Histograms
 from oddsmill.scoring.profile import Profile, spans
 
 FALSE_ALARMS = 0.001
 # The least ratio worth a message: of a level's odds, and of the mean risk or the odds of a flag.
 LEVEL_RATIO, SCORE_RATIO = 1.5, 1.2
-# The least share of a column's numbers that must have crossed an edge, and the same at a new site.
-LEAST_SHIFT, OTHER_UNITS = 0.01, 0.8
 # The edges of a histogram count as so many tests, since neighbours nearly always agree.
 CUTS, FEWEST_FOR_MEDIAN = 100, 20
 # The kinds of drift, with the likelier causes first.
@@ -93,7 +91,7 @@ class Judge:
         return Profile(dict(profile.names), vectors)
 
     def compare(
-        self, earlier: Profile, new: Profile, gaps: Profile, *numbers: Histograms
+        self, earlier: Profile, new: Profile, gaps: Profile, numbers: tuple[Histograms, Histograms]
     ) -> list[Drift]:
         """`gaps` include the new records, so a rare level that stays away is noticed in the end.
 
@@ -123,10 +121,12 @@ class Judge:
         records = np.array([new.vectors[key][0] for key in places])
         is_new = np.array([key not in earlier.vectors for key in places])
         for name in measured:
-            before, now = (histograms.table(name, list(places)) for histograms in numbers)
-            if is_new.any():
-                before[is_new] = numbers[0].table(name, list(earlier.vectors)).sum(axis=0)
-            found += _shifts(name, list(places.values()), before, now, records, is_new, bar)
+            views = distributions(name, *numbers, list(places), is_new, list(earlier.vectors))
+            found += {
+                change.site: change  # The finer view says it better.
+                for view in views
+                for change in _shifts(name, list(places.values()), view, records, is_new, bar)
+            }.values()
         return found
 
     def _overall(
@@ -163,21 +163,21 @@ def _pooled(before: Floats, sizes: Floats, rows: Floats) -> Floats:
 def _shifts(
     name: str,
     places: list[_Place],
-    before: Floats,
-    now: Floats,
+    view: Distributions,
     records: Floats,
     is_new: NDArray[np.bool_],
     bar: float,
 ) -> Iterator[Drift]:
-    """Compare the share of the numbers above each edge of a bin. The tables have a row a site.
+    """Compare the share of the numbers above each edge of a bin.
 
     A sample with unequal weights counts as (sum of weights)² / (sum of their squares) records.
     """
-    bins = np.flatnonzero((before + now)[:, :SQUARES].any(axis=0))
+    before, now = view.before, view.now
+    bins = np.flatnonzero((before + now)[:, :-1].any(axis=0))
     if len(bins) < 2:
         return
     tails = [table[:, bins[::-1]].cumsum(axis=1)[:, ::-1] for table in (before, now)]
-    squares = [table[:, SQUARES:].clip(1) for table in (before, now)]
+    squares = [table[:, -1:].clip(1) for table in (before, now)]
     old, new = (t * (t[:, :1] / s).clip(max=1) for t, s in zip(tails, squares, strict=True))
     if (both := (old[:, 0] > 0) & (new[:, 0] > 0) & ~is_new).sum() > 1:
         pooled = _pooled(old[both], old[both, :1], new[both, :1])
@@ -189,17 +189,18 @@ def _shifts(
     )
     evidence = _evidence(old, old[:, :1], new, new[:, :1], LEVEL_RATIO)
     # A new site has a mix of its own, but no reason for other units.
-    evidence *= np.abs(was - is_) >= np.where(is_new, OTHER_UNITS, LEAST_SHIFT)[:, None]
+    evidence *= np.abs(was - is_) >= np.where(is_new, OTHER_UNITS, view.least_shift)[:, None]
+    edge = functools.partial(_rounded, digits=view.digits)
     for row in np.flatnonzero(evidence.max(axis=1) > bar).tolist():
         cut = int(evidence[row].argmax())
         verb = "risen" if is_[row, cut] > was[row, cut] else "fallen"
         words = (
             f"the numbers in {name!r} have {verb}: "
-            f"{_share(was[row, cut])} of earlier ones were above about "
-            f"{_rounded(lower_edge(bins[cut]))}, and {_share(is_[row, cut])} in the "
+            f"{_share(was[row, cut])} of earlier ones were at least about "
+            f"{edge(view.edges[bins[cut]])}, and {_share(is_[row, cut])} in the "
             f"{records[row]:,.0f} new records"
         )
-        medians = [_rounded(lower_edge(bins[(s[row] >= 0.5).sum() - 1])) for s in (was, is_)]
+        medians = [edge(view.edges[bins[(s[row] >= 0.5).sum() - 1]]) for s in (was, is_)]
         if medians[0] != medians[1] and min(old[row, 0], new[row, 0]) >= FEWEST_FOR_MEDIAN:
             words += ". The median went from about {} to about {}".format(*medians)
         yield places[row].drift(
@@ -207,8 +208,8 @@ def _shifts(
         )
 
 
-def _rounded(number: float) -> str:
-    return f"{float(f'{number:.2g}'):,.10g}" if abs(number) > 1e-3 else "0"
+def _rounded(number: float, digits: int) -> str:
+    return f"{float(f'{number:.{digits}g}'):,.12g}" if abs(number) > 1e-7 else "0"
 
 
 @dataclass(frozen=True)

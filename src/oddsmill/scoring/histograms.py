@@ -1,7 +1,7 @@
 """How each column of numbers is distributed at each site."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,12 +10,13 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from oddsmill.kernels.arrays import Floats, Integers
-from oddsmill.kernels.histograms import BINS, DROPPED_BITS, SMALLEST, ZERO
+from oddsmill.kernels import histograms
+from oddsmill.kernels.arrays import Floats, Integers, allocate
+from oddsmill.kernels.histograms import BINS, DROPPED_BITS, IN_STEPS, SMALLEST, ZERO
 
-# A key is a digest of the site, then one of the column, then the bin. So no model shapes it.
-SITE_BITS, COLUMN_BITS = 30, 23
-SITE_UNIT = BINS << COLUMN_BITS
+# A key is a digest of the column, the bit IN_STEPS, a digest of the site, and then the bin. So no
+# model shapes it.
+COLUMN_BITS, SITE_BITS = 24, 28
 
 
 def _none() -> Integers:
@@ -24,38 +25,36 @@ def _none() -> Integers:
 
 @dataclass(frozen=True)
 class Histograms:
-    """The records that each filled bin stands for. `total` puts the keys in order."""
+    """The records that each filled bin stands for. The keys ascend."""
 
     keys: Integers = field(default_factory=_none)
     weights: Integers = field(default_factory=_none)
 
     @classmethod
-    def of(cls, sites: Sequence[str], found: dict[str, tuple[Integers, Integers]]) -> Self:
-        """Take what a `NumberCounter` found, and the key of each of its sites."""
-        shifts = _site_keys(sites) - BINS * np.arange(len(sites))
-        keys = [at + shifts[at // BINS] + _column_key(name) for name, (at, _) in found.items()]
-        return cls(np.concatenate(keys), np.concatenate([sums for _, sums in found.values()]))
+    def of(cls, found: Mapping[str, Integers]) -> Self:
+        """Take what a `NumberCounter` found."""
+        columns = sorted({_column_key(name): own for name, own in found.items()}.items())
+        both, at = _room(sum(own.shape[1] for _, own in columns)), 0
+        for key, own in columns:
+            np.add(own, [[key], [0]], out=both[:, at : (at := at + own.shape[1])])
+        return cls(*both)
 
     @classmethod
-    def total(cls, parts: Iterable[Self]) -> Self:
-        found, waiting, size = cls(), list[Self](), 0
+    def total(cls, parts: Iterable["Histograms"]) -> "Histograms":
+        """Lists of like length are added first, so that a short one never costs a long pass."""
+        sums = [Histograms()]
         for part in parts:
-            waiting.append(part)
-            size += len(part.keys)
-            if size > max(len(found.keys), 1 << 20):
-                found, waiting, size = cls._merged([found, *waiting]), [], 0
-        return cls._merged([found, *waiting]) if size else found
-
-    @classmethod
-    def _merged(cls, parts: Sequence[Self]) -> Self:
-        keys = np.concatenate([part.keys for part in parts])
-        order = keys.argsort(kind="stable")  # quick on the runs that are in order already
-        keys, weights = keys[order], np.concatenate([part.weights for part in parts])[order]
-        starts = np.flatnonzero(np.diff(keys, prepend=-1))
-        return cls(keys[starts], np.add.reduceat(weights, starts))
+            while sums and len(sums[-1].keys) <= 4 * len(part.keys):
+                part += sums.pop()
+            sums.append(part)
+        return sum(reversed(sums), Histograms())
 
     def __add__(self, other: "Histograms") -> "Histograms":
-        return Histograms.total([self, other])
+        if not (len(self.keys) and len(other.keys)):
+            return self if len(self.keys) else other
+        both = _room(len(self.keys) + len(other.keys))
+        size = histograms.merge_counts(self.keys, self.weights, other.keys, other.weights, *both)
+        return Histograms(*both[:, :size])
 
     def __neg__(self) -> "Histograms":
         return Histograms(self.keys, -self.weights)
@@ -64,16 +63,16 @@ class Histograms:
         return Histograms(self.keys[chosen], self.weights[chosen])
 
     def without(self, column: str, sites: Sequence[str]) -> "Histograms":
-        firsts = _site_keys(sites) + _column_key(column)
-        return self.where(~np.isin(self.keys - self.keys % BINS, firsts))
+        firsts = np.array(site_keys(sites), np.int64) + _column_key(column)
+        return self.where(~np.isin(self.keys & ~(IN_STEPS + BINS - 1), firsts))
 
     def filled_from(self, other: "Histograms") -> "Histograms":
         """Add the other's histograms of the sites and columns that these lack."""
         return self + other.where(~np.isin(other.keys // BINS, self.keys // BINS))
 
-    def table(self, column: str, sites: Sequence[str]) -> Floats:
+    def table(self, column: str, sites: Sequence[str], in_steps: bool = False) -> Floats:
         """Return a row of BINS for each site."""
-        firsts = _site_keys(sites) + _column_key(column)
+        firsts = np.array(site_keys(sites), np.int64) + _column_key(column) + IN_STEPS * in_steps
         starts = self.keys.searchsorted(firsts)
         sizes = self.keys.searchsorted(firsts + BINS - 1, side="right") - starts
         places = np.arange(sizes.sum()) + np.repeat(starts - sizes.cumsum() + sizes, sizes)
@@ -82,25 +81,27 @@ class Histograms:
         return table
 
     def to_json(self) -> list[Any]:
-        """Keys mostly rise by 1, and weights are small, so most planes of bytes are empty."""
-        words = np.concatenate([np.diff(self.keys, prepend=0), self.weights])
-        planes = words.view(np.uint8).reshape(-1, 8).T.ravel()
-        return [packed(planes), len(planes)] if len(planes) else []
+        if not (size := len(self.keys)):
+            return []
+        small, large = allocate(3 * size, np.uint8), allocate(2 * size, np.int64)
+        large = large[: histograms.pack_counts(self.keys, self.weights, small, large)]
+        return [packed(small), len(small), packed(large), large.nbytes]
 
     @classmethod
     def from_json(cls, content: Sequence[Any]) -> Self:
         if not content:
             return cls()
-        planes = np.frombuffer(unpacked(*content), np.uint8).reshape(8, -1)
-        steps, weights = planes.T.ravel().view(np.int64).reshape(2, -1)
-        return cls(steps.cumsum(), weights)
+        small = np.frombuffer(unpacked(*content[:2]), np.uint8)
+        large, both = np.frombuffer(unpacked(*content[2:]), np.int64), _room(len(small) // 3)
+        histograms.unpack_counts(small, large, *both)
+        return cls(*both)
 
 
-def lower_edge(place: int) -> float:
-    """Return where a bin starts."""
-    size = place - ZERO if place > ZERO else ZERO - place + 1
-    edge = float(np.int64((size - 1 + SMALLEST) << DROPPED_BITS).view(np.float64))
-    return edge if place > ZERO else -edge
+def lower_edges(places: Any) -> Floats:
+    """Return where these bins start."""
+    sizes = np.where(places > ZERO, places - ZERO - 1, ZERO - places).astype(np.int64)
+    edges = ((sizes + SMALLEST) << DROPPED_BITS).view(np.float64)
+    return np.where(places > ZERO, edges, -edges)
 
 
 def packed(numbers: NDArray[Any]) -> str:
@@ -111,12 +112,16 @@ def unpacked(text: str, size: int) -> pa.Buffer:
     return pa.decompress(base64.b64decode(text), size, "zstd")
 
 
-def _site_keys(sites: Sequence[str]) -> Integers:
-    return np.array([_digest(site, SITE_BITS) for site in sites], np.int64) * SITE_UNIT
+def site_keys(sites: Iterable[str]) -> list[int]:
+    return [_digest(site, SITE_BITS) * BINS for site in sites]
 
 
 def _column_key(column: str) -> int:
-    return _digest(column, COLUMN_BITS) * BINS
+    return _digest(column, COLUMN_BITS) * 2 * IN_STEPS
+
+
+def _room(size: int) -> Integers:
+    return allocate(2 * size, np.int64).reshape(2, size)
 
 
 def _digest(name: str, bits: int) -> int:

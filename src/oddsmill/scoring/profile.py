@@ -13,7 +13,7 @@ from oddsmill.kernels.arrays import ConstFloats, Floats, allocate, filled
 from oddsmill.kernels.sites import LARGE, SUMS, split_counts, sum_by_site
 from oddsmill.risks.level_counts import CountedColumn, LevelCounter
 from oddsmill.risks.number_counts import NumberCounter
-from oddsmill.scoring.histograms import Histograms, packed, unpacked
+from oddsmill.scoring.histograms import Histograms, packed, site_keys, unpacked
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.privacy import MOST_SITES, could_be_ids
@@ -116,7 +116,8 @@ class Profiler:
             self._names, sites = [None], filled(partition.rows, 0, np.int32)
         self.counter = LevelCounter(counted, sites, len(self._names))
         if not all(column.term.reads_levels for column in counted):
-            self.counter.numbers = NumberCounter(partition, sites, len(self._names))
+            keys = site_keys(level_key((name or "").strip()) for name in self._names)
+            self.counter.numbers = NumberCounter(partition, sites, keys)
         self._sums: list[Floats] = []
 
     def add_score(self, risks: ConstFloats, judged: ConstFloats, threshold: float | None) -> None:
@@ -126,10 +127,7 @@ class Profiler:
         self._sums.append(sums.sum(axis=0))
 
     def histograms(self) -> Histograms:
-        if not (self.counter.numbers and self.counter.numbers.found):
-            return Histograms()
-        sites = [level_key((name or "").strip()) for name in self._names]
-        return Histograms.of(sites, self.counter.numbers.found)
+        return Histograms.of(self.counter.numbers.found if self.counter.numbers else {})
 
     def finish(self) -> Profile:
         profile = Profile(is_crowded=self._is_crowded)

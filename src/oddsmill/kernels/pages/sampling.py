@@ -60,12 +60,12 @@ def sample_page(
     """Give the page's share of the `wanted` rows, which ascend, their numbers or NaN.
 
     The term's part of `samples` has a place for each such row, and then room for a dictionary.
-    Only the first 16 bits of an entry are kept, which tell its bin, since dictionaries can be long.
+    Only the first 32 bits of an entry are kept, which tell its bin, since dictionaries can be long.
     """
     term["sampled_page"] += 1
     out, start = samples[term["sample_at"] :], term["sampled_rows"]
     (blanks, cells, numbers), stop = scratch, start
-    dictionary = array_at(address_of(out) + 8 * len(wanted), max(term["entries"], 0), np.uint16)
+    dictionary = array_at(address_of(out) + 8 * len(wanted), max(term["entries"], 0), np.uint32)
     if page["kind"] == layouts.DICTIONARY:
         at = cells_at(page, page["count"]) * (page["type"] == layouts.FLOAT64)
         # Adding any other form has just left the entries in `numbers`.
@@ -73,7 +73,7 @@ def sample_page(
             read_floats(page, page["count"], numbers, cells)
         words = array_at(at if at else address_of(numbers), page["count"], np.int64)
         for entry in range(len(dictionary)):
-            dictionary[entry] = words[entry] >> 48
+            dictionary[entry] = words[entry] >> 32
         return
     while stop < len(wanted) and wanted[stop] < page["first_row"] + page["count"]:
         stop += 1
@@ -94,4 +94,4 @@ def sample_page(
         out[index] = number if page["kind"] == layouts.PLAIN else math.nan
         if page["kind"] != layouts.PLAIN and 0 <= number < len(dictionary):
             bits = array_at(address_of(out), len(out), np.int64)
-            bits[index] = np.int64(dictionary[int(number)]) << 48
+            bits[index] = np.int64(dictionary[int(number)]) << 32
