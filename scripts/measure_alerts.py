@@ -26,7 +26,7 @@ from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Piece
 
 LEVELS = {"not present": 0, "round": 0.3, "spiculated": 2.5}
-SLOPES = {"age": 0.02, "size": 0.002, "z": 0.3, "births": -0.1}
+SLOPES = {"age": 0.02, "size": 0.002, "z": 0.3, "births": -0.1, "ph": 0.01, "height": 0.001}
 # A folder starts afresh after so many nights, since a young baseline is the least certain.
 NIGHTS_IN_A_FOLDER = 50
 
@@ -59,19 +59,25 @@ def draw(design: Design, rows: int, generator: np.random.Generator) -> pl.DataFr
             "size": generator.lognormal(2.5, 0.9, rows),
             "z": generator.standard_t(4, rows),
             "births": generator.poisson(1 + tilt),
+            "ph": np.round(generator.normal(7.4 + 0.02 * tilt, 0.04), 2),
+            "height": generator.normal(165, 8, rows),
             **{f"c{n}": levels.gather((u < 0.1) * 1 + (u < 0.01)) for n, u in enumerate(chances)},
         }
     )
+
+
+def model_of(design: Design) -> oddsmill.Model:
+    terms = [{"column": name, "slope": slope} for name, slope in SLOPES.items()]
+    factor = {"levels": LEVELS, "missing": "not present"}
+    terms += [{"column": f"c{number}", **factor} for number in range(design.factors)]
+    return oddsmill.Model(intercept=-6, terms=terms)
 
 
 def alarms(
     design: Design, seed: int, spoil: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame
 ) -> Iterator[set[str]]:
     """Yield the kinds of alert on each night of a folder but its first. `spoil` alters those."""
-    terms = [{"column": name, "slope": slope} for name, slope in SLOPES.items()]
-    factor = {"levels": LEVELS, "missing": "not present"}
-    terms += [{"column": f"c{number}", **factor} for number in range(design.factors)]
-    model = oddsmill.Model(intercept=-6, terms=terms)
+    model = model_of(design)
     job = make_job(ScoreOptions(records="-", model=[model], threshold=0.02), profiled=True)
     baseline, attendance = Baseline(Judge(job.counted, [model.name], job.by)), Attendance()
     generator = np.random.default_rng(seed)

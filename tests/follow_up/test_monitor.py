@@ -68,7 +68,7 @@ def test_each_record_counts_with_the_risk_that_it_was_first_given(out, format, m
         month(n).with_columns(risk=risk(b), period=pl.lit(f"2026-0{n}"))
         for n, b in intercepts.items()
     )
-    found = monitor(given.select(pl.col("exam").str.to_lowercase(), "cancer").reverse(), out=out)
+    found = monitor(given.select(pl.col("exam") + " ", "cancer").reverse(), out=out)
     check_figures(found["overall"].to_pylist()[0], given)
     for name, count in {"over_time": 4, "by_group": 2, "over_time_by_group": 8}.items():
         assert len(found[name]) == count
@@ -113,6 +113,32 @@ def test_pending_outcomes_are_counted_and_are_no_fault(capsys):
     )
 
 
+def test_cases_that_are_known_before_the_controls_give_a_warning_and_a_bound():
+    night(1)
+    every = month(1).with_columns(risk=risk(-1))
+    early = every.filter(pl.col("cancer") | (pl.int_range(ROWS) < 100))
+    final = every["cancer"].sum() / every["risk"].sum()
+    with pytest.warns(oddsmill.ResultWarning, match=f"provisional.* would be {final:.2f}"):
+        found = monitor(early.select("exam", "cancer"), out="found")
+    for name in ("overall", "over_time"):
+        [row] = found[name].to_pylist()
+        assert row["provisional"]
+        assert row["least_observed_over_expected"] == pytest.approx(final)
+    assert "This is provisional" in oddsmill.report("found").html
+
+
+def test_keys_that_differ_in_letter_case_are_other_records():
+    def score(**columns):
+        oddsmill.score(pl.DataFrame(columns), risk="p", key="id", threshold=0.5, out="scores")
+
+    score(id=["aB1", "c1"], p=[0.9, 0.1])
+    score(id=["aB1 ", "c1", "Ab1"], p=[0.9, 0.1, 0.8])
+    assert oddsmill.worklist("scores", new=True)["worklist"]["id"].to_pylist() == ["Ab1"]
+    known = pl.DataFrame({"id": ["Ab1", "aB1", "c1"], "cancer": [0, 1, 0]})
+    [row] = monitor(known.with_columns(exam_date=pl.lit("2026-01-31")))["overall"].to_pylist()
+    assert (row["records"], row["cases"], row["auc"]) == (3, 1, 1)
+
+
 def test_dates_sites_and_patients_may_come_with_the_outcomes():
     night(4, keep=None)
     known = month(4).with_columns(
@@ -153,7 +179,8 @@ def test_bad_input_names_its_cause(scoring, change, options, words, monkeypatch)
 def test_the_report_draws_the_months_and_the_nights():
     for number, intercept in {1: -1, 2: -1, 4: 1}.items():
         last = night(number, intercept, history=5)
-    monitor(pl.concat([month(1), month(2)[:400], month(4)]).select("exam", "cancer"), out="found")
+    with pytest.warns(oddsmill.ResultWarning, match="provisional"):
+        monitor(pl.concat([month(1), month(2)[:400], month(4)])["exam", "cancer"], out="found")
     page = oddsmill.report(["found", "scores"])
     assert "SECRET" not in page.html
     assert MARKUP not in page.html

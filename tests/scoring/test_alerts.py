@@ -12,7 +12,7 @@ import pytest
 import oddsmill
 from oddsmill.cli import app
 from oddsmill.scoring import watch
-from scripts import measure_alerts
+from scripts import measure_alerts, measure_upkeep
 from tests import samples
 
 ROWS = 3000
@@ -359,3 +359,15 @@ def test_simulated_nights_raise_no_false_alarm_and_spoilt_ones_do():
     assert not any(k for seed, d in enumerate(designs) for k in measure_alerts.alarms(d, seed))
     spoilt = measure_alerts.alarms(three, 0, lambda frame: frame.with_columns(MONTHS))
     assert all("number" in next(spoilt) for _ in range(3))
+
+
+@pytest.mark.parametrize(
+    ("routine", "nights", "found"),
+    [
+        (measure_upkeep.archive, 9, []),
+        (measure_upkeep.prune_weekly, 15, [(7, "gone")]),
+        (measure_upkeep.close_at_weekends, 14, [(5, "missing"), (6, "missing")]),
+    ],
+)
+def test_upkeep_is_reported_only_until_it_is_seen_to_be_a_routine(routine, nights, found):
+    assert list(measure_upkeep.alarms(routine, 0, nights)) == found

@@ -9,6 +9,7 @@ FIGURES = {
     **counts("scored", "pending", "cases"),
     "ROC area": with_interval("auc", ".3f"),
     "observed/expected": with_interval("observed_over_expected", ".2f"),
+    "at least": figure("least_observed_over_expected", ".2f"),
     "slope": with_interval("slope", ".2f"),
 }
 

@@ -23,7 +23,7 @@ class Given(NamedTuple):
         names = [name for name in dict.fromkeys([key, *columns]) if name in table.column_names]
         frame = pl.DataFrame(table.select([*names, risk])).drop_nulls(risk)
         if self.earlier:
-            words = key_words(frame[key])
+            words = key_words(frame.select(key).to_arrow()[0])
             for keys in self.earlier:
                 is_new = ~keys.has(words)
                 frame, words = frame.filter(is_new), words[:, is_new]
@@ -42,7 +42,7 @@ def first_risks(runs: Sequence[StoredScores], key: str) -> Iterator[list[Given]]
         parts = {part["digest"]: part for part in scores.parts}
         if gone := [live.pop(digest) for digest in list(live) if digest not in parts]:
             frames = (given._replace(earlier=left).read(key, ())[0] for given in gone)
-            keys = KeySet(key_words(frame[key]) for frame in frames)
+            keys = KeySet(key_words(frame.select(key).to_arrow()[0]) for frame in frames)
             # Sets of like size are joined, so that there are few to search.
             while left and len(left[-1]) <= 2 * len(keys):
                 keys = KeySet([left.pop().words, keys.words])

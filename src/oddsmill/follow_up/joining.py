@@ -21,6 +21,7 @@ from oddsmill.studies.opening import PATIENT_COLUMNS
 from oddsmill.studies.outcomes import Outcome
 
 RISK, PERIOD, GROUP, PENDING = "risk", "period", "group", "pending"
+AWAITED = "expected_pending"
 SPELLINGS = {"month": "%Y-%m", "quarter": "%Y-Q%q", "year": "%Y"}
 
 
@@ -91,10 +92,14 @@ class Joiner:
         }
         joined, is_pending = pl.DataFrame(columns), pl.Series(PENDING, unknown.mask)
         counts = (
-            joined.select(PERIOD, GROUP if self.by else pl.lit(None, pl.String).alias(GROUP))
+            joined.select(RISK, PERIOD, GROUP if self.by else pl.lit(None, pl.String).alias(GROUP))
             .with_columns(is_pending)
             .group_by(PERIOD, GROUP)
-            .agg(pl.len().cast(pl.Int64).alias("scored"), pl.col(PENDING).sum().cast(pl.Int64))
+            .agg(
+                pl.len().cast(pl.Int64).alias("scored"),
+                pl.col(PENDING).sum().cast(pl.Int64),
+                pl.col(RISK).filter(PENDING).sum().alias(AWAITED),
+            )
         )
         known = joined.filter(~is_pending)
         table = write_draft(known.to_arrow(), drafts, "arrow") if len(known) else None

@@ -1,47 +1,49 @@
 """Tell which keys an earlier run had."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from oddsmill.prepare.lookups import plain_key
-from oddsmill.studies.patients import plain_ids
+from oddsmill.follow_up.stored import cast
+from oddsmill.kernels.arrays import allocate
+from oddsmill.kernels.keys import hash_texts
+from oddsmill.kernels.second_hash import hash_again
+from oddsmill.scoring.keys.hashing import EXTENT, plain_keys
+from oddsmill.system.imports import pl
 
 
 def as_keys(cells: pl.Series) -> pl.Series:
     """Spell keys so that those of one record are equal, as `score` takes them."""
-    return plain_ids(cells.cast(pl.String) if cells.dtype in (pl.Categorical, pl.Enum) else cells)
+    if cells.dtype.is_float():
+        return cells.fill_nan(None)
+    return plain_keys(cells.cast(pl.String) if cells.dtype in (pl.Categorical, pl.Enum) else cells)
 
 
-def key_words(keys: Any) -> NDArray[np.uint64]:
-    """Return a column of two words for each key: an integer and 0, or the 128-bit hash of a text.
+def key_words(keys: pa.ChunkedArray, is_plain: bool = False) -> NDArray[np.uint64]:
+    """Return a column of two words for each key, which are hashes of its text.
 
     Keys match as they do in a run, and 7 matches "7". So a change of type makes none new.
     """
-    cells = as_keys(pl.Series(keys))
-    if cells.dtype.is_integer():
-        numbers = cells.cast(pl.Int64, strict=False)
-    else:
-        numbers = plain_key(cells := cells.cast(pl.String), False)
-    words = np.zeros((2, len(cells)), np.uint64)
-    words[0] = numbers.fill_null(0).to_numpy().view(np.uint64)
-    if len(others := numbers.is_null().arg_true()):
-        texts = plain_key(cells.gather(others).cast(pl.String), True)
-        words[:, others.to_numpy()] = texts.hash(1).to_numpy(), texts.hash(2).to_numpy() | 1
-    return words
+    words = allocate(3 * len(keys), np.int64).reshape(3, -1)
+    if len(keys):
+        whole = cast(keys, pa.int64()) if pa.types.is_floating(keys.type) else keys
+        texts = pa.concat_arrays(cast(whole, pa.large_string()).chunks)
+        _, starts, data = texts.buffers()
+        spelled = np.frombuffer(starts, np.int64, len(keys) + 1), np.frombuffer(data or b"", "u1")
+        if hash_texts(*spelled, words[0], np.array(EXTENT), words[2]) and not is_plain:
+            return key_words(pa.chunked_array([plain_keys(pl.Series(texts)).to_arrow()]), True)
+        hash_again(*spelled, words[1])
+    return words[:2].view(np.uint64)
 
 
 class KeySet:
     def __init__(self, parts: Iterable[NDArray[np.uint64]]) -> None:
         words = np.hstack([np.zeros((2, 0), np.uint64), *parts])
-        if words[1].any():
-            words = words[:, words[0].argsort()]
-        else:
-            words[0].sort()
-        self.words = words
+        self.words = words.take(words[0].argsort(), axis=1)
 
     def __len__(self) -> int:
         return int(self.words.shape[1])

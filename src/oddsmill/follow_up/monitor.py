@@ -15,7 +15,7 @@ from oddsmill.engine.runs import Run, start_run
 from oddsmill.errors import InputError, ResultWarning, SetAsideWarning, UsageError
 from oddsmill.evaluation.evaluate import evaluate
 from oddsmill.follow_up.given import first_risks
-from oddsmill.follow_up.joining import GROUP, PENDING, PERIOD, RISK, Joiner
+from oddsmill.follow_up.joining import AWAITED, GROUP, PENDING, PERIOD, RISK, Joiner
 from oddsmill.follow_up.stored import StoredScores
 from oddsmill.options.declaring import takes
 from oddsmill.options.follow_up import MonitorOptions
@@ -26,6 +26,11 @@ from oddsmill.studies.groups import FEW_GROUPS, MOST_GROUPS, SMALLEST_MEAN_GROUP
 
 # Cancers are often confirmed sooner than their absence, so with more pending the rate may be high.
 MOST_PENDING = 0.1
+DOUBTS = {
+    "provisional": pl.col(PENDING) > MOST_PENDING * pl.col("scored"),
+    # What the ratio will come to if no pending outcome is a cancer.
+    "least_observed_over_expected": pl.col("cases") / (pl.col("expected") + pl.col(AWAITED)),
+}
 # The changes in the log of nights that give every record another risk, as a new model does.
 RESCORING = ("preparation", "prevalence", "from_prevalence", "scaling")
 BY_GROUP = {"by_group": [GROUP], "over_time_by_group": [PERIOD, GROUP]}
@@ -84,7 +89,11 @@ def monitor(options: MonitorOptions) -> Result:
                 tables[name] = _by_group(counts, by, _evaluate(known, by, joiner, options))
         overall = _figures(counts, [], whole["auc"], whole["calibration"])
         run.warnings += whole.summary["warnings"]
-        run.notes += _remarks(tables["over_time"], options)
+        run.warnings += _unsettled(overall, tables["over_time"])
+        if undated := tables["over_time"].filter(pl.col(PERIOD).is_null())["scored"].sum():
+            run.notes.append(
+                f"{undated:,} records have no date in {options.date!r}, and so no period."
+            )
         chosen = options.pick("outcome", "date", "period", "confidence")
         chosen |= {"by": joiner.by, "key": key, "patient": whole.summary["options"]["patient"]}
         facts |= {name: overall[name].item() for name in ("scored", PENDING, "records", "cases")}
@@ -165,9 +174,9 @@ def _figures(counts: pl.DataFrame, by: list[str], areas: Any, calibration: Any) 
     found = found.select(
         *by, "records", "cases", "expected", pl.exclude(*by, "records", "cases", "expected")
     )
-    sums = pl.sum("scored", PENDING)
+    sums = pl.sum("scored", PENDING, AWAITED)
     if not by:
-        return counts.select(sums).hstack(found).drop("reason")
+        return counts.select(sums).hstack(found).drop("reason").with_columns(**DOUBTS)
 
     def keyed(frame: pl.DataFrame) -> pl.DataFrame:
         """Names match as levels do."""
@@ -178,11 +187,7 @@ def _figures(counts: pl.DataFrame, by: list[str], areas: Any, calibration: Any) 
     counts = counts.group_by("key").agg(pl.col(by).str.strip_chars().replace("", None).min(), sums)
     table = counts.join(keyed(found).drop(by), "key", "left").drop("key").sort(by, nulls_last=True)
     reason = pl.when(pl.col("records").is_null()).then(pl.lit("all pending")).otherwise("reason")
-    return table.with_columns(
-        pl.col("records", "cases").fill_null(0),
-        reason=reason,
-        provisional=pl.col(PENDING) > MOST_PENDING * pl.col("scored"),
-    )
+    return table.with_columns(pl.col("records", "cases").fill_null(0), reason=reason, **DOUBTS)
 
 
 def _rescored(log: list[dict[str, Any]], oldest: StoredScores) -> list[str]:
@@ -205,14 +210,16 @@ def _rescored(log: list[dict[str, Any]], oldest: StoredScores) -> list[str]:
     ]
 
 
-def _remarks(periods: pl.DataFrame, options: MonitorOptions) -> list[str]:
-    dated, notes = periods.drop_nulls(PERIOD), []
-    if undated := periods.filter(pl.col(PERIOD).is_null())["scored"].sum():
-        notes.append(f"{undated:,} records have no date in {options.date!r}, and so no period.")
-    if count := len(dated.filter(pl.col("provisional") & (pl.col("records") > 0))):
-        notes.append(
-            f"In {count:,} of {len(dated):,} {options.period}s, over {MOST_PENDING:.0%} of "
-            "outcomes are pending. If cancers are confirmed sooner than their absence, the "
-            "observed rate there is too high."
-        )
-    return notes
+def _unsettled(overall: pl.DataFrame, periods: pl.DataFrame) -> list[str]:
+    """Warn if figures rest on so few of their records' outcomes that they may be far off."""
+    whole, begun = overall.row(0, named=True), periods.filter(pl.col("records") > 0)
+    # A period that has not begun favours no outcome, but records with no date may be of any.
+    undated = periods.filter(pl.col(PERIOD).is_null())[PENDING].sum()
+    if not begun["provisional"].any() and undated <= MOST_PENDING * whole["scored"]:
+        return []
+    return [
+        f"Calibration is provisional: {whole[PENDING]:,} of {whole['scored']:,} outcomes are "
+        "pending. If cancers are confirmed sooner than their absence, the risks only seem too low. "
+        f"Observed over expected is {whole['observed_over_expected'] or 0:.2f} among the known, "
+        f"and would be {whole['least_observed_over_expected'] or 0:.2f} with no further cancer."
+    ]

@@ -4,16 +4,14 @@ import functools
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from oddsmill.engine.executors import Workers
 from oddsmill.errors import UsageError
 from oddsmill.follow_up.key_sets import KeySet, key_words
-from oddsmill.follow_up.stored import StoredScores
+from oddsmill.follow_up.stored import StoredScores, flagged_rows, is_at_fault, take
 from oddsmill.kernels.arrays import Integers
 from oddsmill.results.parts import Part
-from oddsmill.sources.faults import SUPERSEDED
 
 # More of the earlier keys than this are compared in several passes.
 MOST_KEYS = 1 << 22
@@ -41,9 +39,9 @@ class Changes:
 
         def flagged(scores: StoredScores, turn: int, part: Part) -> tuple[Integers, Any]:
             table = scores.read(part) if scores is now else scores.run.read_part(part)
-            rows = pl.Series(table[scores.flag]).arg_true().to_numpy().astype(np.int64)
-            words = key_words(table[self._key].take(rows))
-            own = np.flatnonzero((words[0] * np.uint64(2654435761) >> 16) % passes == turn)
+            rows = flagged_rows(table[scores.flag])
+            words = key_words(take(table[self._key], rows))
+            own = np.flatnonzero((words[0] >> 16) % passes == turn)
             return rows[own], words[:, own]
 
         def unknown(known: KeySet, turn: int, placed: tuple[Part, int]) -> Integers:
@@ -64,5 +62,5 @@ class Changes:
     def _set_aside(self) -> KeySet:
         run, key = self._before.run, str(self._key)
         parts = run.parts("rejected") if self._before.key == key else []
-        frames = (pl.DataFrame(run.read_part(part)) for part in parts)
-        return KeySet(key_words(f.filter(pl.col("reason") != SUPERSEDED)[key]) for f in frames)
+        tables = map(run.read_part, parts)
+        return KeySet(key_words(table[key])[:, is_at_fault(table)] for table in tables)

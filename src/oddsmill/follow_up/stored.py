@@ -17,6 +17,7 @@ from oddsmill.results.nights import KeptRun
 from oddsmill.results.parts import Part
 from oddsmill.results.reading import part_schema, trusted_part
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.faults import SUPERSEDED
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.kept import kept_types
 from oddsmill.sources.parquet.files import ParquetSource
@@ -76,11 +77,11 @@ class StoredScores:
     def take(self, rows: Integers, workers: Workers) -> pa.Table:
         """Return the `columns` of these rows, which ascend."""
         store = self._whole
-        types = kept_types(store)
+        types, is_parquet = kept_types(store), self.parts[0]["file"].endswith(".parquet")
 
         def read(found: tuple[Partition, Integers]) -> pa.Table:
             partition, places = found
-            if self.parts[0]["file"].endswith(".parquet"):
+            if is_parquet:
                 columns = Batch.of(partition, (), True).kept_arrays(types)
             else:
                 columns = partition.arrays(self.columns)
@@ -88,7 +89,7 @@ class StoredScores:
             table = pa.Table.from_arrays([columns[name] for name in self.columns], self.columns)
             return self._plain(take(table, places))
 
-        tables = list(workers.map(read, list(partitions_of(store, rows))))
+        tables = list(workers.map(read, list(partitions_of(store, rows, not is_parquet))))
         empty = [pa.nulls(0, self.schema.field(name).type) for name in self.columns]
         return pa.concat_tables(tables or [self._plain(pa.Table.from_arrays(empty, self.columns))])
 
@@ -134,18 +135,26 @@ class _ArrowPart(Source):
         return {name: table[name].chunks for name in columns}
 
 
-def partitions_of(store: Store, rows: Integers) -> Iterator[tuple[Partition, Integers]]:
-    """Yield partitions that hold these ascending rows of a store, each with their places in it."""
+def partitions_of(
+    store: Store, rows: Integers, is_mapped: bool = False
+) -> Iterator[tuple[Partition, Integers]]:
+    """Yield partitions that hold these ascending rows of a store, each with their places in it.
+
+    Where files are mapped, the rows between cost nothing.
+    """
     starts = np.cumsum([0, *(source.rows for source in store.sources)])
     numbers = starts.searchsorted(rows, "right") - 1
     own = rows - starts[numbers]
-    is_apart = (
-        (np.diff(rows) > NEAR_ROWS) | (np.diff(numbers) > 0) | (np.diff(own // MOST_ROWS) > 0)
-    )
+    is_far = (np.diff(rows) > NEAR_ROWS) | (np.diff(own // MOST_ROWS) > 0)
+    is_apart = (np.diff(numbers) > 0) | (is_far & (not is_mapped))
     edges = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(rows)] if len(rows) else []
     for first, end in itertools.pairwise(edges):
         piece = Piece(store.sources[numbers[first]], int(own[first]), int(own[end - 1]) + 1)
         yield Partition([piece], store.needs), own[first:end] - piece.start
+
+
+def is_at_fault(rejected: pa.Table) -> Any:
+    return np.array(rejected["reason"].to_pylist(), object) != SUPERSEDED
 
 
 # pyarrow's own ways to do these import `pyarrow.compute` or pandas, which outlasts a short list.
@@ -153,6 +162,13 @@ def partitions_of(store: Store, rows: Integers) -> Iterator[tuple[Partition, Int
 
 def take(values: Any, places: Integers) -> Any:
     return compute.call_function("take", [values, to_arrow(places.astype(np.int64))])
+
+
+def flagged_rows(flags: pa.ChunkedArray) -> Integers:
+    if not len(flags):
+        return np.zeros(0, np.int64)
+    rows = compute.call_function("indices_nonzero", [flags])
+    return np.frombuffer(rows.buffers()[1] or b"", np.int64, len(rows))
 
 
 def cast(values: Any, kind: pa.DataType) -> Any:

@@ -11,7 +11,7 @@ from oddsmill.errors import InputError, OutputError, ResultWarning, UsageError, 
 from oddsmill.follow_up import spreadsheets
 from oddsmill.follow_up.highest import Highest, find_highest
 from oddsmill.follow_up.origins import Origins
-from oddsmill.follow_up.stored import StoredScores, cast, take, to_arrow
+from oddsmill.follow_up.stored import StoredScores, cast, flagged_rows, is_at_fault, take, to_arrow
 from oddsmill.kernels.arrays import Integers
 from oddsmill.options.declaring import takes
 from oddsmill.options.follow_up import USUAL_TOP, WorklistOptions
@@ -147,8 +147,7 @@ class _Worklist:
     def _flagged(self) -> Integers:
         scores, found, first = self._scores, [], 0
         for part in scores.parts:
-            flags = scores.read(part)[scores.flag].fill_null(False).to_numpy()
-            found.append(np.flatnonzero(flags) + first)
+            found.append(flagged_rows(scores.read(part)[scores.flag]) + first)
             first += part["rows"]
         return np.concatenate(found)
 
@@ -201,7 +200,7 @@ class _Worklist:
                 while len(rows) < len(rejected):
                     rows = np.append(rows, next(unscored))
                 own, rows = np.split(rows, [len(rejected)])
-                is_wanted = np.array(rejected["reason"].to_pylist(), object) != SUPERSEDED
+                is_wanted = is_at_fault(rejected)
                 if self._changes:
                     is_wanted &= ~self._changes.were_set_aside(rejected)
                 wanted = np.flatnonzero(is_wanted)

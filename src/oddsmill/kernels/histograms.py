@@ -159,7 +159,7 @@ def pack_counts(keys: ConstIntegers, sums: ConstIntegers, small: Bytes, large: I
 
 @kernel
 def unpack_counts(small: ConstBytes, large: ConstIntegers, keys: Integers, sums: Integers) -> None:
-    size, found, last = len(keys), 0, 0
+    size, found, last = len(keys), 0, np.int64(0)
     rises, lows, highs = small[:size], small[size : 2 * size], small[2 * size :]
     for index in range(size):
         rise, total = np.int64(rises[index]), np.int64(lows[index]) + 256 * np.int64(highs[index])

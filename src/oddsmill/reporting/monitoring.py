@@ -21,6 +21,10 @@ from oddsmill.reporting.timelines import HOLLOW, mark, name_times, numbers
 from oddsmill.results.result import Result
 
 RATIO = "observed_over_expected"
+PROVISIONAL = (
+    " This is provisional, since {pending:,} outcomes are pending, and cancers are often confirmed "
+    "sooner than their absence."
+)
 MOST_SITES = 12
 IN_A_YEAR = {"month": 12, "quarter": 4, "year": 1}
 # Each measure's title, and the widest that its axis gets.
@@ -35,6 +39,7 @@ FIGURES: Columns = {
     "Cancers": cell("cases"),
     "Expected": cell("expected", ",.1f"),
     "Found over expected": with_interval(RATIO, ".2f", f"{RATIO}_"),
+    "At least": cell(f"least_{RATIO}", ".2f"),
     "Slope": with_interval("slope", ".2f", "slope_"),
     "ROC area": with_interval("auc", ".3f", "auc_"),
 }
@@ -48,11 +53,14 @@ def monitoring(result: Result, unit: str) -> Section:
         f"Among {whole['records']:,} {unit} whose outcome is known, the risks that they were given "
         f"led one to expect {whole['expected']:,.0f} cancers, and {whole['cases']:,} were found. "
         f"The ROC area is {whole['auc']:.2f}.{wording.caution(whole['cases'])}"
+        + PROVISIONAL.format_map(whole)
+        * whole["provisional"]
     )
     section.say(
         f"Each of {whole['scored']:,} records counts with the first risk that it was given.",
         whole["pending"]
-        and f"The outcomes of {whole['pending']:,} are pending, and count in no figure.",
+        and f"The outcomes of {whole['pending']:,} are pending, and count in no figure. "
+        '"At least" is the cancers found over those expected, should none of them be a cancer.',
         summary["scores"][1:]
         and f"The risks come from {len(summary['scores'])} models or versions.",
     )

@@ -37,6 +37,7 @@ class Arrivals:
             places.get(file.place) if copy is None else copy
             for file, copy in zip(files, self._copies, strict=True)
         ]
+        self.window = 0  # as `lost` finds it tonight, if the oldest files went
         self._gone = sorted(left.difference(self._forerunners))
         self.kinds: dict[str | None, int] = {}
         for source, file, copy, before in self._each(self._copies, self._forerunners):
@@ -109,8 +110,11 @@ class Arrivals:
                 if repeats.issuperset(entry.identities):
                     self.kinds |= dict.fromkeys(entry.identities, OLD)
 
-    def lost(self, ages: list[list[int]], suspects: Sequence[bool]) -> Iterator[Alert]:
-        """Report files that are gone, unless they were bad or repeated, or a window has moved."""
+    def lost(self, ages: list[list[int]], suspects: Sequence[bool], window: int) -> Iterator[Alert]:
+        """Report files that are gone, unless they were bad or repeated, or a window has moved.
+
+        `window` is the number of nights whose files stayed when the oldest last went.
+        """
         earlier, ages = self._earlier, ages or [[1, 0]] * len(self._earlier)
         rows = [self._rows[file.identity] for file in earlier]
         gone = [n for n in self._gone if rows[n] and earlier[n].place]
@@ -126,6 +130,8 @@ class Arrivals:
         is_balanced = lost <= ROLLED_ROWS * sum(new)
         # A table rewrites files when rows are updated, and any store may be compacted.
         is_merged = lost <= sum(new) and len(new) < len(gone)
+        gains = [s.rows - rows[n] for s, _, n in self._each(self._forerunners) if n is not None]
+        is_merged |= lost in gains or (len(gone) > 1 and lost <= max(gains, default=0))
         if not gone or is_merged or (is_balanced and "table" in self._store.facts):
             return
         longest = ROLLED_LENGTH * max([*new, *(rows[n] for n in kept)], default=0)
@@ -133,8 +139,10 @@ class Arrivals:
         # The files of one night may go, whatever their size. Those of the first are a history.
         nights = {ages[n][0] for n in gone}
         is_balanced |= len(nights) == 1 and 1 not in nights and set(self.kinds.values()) != {OLD}
-        if is_balanced and self._are_oldest(gone, kept, ages):
-            return
+        if self._are_oldest(gone, kept, ages):
+            self.window = len({ages[n][0] for n in kept})
+            if is_balanced or (new and min(window, self.window) > 1 >= abs(self.window - window)):
+                return
         names = [self._store.mask(place) for n in gone if "/" in (place := str(earlier[n].place))]
         yield Alert(
             "gone",

@@ -12,6 +12,7 @@ CAME, MISSED, EXCUSED = "+", "-", "="
 # A site is reported for so many nights in a row. One that has stayed away on so many separate
 # occasions, within the nights that are remembered, sends only now and then.
 MOST_NIGHTS, MOST_LAPSES, REMEMBERED = 3, 2, 28
+WEEK = 7  # Nor is a site missed that was away a week ago as well.
 # Volumes vary more than chance would have them, so a site is expected to send only this much of
 # its lowest recent share.
 SLACK = 0.5
@@ -44,6 +45,7 @@ class Attendance:
                 *lapses, away = marks.split(CAME)
                 is_regular = sum(map(bool, lapses)) < MOST_LAPSES and EXCUSED not in away
                 is_regular = is_regular and marks.count(CAME) > 1
+                is_regular &= marks[-WEEK:][:1] == CAME or len(marks) < WEEK
                 missing += [(share, name)] * (is_regular and len(away) < MOST_NIGHTS)
                 self.sites[key] = name, (marks + MISSED)[-REMEMBERED:], share
                 if CAME not in self.sites[key][1]:

@@ -101,7 +101,7 @@ def lower_edges(places: Any) -> Floats:
     """Return where these bins start."""
     sizes = np.where(places > ZERO, places - ZERO - 1, ZERO - places).astype(np.int64)
     edges = ((sizes + SMALLEST) << DROPPED_BITS).view(np.float64)
-    return np.where(places > ZERO, edges, -edges)
+    return np.asarray(np.where(places > ZERO, edges, -edges), np.float64)
 
 
 def packed(numbers: NDArray[Any]) -> str:

@@ -31,6 +31,7 @@ class Memory:
     # For each file: its first night and its time, and whether it came on a night with drift.
     ages: list[list[int]] = field(default_factory=list)
     suspects: list[bool] = field(default_factory=list)
+    window: int = 0  # see `Arrivals.lost`
     sites: dict[str, Any] = field(default_factory=dict)
     numbers: list[Any] = field(default_factory=list)
     doubted: dict[str, Any] = field(default_factory=dict)
@@ -70,7 +71,8 @@ class Watch:
         arrivals.check_rejected(summary["options"]["max_rejected"])
         baseline, attendance = self._recall()
         alerts = list(model_changes(ledger.summary, summary)) if ledger.summary else []
-        alerts += (lost := list(arrivals.lost(memory.ages, memory.suspects)))
+        alerts += (lost := list(arrivals.lost(memory.ages, memory.suspects, memory.window)))
+        memory.window = arrivals.window or memory.window
         alerts += () if self._job.key else arrivals.set_repeats_apart()
         new, altered, replaced, trusted = self._sort_records(entries, baseline, bool(lost))
         has_arrivals = bool(new or altered)
