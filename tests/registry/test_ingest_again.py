@@ -141,6 +141,15 @@ def test_parts_keep_their_numbers_and_their_order():
     assert len(set(conversion_ledger._numbered([7, None, 8]))) == 3
 
 
+def test_a_correction_does_not_read_the_file_that_it_corrects(tmp_path, exports, opened):
+    options = {"model": MODEL, "key": "id", "latest_wins": True, "max_rejected": 1}
+    oddsmill.score(exports, out=tmp_path / "out", **options)
+    (exports / "g.csv").write_text("id,age\nb1,51\nd2,21\nf1,71\n")
+    opened.clear()
+    result = oddsmill.score(exports, out=tmp_path / "out", **options)
+    assert (opened, result.summary.superseded) == ({"g.csv"}, 3)
+
+
 def test_a_corrected_file_is_changed_and_only_a_lost_one_is_gone(tmp_path, exports, opened):
     def night():
         ingest(exports, opened)

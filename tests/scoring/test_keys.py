@@ -12,6 +12,7 @@ import pytest
 
 import oddsmill
 from oddsmill.scoring.keys import checking, hashing, searching
+from oddsmill.sources.batch import Batch
 
 MODEL = oddsmill.Model(intercept=-5, prevalence=0.2, terms=[{"column": "age", "slope": 0.1}])
 
@@ -207,21 +208,21 @@ def test_a_night_reads_only_the_files_that_it_must(tmp_path, monkeypatch):
     for number in range(3):
         write(records / f"{number}.parquet", list(range(number, 90, 4)))
         score(records, out, latest_wins=True)
-    original = hashing.KeyColumn.read
+    original = Batch.kept_arrays
     monkeypatch.setattr(
-        hashing.KeyColumn,
-        "read",
-        lambda own, batch, *kept: read.extend(batch.partition.locations) or original(own, batch),
+        Batch,
+        "kept_arrays",
+        lambda batch, types: read.extend(batch.partition.locations) or original(batch, types),
     )
     write(records / "3.parquet", [3, 7, 5])
     result = score(records, out, latest_wins=True)
-    assert {re.findall(r"\d", name)[-1] for name in read} == {"1", "3"}
+    assert {re.findall(r"\d", name)[-1] for name in read} == {"3"}
     assert (superseded(result), result.summary.work.scored_files) == ([("1.parquet", 1)], 1)
     read.clear()
     assert score(records, out, latest_wins=True).summary.work.scored_files == 0
     (records / "3.parquet").unlink()
     result = score(records, out, latest_wins=True)
-    assert (read, superseded(result), result.summary.work.scored_files) == ([], [], 1)
+    assert (len(read), superseded(result), result.summary.work.scored_files) == (1, [], 1)
 
 
 def test_the_order_of_the_places_decides_which_row_is_later(tmp_path):
@@ -294,3 +295,10 @@ def test_the_key_zero_is_found_again_like_any_other(tmp_path):
     write(tmp_path / "in" / "b.parquet", [0, 2])
     with pytest.raises(oddsmill.InputError, match="1 of its values are on 2 rows"):
         score(tmp_path / "in", tmp_path / "out")
+
+
+def test_a_new_flag_is_listed_although_another_key_differs_only_in_letter_case(tmp_path):
+    for key in ("a1", "A1"):
+        write(tmp_path / "in" / f"{ord(key[0])}.parquet", [key], [60])
+        score(tmp_path / "in", tmp_path / "out")
+    assert oddsmill.worklist(tmp_path / "out", new=True).worklist["id"].to_pylist() == ["A1"]

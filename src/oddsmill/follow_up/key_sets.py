@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from oddsmill.cells.keys import plain_keys
 from oddsmill.follow_up.stored import cast
 from oddsmill.kernels.arrays import allocate
 from oddsmill.kernels.keys import hash_texts
 from oddsmill.kernels.second_hash import hash_again
-from oddsmill.scoring.keys.hashing import EXTENT, plain_keys
+from oddsmill.scoring.keys.hashing import EXTENT
 from oddsmill.system.imports import pl
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from oddsmill.engine.account import rows_at_fault
 from oddsmill.errors import UsageError
 from oddsmill.figures import drawing, wording
 from oddsmill.model.model import Model
@@ -221,7 +222,7 @@ def _notes(result: Result) -> Iterator[str]:
         # What follows the finding in backticked terms is advice for whoever ran the verb.
         finding, *rest = re.split(r"(?<=\.) (?=[A-Z`])", warning)
         yield wording.sentences(finding, *(sentence for sentence in rest if "`" not in sentence))
-    if set_aside := summary.get("set_aside"):
+    if set_aside := rows_at_fault(summary):
         yield f"{set_aside:,} of {summary['rows']:,} rows could not be used, and were set aside."
     if left_out := summary.get("left_out", {}).get("ambiguous"):
         yield (

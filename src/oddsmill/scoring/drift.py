@@ -225,8 +225,10 @@ class _Comparison:
         size, rows = judge.sizes(before)[levels], judge.sizes(now)[levels]
         shifts = _evidence(before[levels], size, now[levels], rows, LEVEL_RATIO)
         absences = _absence(before[levels], size, self.gaps[levels], rows)
+        # Most columns can be passed over, by tests that are quicker on lists.
+        beyond, gaps = (np.maximum(shifts, absences) > self.bar).tolist(), self.gaps.tolist()
         for column, span in spans(judge.columns):
-            if size[span.start] and rows[span.start]:
+            if (any(beyond[span]) or all(gaps[span][1:])) and size[span.start] and rows[span.start]:
                 yield from self._column(column, span, shifts[span], absences[span])
         for number, score in enumerate(judge.scores):
             at = levels.stop + sums.SUMS * number

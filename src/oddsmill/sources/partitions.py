@@ -80,7 +80,8 @@ class Partition:
         return [piece.source.location for piece in self.pieces]
 
     def fetch(self) -> list[Fetch]:
-        return [fetch for p in self.pieces for fetch in p.source.fetch(p.start, p.stop)]
+        pieces = () if self.earlier else self.pieces  # Those are seldom read, and then on demand.
+        return [fetch for p in pieces for fetch in p.source.fetch(p.start, p.stop)]
 
     def read(self, columns: Sequence[str]) -> dict[str, pl.Series]:
         """Read columns through Polars, or from partition folders where the files lack them."""

@@ -1,7 +1,7 @@
 """Refuse blank and repeated keys, or mark the rows that are superseded.
 
 A result keeps an index of hashes for each stretch of rows, and a table of the rows whose key
-repeats. So a night reads the keys of new files, and of old ones only where a hash is shared.
+repeats. So a night reads the keys of new files, and old ones only where a hash is shared.
 """
 
 from __future__ import annotations
@@ -96,7 +96,8 @@ class _OfKeys(Partition):
         super().__init__(pieces, Needs(kept=(key,), order=tuple(order)))
 
     def fetch(self) -> list[Fetch]:
-        return [f for p in self.pieces for f in p.source.fetch(p.start, p.stop, self.needs.kept)]
+        pieces = () if self.earlier else self.pieces
+        return [f for p in pieces for f in p.source.fetch(p.start, p.stop, self.needs.kept)]
 
 
 class KeyCheck(NoKey):
@@ -262,9 +263,13 @@ class KeyCheck(NoKey):
 
     def _compare(self, hashes: ConstIntegers, holders: list[int]) -> Repeats:
         """Read the keys behind some hashes, and return those that are equal."""
-        from oddsmill.scoring.keys.comparing import ReadSuspects, group_equal
+        from oddsmill.scoring.keys.comparing import ReadSuspects, StoredRows, group_equal
 
-        partitions = [self._steps[holder][0] for holder in holders]
+        partitions, result = [self._steps[holder][0] for holder in holders], self._run.staged
+        for partition, indexed in (self._steps[holder] for holder in holders):
+            if result and indexed.earlier_row is not None:
+                scores = result.folder, result.earlier.tables["scores"]
+                partition.earlier = StoredRows.of(*scores, indexed.earlier_row, partition.rows)
         parts = self._engine.each(ReadSuspects(self._column, hashes), partitions)
         found = pl.concat(
             part.state.with_columns(pl.col("row") + int(self._bounds[holder]))

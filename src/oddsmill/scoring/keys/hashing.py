@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from oddsmill.cells.levels import LOOSE_MARKERS, without_blanks
+from oddsmill.cells.keys import plain_keys
 from oddsmill.engine.reducer import Reducer
 from oddsmill.errors import InputError
 from oddsmill.kernels import keys as kernels
@@ -21,7 +21,6 @@ from oddsmill.sources.types import FLOATS, INTEGERS, NUMERIC, TEXTS, kinds_of
 from oddsmill.sources.wrapped import to_series
 from oddsmill.system.imports import pl
 
-NO_KEY = LOOSE_MARKERS | {"unknown", "missing"}
 # An index starts with its extent, and its hashes follow.
 EXTENT = np.iinfo(np.int64).max, np.iinfo(np.int64).min, 0
 
@@ -46,6 +45,7 @@ class KeyColumn:
         if stored in FLOATS:
             _check_whole(batch.kept(name)[name].fill_nan(None), source.name)
         chunks = (batch.kept_arrays(self.types)[name] if kept is None else kept).chunks
+        chunks = [chunk for chunk in chunks if len(chunk)]
         keys = pa.concat_arrays(chunks) if chunks[1:] else chunks[0]
         if (kind := kinds_of(self.types)[name]) in FLOATS:
             return to_series(name, keys).cast(pl.Int64, strict=False).to_arrow()
@@ -61,13 +61,6 @@ def _check_whole(keys: pl.Series, file: str) -> None:
             f"The key {keys.name!r} is {keys.dtype} in {file}, and {count:,} of its values are not "
             "whole, or so large that they may have been rounded. Store it as text or integers."
         )
-
-
-def plain_keys(keys: pl.Series) -> pl.Series:
-    """Return text without padding, 17.0 as 17, and null for a blank."""
-    if keys.dtype != pl.String:
-        return keys
-    return without_blanks(keys, NO_KEY).str.replace(r"^(-?[0-9]+)\.0*$", "${1}")
 
 
 def hash_keys(keys: pa.Array, extent: Integers) -> tuple[Integers, Integers]:
