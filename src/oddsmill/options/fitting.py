@@ -96,8 +96,8 @@ class FitOptions(shared.Studies):
         Converted[str | Sequence[str] | Mapping[str, Any] | None, dict[str, Any]],
         ByColumn("COL[=KNOTS]", _parse_knots, alone=True),
     ] = option(
-        "Fit a restricted cubic spline, with 5 knots, with a count of them as "
-        '`spline={"age": 4}`, or with these as `spline={"age": [45, 55, 70]}`.',
+        "Fit this predictor as a restricted cubic spline with 5 knots. You can give their number, "
+        'as `spline={"age": 4}`, or their places, as `spline={"age": [45, 55, 70]}`.',
         python="A column, or a list of them, gets 5.",
     )
     log: Columns = option("Take this predictor's natural logarithm.")
@@ -105,7 +105,8 @@ class FitOptions(shared.Studies):
         'Give some levels one coefficient, as `merge={"density": {"low": [1, 2]}}`.'
     )
     range: Annotated[PerColumn, ByColumn("COL=LOW,HIGH", _parse_range)] = option(
-        'Set aside a number beyond its limits, here and in scoring, as `range={"age": [18, 110]}`.'
+        'The limits of a number, as `range={"age": [18, 110]}`. A row outside them is set aside, '
+        "both here and in scoring."
     )
     blank: Annotated[PerColumn, ByColumn("COL=VALUE", kinds.split_at_commas, operator.add)] = (
         option('One or more codes that stand for a blank, as `blank={"age": 999}`.')
@@ -146,8 +147,8 @@ class FitOptions(shared.Studies):
         "Test each term by fitting the model without it, as `select=` does.", False
     )
     folds: Annotated[int, kinds.whole(2, MOST_FOLDS)] | None = option(
-        "Cross-validate in this many folds. The table `heldout` then has each record's risk from a"
-        " fit that left it out.",
+        "Cross-validate in this many folds, which split no patient. The table `heldout` then has "
+        "each record's risk from a fit that left it out.",
         metavar="K",
     )
     select_once: bool = option(

@@ -79,7 +79,9 @@ class MatchOptions(Exams, shared.Reads, shared.Settings):
         flag="--descriptor",
     )
     lexicon: bool = option(
-        "Take the 30 descriptors of the shipped mammography models as `descriptors=`.", False
+        "Take as descriptors the 30 columns that the shipped mammography models use to describe a "
+        "finding.",
+        False,
     )
     reviewed: kinds.FileOrValue = option("An earlier run's _review.csv, with decisions filled in.")
     diagnosis_date: Column = option(

@@ -184,7 +184,9 @@ class Sampled(Classes):
         "The column that holds one over each row's chance of having been sampled."
     )
     drop_ambiguous: bool = option(
-        "Leave out the findings that match labelled ambiguous, which otherwise stop the run.", False
+        "Leave out the findings whose outcome `match` found ambiguous. Otherwise they stop the "
+        "run.",
+        False,
     )
 
 
@@ -194,8 +196,8 @@ class Intervals(Options):
 
 class Clustered(Intervals):
     patient: Column | None = option(
-        "The column of patient ids. Intervals and tests then allow for a patient's several "
-        "records, and no fold splits a patient.",
+        "The column of patient ids, so that intervals and tests allow for a patient's several "
+        "records.",
         shown="patient_id, if its values repeat",
     )
     independent: bool = option(
