@@ -184,3 +184,13 @@ def test_wrong_weights_stop_roc_and_evaluate(weights, error, words):
         oddsmill.roc(table["y"], table["s"], **weights)
     with pytest.raises(error, match=words):
         evaluate(table, **{name: name for name in weights})
+
+
+@pytest.mark.parametrize(("last", "patients"), [(0, 239), (239, None), (None, None)])
+def test_one_repeated_id_is_found_in_the_last_of_many_files(last, patients, tmp_path):
+    records = labelled(240, prevalence=0.3).with_columns(patient_id=pl.Series([*range(239), last]))
+    for number, part in enumerate(records.iter_slices(20)):
+        # Files of unlike columns never share a partition.
+        part.with_columns(**{f"x{number}": 0}).write_parquet(tmp_path / f"{number:02}.parquet")
+    result = oddsmill.evaluate(tmp_path, outcome="y", scores="a")
+    assert result.summary["patients"] == patients

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 
-import polars as pl
+import numpy as np
 
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Reducer
@@ -18,6 +19,7 @@ from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.studies.patients import plain_ids
+from oddsmill.studies.repeats import Hashes, repeats
 from oddsmill.studies.study import Study
 from oddsmill.studies.survey import Survey
 
@@ -27,6 +29,8 @@ PATIENT_COLUMNS = (
     *("patientid", "PATIENTID", "PatientID", "PatientId", "patientID", "patientId"),
     *("patient id", "PATIENT ID", "Patient ID", "Patient Id", "patient.id", "Patient.ID"),
 )
+# Each look for a repeated id takes in this many times more partitions.
+FURTHER = 8
 
 
 @contextlib.contextmanager
@@ -45,7 +49,7 @@ def open_survey(
     with start_run(settings, store.files) as run:
         select_rows(engine := run.engine(store))
         column = _patient_column(engine.store, spellings)
-        if column and _repeats(engine.for_needs(Needs(kept=(column,)))):
+        if column and _repeats(engine.for_needs(Needs(kept=(column,))), run.executor):
             study = dataclasses.replace(study, patient=column, assumes_patient=True)
             study.check_patient()
             engine = engine.for_needs(dataclasses.replace(study.needs, labels=needs.labels))
@@ -66,26 +70,22 @@ def _patient_column(store: Store, spellings: Sequence[str]) -> str | None:
     return None
 
 
-class _HashIds(Reducer[pl.Series]):
+class _HashIds(Reducer[Hashes]):
     label = None
 
     def __init__(self, store: Store) -> None:
         [(self._column, self._dtype)] = kept_types(store).items()
 
-    def reduce(self, batch: Batch) -> pl.Series:
+    def reduce(self, batch: Batch) -> Hashes:
         ids = cast_kept(batch.kept()[self._column], self._dtype, batch.partition)
-        return plain_ids(ids).drop_nulls().hash()
+        return Hashes.of(plain_ids(ids).drop_nulls().hash().to_numpy().view(np.int64))
 
 
-def _repeats(engine: Engine) -> bool:
-    """Most stores answer in their first partition. The others cost eight bytes a row."""
-    hashes: list[pl.Series] = []
-    for partitions in filter(None, (engine.partitions[:1], engine.partitions[1:])):
+def _repeats(engine: Engine, executor: Executor) -> bool:
+    """Most stores answer in their first partition. The others cost up to eight bytes a row."""
+    hashes: list[Hashes] = []
+    while partitions := engine.partitions[len(hashes) : FURTHER * len(hashes) + 1]:
         hashes += (part.state for part in engine.each(_HashIds(engine.store), partitions))
-        if _has_neighbours_alike(found := pl.concat(hashes)) or _has_neighbours_alike(found.sort()):
+        if sum(repeats(hashes, executor, len)):
             return True
     return False
-
-
-def _has_neighbours_alike(hashes: pl.Series) -> bool:
-    return (hashes[1:] == hashes[:-1]).any()
