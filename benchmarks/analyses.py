@@ -40,7 +40,8 @@ def _stored_evaluation(data: Path, rows: int, repeats: int) -> list[object]:
     store, out = data / f"patients-{rows}-rows", data / "out"
     benchmarks.evaluation.build_store(store, rows)
     job = [store, "--outcome", "cancer", "--score", "risk"]
-    found = {way: [] for way in ("--bootstrap 0", "", "--patient adjacent", "--patient scattered")}
+    by_patient = ("--patient adjacent", "--patient scattered")
+    found = {way: [] for way in ("--bootstrap 0", "", *by_patient, f"{by_patient[1]} --by month")}
     for way in list(found) * repeats:
         shutil.rmtree(out, ignore_errors=True)
         words = ["evaluate", *job, *way.split(), "--out", out, "--quiet"]
@@ -54,7 +55,7 @@ def _stored_evaluation(data: Path, rows: int, repeats: int) -> list[object]:
         print(f"| {way or 'the default'} | {seconds[way]:.2f} | {peaks[way]:.0f} |")
     print()
     print_target("the default over --bootstrap 0", seconds[""] / seconds["--bootstrap 0"], most=2)
-    for way in list(found)[2:]:
+    for way in by_patient:
         print_target(f"{way} over the default", seconds[way] / seconds[""], most=1.5)
     print_target("peak MiB", max(peaks.values()), most=MOST_MEMORY_MIB)
     benchmarks.evaluation.check_store(store, out)

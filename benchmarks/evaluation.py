@@ -101,7 +101,9 @@ def build_store(folder: Path, rows: int) -> None:
             frame = draw(min(MILLION, rows - first), SHARES[0], number)
             places = first + np.arange(len(frame))
             frame = frame.with_columns(
-                adjacent=places // 3, scattered=places * 7_919_003 % rows // 3
+                adjacent=places // 3,
+                scattered=places * 7_919_003 % rows // 3,
+                month=places * 12 // rows,
             )
             frame.write_parquet(folder / f"part-{number}.parquet")
         (folder / "_done").touch()

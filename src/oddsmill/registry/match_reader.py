@@ -18,6 +18,7 @@ from oddsmill.registry.fields import KeyReader, Unread, look_up, read_codes
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.values import Coded
+from oddsmill.system.imports import compute
 
 # Every column of a batch. Short text stays as codes.
 Columns = dict[str, Coded | pl.Series]
@@ -102,5 +103,5 @@ def dictionary(codes: NDArray[Any], texts: Sequence[str], valid: Bytes | None = 
     """`pa.array` would import pandas."""
     buffers = [None if valid is None else pa.py_buffer(valid), pa.py_buffer(codes)]
     indices = pa.Array.from_buffers(pa.from_numpy_dtype(codes.dtype), len(codes), buffers)
-    values = text_array(texts).cast(pa.string())
+    values = compute.call_function("cast", [text_array(texts)], compute.CastOptions(pa.string()))
     return pa.DictionaryArray.from_arrays(indices, values, safe=False)
