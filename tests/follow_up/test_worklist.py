@@ -298,3 +298,19 @@ def test_the_command_writes_a_file_as_private_as_the_scores_and_prints_no_id(cap
     assert (facts["ranked"], facts["listed_set_aside"]) == (100, len(frame.filter(age=140)))
     assert stat.S_IMODE(Path("list.csv").stat().st_mode) == 0o600
     assert pl.read_csv("list.csv").columns[:3] == ["list_rank", "id", "rank"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "risks", "new"),
+    [
+        ([1, 2, 3, 4], [0.9, 0.8, 0.1, None], [2]),
+        ([2, 1, 3, 4], [0.9, 0.8, 0.7, None], [2]),
+        ([1, 2, 3, 4], [0.9, 0.1, 0.7, 0.6], [4]),
+    ],
+    ids=["same rows", "another order", "a mended row"],
+)
+def test_a_rescoring_is_compared_row_by_row_only_where_the_rows_agree(tmp_path, ids, risks, new):
+    job = {"risk": "p", "key": "id", "threshold": 0.5, "max_rejected": 1, "out": tmp_path / "out"}
+    for columns in ({"id": [1, 2, 3, 4], "p": [0.9, 0.1, 0.7, None]}, {"id": ids, "p": risks}):
+        oddsmill.score(pl.DataFrame(columns), details=True, **job)
+    assert oddsmill.worklist(job["out"], new=True)["worklist"]["id"].to_pylist() == new
