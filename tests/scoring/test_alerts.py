@@ -136,6 +136,16 @@ def test_a_rolling_window_is_quiet_until_its_records_change(nights):
     assert nights.take(14, MONTHS) == ["number"]
 
 
+def test_a_clearing_is_reported_the_first_time_and_when_it_takes_more(empty):
+    found = []
+    for number in range(16):
+        for path in sorted(Path("records").iterdir())[: {7: -4, 11: -4, 15: -2}.get(number, 0)]:
+            path.unlink()
+        empty.send(number, rows=300)
+        found += [(number, kind) for kind in empty.run()]
+    assert found == [(7, "gone"), (15, "gone")]
+
+
 def test_a_folder_that_holds_only_tonights_drop_is_quiet_whatever_its_size(empty):
     for number, rows in enumerate([ROWS, ROWS, 50, ROWS]):
         Path(f"records/{number - 1:02}.parquet").unlink(missing_ok=True)
@@ -365,7 +375,7 @@ def test_simulated_nights_raise_no_false_alarm_and_spoilt_ones_do():
     ("routine", "nights", "found"),
     [
         (measure_upkeep.archive, 9, []),
-        (measure_upkeep.prune_weekly, 15, [(7, "gone")]),
+        (measure_upkeep.prune_weekly, 15, []),
         (measure_upkeep.close_at_weekends, 14, [(5, "missing"), (6, "missing")]),
     ],
 )

@@ -132,6 +132,8 @@ class Arrivals:
         is_merged = lost <= sum(new) and len(new) < len(gone)
         gains = [s.rows - rows[n] for s, _, n in self._each(self._forerunners) if n is not None]
         is_merged |= lost in gains or (len(gone) > 1 and lost <= max(gains, default=0))
+        if are_oldest := bool(gone) and self._are_oldest(gone, kept, ages):
+            self.window = len({ages[n][0] for n in kept})
         if not gone or is_merged or (is_balanced and "table" in self._store.facts):
             return
         longest = ROLLED_LENGTH * max([*new, *(rows[n] for n in kept)], default=0)
@@ -139,10 +141,9 @@ class Arrivals:
         # The files of one night may go, whatever their size. Those of the first are a history.
         nights = {ages[n][0] for n in gone}
         is_balanced |= len(nights) == 1 and 1 not in nights and set(self.kinds.values()) != {OLD}
-        if self._are_oldest(gone, kept, ages):
-            self.window = len({ages[n][0] for n in kept})
-            if is_balanced or (new and min(window, self.window) > 1 >= abs(self.window - window)):
-                return
+        is_balanced |= bool(new) and min(window, self.window) > 1 >= abs(self.window - window)
+        if is_balanced and are_oldest:
+            return
         names = [self._store.mask(place) for n in gone if "/" in (place := str(earlier[n].place))]
         yield Alert(
             "gone",
