@@ -381,3 +381,11 @@ def test_simulated_nights_raise_no_false_alarm_and_spoilt_ones_do():
 )
 def test_upkeep_is_reported_only_until_it_is_seen_to_be_a_routine(routine, nights, found):
     assert list(measure_upkeep.alarms(routine, 0, nights)) == found
+
+
+@pytest.mark.parametrize(("left", "kinds"), [(1000, ["gone"]), (ROWS - 5, [])])
+def test_a_file_that_is_written_again_shorter_has_lost_records(nights, left, kinds):
+    nights.take(50)
+    drop(50).head(left).write_parquet("records/50.parquet")
+    assert nights.take(51) == kinds
+    assert all("2,000 records are gone" in message for message in nights.messages)

@@ -18,6 +18,8 @@ OLD, REWRITTEN, NEW = range(3)
 # A rolling window may lose this many times the rows that it gains, or else about as many files as
 # it gains, of which none is this many times as long as the longest that stays.
 ROLLED_ROWS, ROLLED_LENGTH = 1.5, 4
+# A file that is corrected may lose this share of its rows, or else this many.
+ERASED_SHARE, ERASED_ROWS = 0.005, 20
 
 
 class Arrivals:
@@ -150,6 +152,23 @@ class Arrivals:
             f"{len(gone):,} of {counted(len(earlier), 'file')} {'are' if gone[1:] else 'is'} gone, "
             f"with {lost:,} of the {sum(rows):,} records{': ' * bool(names)}{some_of(names)}.",
         )
+
+    def shortened(self) -> Iterator[Alert]:
+        """Report files that start as they did and have lost rows, like a broken export."""
+        if not self.start_alike or "table" in self._store.facts:
+            return
+        losses = {}
+        for source, _, copy, before in self._each(self._copies, self._forerunners):
+            if copy is None and before is not None and not source.filtered:
+                rows = self._rows[self._earlier[before].identity]
+                if rows - source.rows > max(ERASED_SHARE * rows, ERASED_ROWS):
+                    losses[self._store.mask(source.name)] = rows - source.rows
+        if losses:
+            yield Alert(
+                "gone",
+                f"{sum(losses.values()):,} records are gone from {counted(len(losses), 'file')} "
+                f"that became shorter: {some_of(list(losses))}.",
+            )
 
     def _find_repeats(self) -> list[tuple[Source, Source]]:
         """Pair each new file that repeats another with that one."""

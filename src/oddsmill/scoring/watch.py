@@ -72,6 +72,7 @@ class Watch:
         baseline, attendance = self._recall()
         alerts = list(model_changes(ledger.summary, summary)) if ledger.summary else []
         alerts += (lost := list(arrivals.lost(memory.ages, memory.suspects, memory.window)))
+        alerts += arrivals.shortened()
         memory.window = arrivals.window or memory.window
         alerts += () if self._job.key else arrivals.set_repeats_apart()
         new, altered, replaced, trusted = self._sort_records(entries, baseline, bool(lost))
