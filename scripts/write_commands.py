@@ -40,7 +40,7 @@ GUIDES = {
     "compile": "installing.md#containers-and-clusters",
     "benchmark": "benchmarking.md",
     "report": "reports.md",
-    "simulate registry": "simulation.md",
+    "simulate registry": "synthetic.md",
     "simulate sweep": "simulation.md",
 }
 GROUPS = (shared.Reads, shared.SetsAside, shared.ChoosesFormat)
