@@ -1,4 +1,4 @@
-"""Count the false alarms in docs/nightly.md. Run `python -m scripts.measure_alerts [NIGHTS]`.
+"""Count the false alarms in docs/alerts.md. Run `python -m scripts.measure_alerts [NIGHTS]`.
 
 Synthetic nights are drawn from one population, counted as `score` counts them, and judged against
 the baseline that the nights before them have left. Nothing is written.
