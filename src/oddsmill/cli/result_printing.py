@@ -7,6 +7,7 @@ from typing import Any
 from oddsmill.cli.output import Output
 from oddsmill.cli.table_printing import Row
 from oddsmill.engine.account import faults_of, rows_at_fault
+from oddsmill.figures.wording import plural
 from oddsmill.results.result import OF_SINGLE_RECORDS, Result
 
 SHOWN_ROWS = 24
@@ -59,7 +60,9 @@ def describe_records(summary: dict[str, Any]) -> str:
         words += f", {summary['cases']:,} cases ({summary['cases'] / summary['records']:.2%})"
     set_aside = summary.get("set_aside", 0)
     return (
-        words + f"; {set_aside:,} rows set aside" * bool(set_aside) + filtered_words(summary, "; ")
+        words
+        + f"; {plural(set_aside, 'row')} set aside" * bool(set_aside)
+        + filtered_words(summary, "; ")
     )
 
 

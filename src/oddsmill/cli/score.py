@@ -7,6 +7,7 @@ from typing import Any
 from oddsmill.cli.output import Output
 from oddsmill.cli.result_printing import facts_of, warn_of_set_aside
 from oddsmill.engine.account import rows_at_fault
+from oddsmill.figures.wording import plural
 from oddsmill.results.result import Facts, Result
 
 SHOWN_SITES = 12
@@ -64,7 +65,8 @@ def _describe(summary: Facts, output: Output) -> None:
 
 def _work_lines(work: Facts) -> list[tuple[str, str]]:
     files = f"{work.new_files:,} new, {work.changed_files:,} changed, {work.gone_files:,} gone"
-    rows = f"{work.scored_rows:,} rows of {work.scored_files:,} files; {work.reused_rows:,} reused"
+    rows = f"{plural(work.scored_rows, 'row')} of {plural(work.scored_files, 'file')}; "
+    rows += f"{work.reused_rows:,} reused"
     resumed = f", {work.resumed_rows:,} resumed" * bool(work.resumed_rows)
     return [("Files", f"{work.files:,}: {files}"), ("Scored now", rows + resumed)]
 

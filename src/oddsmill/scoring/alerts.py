@@ -29,10 +29,6 @@ def describe_alerts(alerts: Iterable[Alert]) -> list[dict[str, Any]]:
     return [dict(vars(alert)) for alert in dict.fromkeys(alerts)]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:SHOWN]) + (f" and {len(names) - SHOWN:,} more" if names[SHOWN:] else "")
 

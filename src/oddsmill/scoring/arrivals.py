@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oddsmill.engine.account import Account
-from oddsmill.scoring.alerts import Alert, counted, some_of
+from oddsmill.figures.wording import plural
+from oddsmill.scoring.alerts import Alert, some_of
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
 from oddsmill.sources.source import Source
 from oddsmill.sources.store import Store
@@ -104,7 +105,7 @@ class Arrivals:
             pairs = [f"{mask(copy.name)} repeats {mask(first.name)}" for copy, first in copies]
             yield Alert(
                 "repeated",
-                f"{counted(rows, 'record')} came again, and got a second score: {some_of(pairs)}. "
+                f"{plural(rows, 'record')} came again, and got a second score: {some_of(pairs)}. "
                 "Remove the copy.",
             )
             repeats = {source.identity for source, _ in copies}
@@ -149,7 +150,7 @@ class Arrivals:
         names = [self._store.mask(place) for n in gone if "/" in (place := str(earlier[n].place))]
         yield Alert(
             "gone",
-            f"{len(gone):,} of {counted(len(earlier), 'file')} {'are' if gone[1:] else 'is'} gone, "
+            f"{len(gone):,} of {plural(len(earlier), 'file')} {'are' if gone[1:] else 'is'} gone, "
             f"with {lost:,} of the {sum(rows):,} records{': ' * bool(names)}{some_of(names)}.",
         )
 
@@ -166,7 +167,7 @@ class Arrivals:
         if losses:
             yield Alert(
                 "gone",
-                f"{sum(losses.values()):,} records are gone from {counted(len(losses), 'file')} "
+                f"{sum(losses.values()):,} records are gone from {plural(len(losses), 'file')} "
                 f"that became shorter: {some_of(list(losses))}.",
             )
 
