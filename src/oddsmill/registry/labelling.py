@@ -101,8 +101,8 @@ class LabelFindings(Accounting[list[Labelled]]):
         table = pa.table(
             {input_name(name): to_arrow(cells) for name, cells in columns.items()} | added
         )
-        counts = np.bincount(status, minlength=len(CODES))
-        return [Labelled(write_records(table, self.drafts), counts, listed)]
+        counts = np.array([np.count_nonzero(status == code) for code in range(len(CODES))])
+        return [Labelled(write_records(table, self.drafts, is_coded=True), counts, listed)]
 
     def _leave_unlabelled(
         self, status: NDArray[np.uint8], batch: Batch, columns: Columns, diagnosed: Integers

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 else:
     pa = deferred("pyarrow")  # `verify` only digests files.
 
+flat_parquet = deferred("oddsmill.results.flat_parquet")
+
 FEW_INTEGERS = 1 << 12
 # Ends each file of a kept or held night, so that not even `DIR/**/*.parquet` takes it.
 KEPT = ".kept"
@@ -42,10 +44,14 @@ class _DigestingFile(io.BufferedWriter):
         return super().write(data)
 
 
-def write_part(table: pa.Table, folder: Path, name: str, stores_schema: bool = True) -> Part:
+def write_part(
+    table: pa.Table, folder: Path, name: str, stores_schema: bool = True, is_coded: bool = False
+) -> Part:
     """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says."""
     with _DigestingFile(folder / name) as file:
-        if name.endswith(".parquet"):
+        if is_coded and flat_parquet.is_flat(table):
+            flat_parquet.write_flat(table, file)
+        elif name.endswith(".parquet"):
             coded = [column for column in table.column_names if _repeats(table[column])]
             # With no Arrow schema stored, coded text is read back as plain text.
             options = {"write_page_checksum": True, "store_schema": stores_schema}
@@ -71,12 +77,15 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     return low is None or high - low < FEW_INTEGERS
 
 
-def write_records(table: pa.Table, drafts: Path | None) -> Any:
-    """Do as `write_draft` for a store of records, whose coded text stands for plain text."""
+def write_records(table: pa.Table, drafts: Path | None, is_coded: bool = False) -> Any:
+    """Do as `write_draft` for a store of records, whose coded text stands for plain text.
+
+    If its repeated text `is_coded` already, it is written from those codes.
+    """
     if drafts:
         # Parquet's own types have no durations, and no time zones but UTC.
         is_special = any(hasattr(kind, "unit") for kind in table.schema.types)
-        return write_part(table, drafts, f"{os.urandom(8).hex()}.parquet", is_special)
+        return write_part(table, drafts, f"{os.urandom(8).hex()}.parquet", is_special, is_coded)
     fields = (
         field.with_type(pa.large_string()) if pa.types.is_dictionary(field.type) else field
         for field in table.schema
