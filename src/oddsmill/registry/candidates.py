@@ -1,7 +1,7 @@
 """The first passes of `match`: the findings that repeat, and those that could be a tumour."""
 
 import functools
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ from oddsmill.registry.fields import (
     rank_of,
     read_codes,
 )
-from oddsmill.registry.linking import Window, after_diagnosis, join_key, link
+from oddsmill.registry.linking import Window, after_diagnosis, contest, join_key, link
 from oddsmill.registry.match_reader import MatchReader, rows_of
 from oddsmill.sources.batch import Batch
 from oddsmill.studies.repeats import Hashes, repeats
@@ -85,14 +85,18 @@ def link_findings(
     registered = np.zeros(1 << (SLOTS_PER_KEY * tumours.height).bit_length(), np.bool_)
     registered[_slots(tumours["key"].drop_nulls(), len(registered))] = True
     read = engine.run(ReadKeys(reader, as_integers, registered))
-    repeated = _find_repeats(engine, reader, read, executor)
     findings = pl.concat(keys.candidates for keys in read).join(
         tumours, "key", "semi", maintain_order="left"
     )
-    findings = findings.with_columns(repeat=pl.col("row").is_in(repeated.implode()))
     findings = one_exam_if_unclear(findings, reader.names.exam, "patient", "date")
-    linked, counts = link(findings, tumours, reader.names.exam, window)
-    links = Links(linked, repeated.to_numpy(), after_diagnosis(findings, tumours).to_numpy())
+    # Linking keeps one core busy, so it goes on while the workers look for repeats.
+    with ThreadPoolExecutor(1) as aside:
+        linked = aside.submit(link, findings, tumours, reader.names.exam, window)
+        diagnosed = aside.submit(after_diagnosis, findings, tumours)
+        repeated = _find_repeats(engine, reader, read, executor)
+    judged, claims, counts = linked.result()
+    judged = contest(judged, claims, repeated)
+    links = Links(judged, repeated.to_numpy(), diagnosed.result().to_numpy())
     return links, counts, sum((keys.unread for keys in read), Unread())
 
 

@@ -54,11 +54,11 @@ def after_diagnosis(findings: pl.DataFrame, tumours: pl.DataFrame) -> pl.Series:
 
 def link(
     findings: pl.DataFrame, tumours: pl.DataFrame, exam: Sequence[str], window: Window
-) -> tuple[pl.DataFrame, dict[str, int]]:
+) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, int]]:
     """Judge the findings of patients in the registry. Others are benign, and are not returned.
 
-    Both frames have `key, patient, date, side, quadrant`, and the findings `row, repeat`. Return
-    each `row` that has a tumour in its window, and counts of the tumours.
+    Both frames have `key, patient, date, side, quadrant`, and the findings `row`. Return each `row`
+    that has a tumour in its window, the claims for `contest`, and counts of the tumours.
     """
     findings = findings.with_columns(
         pl.col("patient").cast(pl.String), end=window.end(pl.col("date"))
@@ -83,22 +83,19 @@ def link(
             *((ours == theirs) & (ours.bitwise_count_ones() == 1) for ours, theirs in places),
         ),
     )
-    rivals = (pl.col("exact") & ~pl.col("repeat")).sum().over("tumour", "date", *exam)
-    pairs = pairs.with_columns(contested=pl.col("exact") & (rivals > 1))
+    claims = pairs.filter("exact").select("row", claim=pl.struct("tumour", "date", *exam))
     pairs = pairs.sort("exact", "possible", "tumour", descending=[True, True, False])
     texts = pl.col("text").filter("certain").sort().str.join(TUMOUR_SEPARATOR)
     days = diagnosis.filter("certain").n_unique()
     judged = pairs.group_by("row").agg(
-        pl.col("contested", "exact", "possible", "certain").any(),
+        pl.col("exact", "possible", "certain").any(),
         *(value.alias(f"cancer_{name}") for name, value in worst_of(pl.col("certain")).items()),
         pl.when("certain").then(diagnosis).min().alias("cancer_date"),
         pl.when(days > 1).then(texts).alias("cancer_tumours"),
         pl.col("date_right", "side_right", "quadrant_right").first(),
     )
     status = (
-        pl.when("contested")
-        .then(CODES[AMBIGUOUS])
-        .when("exact")
+        pl.when("exact")
         .then(CODES[CANCER])
         .when("possible")
         .then(CODES[UNMATCHABLE])
@@ -119,4 +116,12 @@ def link(
         "in_other_breast": across["tumour"].n_unique(),
         "differing_in_zeros": pairs.filter(~same_patient)["tumour"].n_unique(),
     }
-    return judged.with_columns(status=status.cast(pl.UInt8)).sort("row").rechunk(), counts
+    return judged.with_columns(status=status.cast(pl.UInt8)).sort("row"), claims, counts
+
+
+def contest(judged: pl.DataFrame, claims: pl.DataFrame, repeats: pl.Series) -> pl.DataFrame:
+    """Findings of one exam that claim one tumour are ambiguous, unless they only repeat."""
+    rivals = (~pl.col("row").is_in(repeats.implode())).sum().over("claim")
+    is_contested = pl.col("row").is_in(claims.filter(rivals > 1)["row"].implode())
+    status = pl.when(is_contested).then(CODES[AMBIGUOUS]).otherwise("status")
+    return judged.with_columns(status=status.cast(pl.UInt8)).rechunk()
