@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from oddsmill.engine.executors import threads
-from oddsmill.kernels.sorting import sort, sorted_floats
+from oddsmill.kernels.sorting import count_sorted, sort, sorted_floats
 from oddsmill.studies.repeats import Hashes, repeats
 
 SHAPES = {
@@ -33,3 +33,14 @@ def test_each_hash_is_listed_as_often_as_it_repeats():
         found = list(repeats([Hashes.of(part) for part in np.split(words, 3)], executor, np.copy))
     distinct, counts = np.unique(words, return_counts=True)
     assert np.array_equal(np.sort(np.concatenate(found)), distinct.repeat(counts - 1))
+
+
+@pytest.mark.parametrize("size", [0, 3, 4, 9, 300])
+def test_a_merge_counts_each_slot_as_bisection_does(size):
+    generator = np.random.default_rng(size)
+    values, marks = (np.sort(generator.integers(60, size=n)).astype(float) for n in (size, 25))
+    marks = np.unique(marks)
+    slots = np.searchsorted(marks, values) + np.searchsorted(marks, values, "right")
+    counts = np.full(2 * len(marks) + 1, -1)
+    counts[-1] = size - count_sorted(values, marks, counts)
+    assert np.array_equal(counts, np.bincount(slots, minlength=len(counts)))

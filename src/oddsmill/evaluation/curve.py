@@ -61,10 +61,9 @@ class Cases:
     ) -> None:
         """`marks` may be given, to hold more than the values."""
         if marks is None and not len(weights):
-            values = sorted_floats(values)
-            once, counts = allocate(len(values), np.float64), allocate(len(values), np.int64)
-            size = count_runs(values, once, counts)
-            self.index = SlotIndex(once[:size])
+            rising, counts = sorted_floats(values), allocate(len(values), np.int64)
+            size = count_runs(rising, rising, counts)
+            self.index = SlotIndex(rising[:size])
             self.counts: Integers = counts[:size]
             return
         self.index = SlotIndex(distinct(values) if marks is None else marks)

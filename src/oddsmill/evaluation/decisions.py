@@ -58,7 +58,7 @@ def to_frame(columns: dict[str, Any]) -> pl.DataFrame:
     """Flatten arrays that broadcast together. None stands for counts that are not known."""
     arrays = {name: values for name, values in columns.items() if values is not None}
     flat = (array.ravel() for array in np.broadcast_arrays(*arrays.values()))
-    frame = pl.DataFrame(dict(zip(arrays, flat, strict=True)))
+    frame = pl.DataFrame(list(map(pl.Series, arrays, flat)))
     return frame.select(n if n in arrays else pl.lit(None, pl.Int64).alias(n) for n in columns)
 
 

@@ -14,7 +14,7 @@ from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.slot_index import SlotIndex
 from oddsmill.kernels.arrays import Floats, Integers, allocate
 from oddsmill.kernels.probabilities import find_cuts
-from oddsmill.kernels.slots import count_slots
+from oddsmill.kernels.slots import count_steps
 from oddsmill.kernels.sorting import distinct
 from oddsmill.studies.study import Observations
 
@@ -38,17 +38,17 @@ class Cuts:
         parts = (np.array_split(a, run.settings.workers) for a in (thresholds, odds_ratios, cuts))
         list(run.executor.map(_find_cuts, *parts))
         self.index, self.size = SlotIndex(distinct(np.append(cuts, edges))), cuts.size
-        self._edges = edges
-        self._slots = self.index.locate(cuts.ravel()).reshape(cuts.shape)
+        self._edges, self.steps = edges, len(self.index.marks) + 1
+        self._places = self.index.locate(cuts.ravel()).reshape(cuts.shape) >> 1
 
     def flagged(self, counts: Integers) -> tuple[Integers, Integers]:
-        """From counts by slot, return those at or above each cut, and the totals, shaped alike."""
+        """From counts by step, return those at or above each cut, and the totals, shaped alike."""
         below, totals = np.cumsum(counts, axis=-1), counts.sum(axis=-1)[..., None, None]
-        return totals - below.take(self._slots - 1, axis=-1), totals
+        return np.subtract(totals[..., 0], below, out=below).take(self._places, axis=-1), totals
 
     def binned(self, counts: Integers) -> Integers:
-        """From counts by slot, return those below the first edge, and from each edge up."""
-        return np.add.reduceat(counts, np.append(0, self.index.locate(self._edges)))
+        """From counts by step, return those below the first edge, and from each edge up."""
+        return np.add.reduceat(counts, np.append(0, self.index.locate(self._edges) // 2 + 1))
 
 
 def _find_cuts(thresholds: Floats, odds_ratios: Floats, cuts: Floats) -> None:
@@ -57,7 +57,7 @@ def _find_cuts(thresholds: Floats, odds_ratios: Floats, cuts: Floats) -> None:
 
 
 class GridCounts:
-    """For each score and group, the records and the cases in each slot.
+    """For each score and group, the records and the cases in each step between cuts.
 
     With `sampling`, these are weights in its unit, and `squares` sums their squares as multiples of
     the heaviest weight.
@@ -68,11 +68,11 @@ class GridCounts:
     ) -> None:
         self._whole, self._grouped, self._sampling = whole, grouped, sampling
         self.squares: list[Integers] = [
-            np.zeros(cuts.index.slots if sampling else 0, np.int64) for cuts in whole
+            np.zeros(cuts.steps if sampling else 0, np.int64) for cuts in whole
         ]
-        self.whole: list[Integers] = [np.zeros((2, cuts.index.slots), np.int64) for cuts in whole]
+        self.whole: list[Integers] = [np.zeros((2, cuts.steps), np.int64) for cuts in whole]
         self._by_group: list[Integers] = [
-            np.zeros((0, 2, cuts.index.slots), np.int64) for cuts in grouped
+            np.zeros((0, 2, cuts.steps), np.int64) for cuts in grouped
         ]
         self._places: dict[str, int] = {}
 
@@ -84,17 +84,17 @@ class GridCounts:
         case_weights = seen.weights_of(cases)
         for score, (cuts, risks) in enumerate(zip(self._whole, seen.scores, strict=True)):
             slots = cuts.index.locate(risks)
-            count_slots(slots, seen.weights, self.whole[score][0])
-            count_slots(slots[cases], case_weights, self.whole[score][1])
+            count_steps(slots, seen.weights, self.whole[score][0])
+            count_steps(slots[cases], case_weights, self.whole[score][1])
             if self._sampling:
-                count_slots(slots, squares, self.squares[score])
+                count_steps(slots, squares, self.squares[score])
         if not seen.groups:
             return
         groups = np.array(self._place(list(seen.groups.names)), np.int32)[seen.groups.codes]
         for cuts, risks, counts in zip(self._grouped, seen.scores, self._by_group, strict=True):
-            cells = cuts.index.locate(risks) + groups * (2 * cuts.index.slots)
-            count_slots(cells, seen.weights, counts.reshape(-1))
-            count_slots(cells[cases] + cuts.index.slots, case_weights, counts.reshape(-1))
+            cells = cuts.index.locate(risks) + groups * (4 * cuts.steps)
+            count_steps(cells, seen.weights, counts.reshape(-1))
+            count_steps(cells[cases] + 2 * cuts.steps, case_weights, counts.reshape(-1))
 
     def merge(self, later: "GridCounts") -> None:
         places = self._place(list(later._places))

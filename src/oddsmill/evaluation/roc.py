@@ -1,8 +1,9 @@
 """`oddsmill.roc`: the curve of arrays that are already in memory."""
 
-import functools
 import math
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -164,18 +165,22 @@ def _count(
         weights = sampling.to_counts(weights)
     cases = Cases(scores[rows], weights[rows] if len(weights) else weights)
 
-    def count(start: int, stop: int) -> Integers:
-        counts = np.zeros(cases.index.slots, np.int64)
-        for at in range(start, stop, BLOCK):
-            block = slice(at, min(at + BLOCK, stop))
-            cases.index.count(scores[block], weights[block], counts)
+    # Threads take blocks as they come free, and this one starts without waiting for the others.
+    size = min(max(cases.index.slots, BLOCK // 16), BLOCK)
+    starts = iter(range(0, len(scores), size))
+
+    def count() -> Integers:
+        counts = filled(cases.index.slots, 0, np.int64)
+        for at in starts:
+            cases.index.count(scores[at : at + size], weights[at : at + size], counts)
         return counts
 
     tasks = min(workers, math.ceil(len(scores) / max(BLOCK // 8, cases.index.slots // 4)))
-    edges = [len(scores) * task // tasks for task in range(tasks + 1)]
     with threads(tasks) as executor:
-        parts = (executor.map if tasks > 1 else map)(count, edges, edges[1:])
-        counts = functools.reduce(lambda whole, part: np.add(whole, part, out=whole), parts)
+        others = [executor.submit(count) for _ in range(tasks - 1)]
+        counts = count()
+        for other in others:
+            counts += other.result()
     curve = cases.curve(counts, sampling)
     if sampling:
         numbers = np.arange(len(scores), dtype=np.int32)
@@ -191,15 +196,20 @@ def _merge(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int) -> Cur
         return picked[:-1]
 
     sizes = len(scores) - (count := int(np.count_nonzero(is_case))), count
-    with threads(min(workers, 2)) as executor:
-        later = executor.submit(lambda: Cases(of_class(1), UNWEIGHTED))
-        controls = executor.submit(lambda: sorting.sorted_floats(of_class(0))).result()
-        cases = later.result()
-    counts = filled(cases.index.slots, 0, np.int64)
-    sorting.count_sorted(controls, cases.index.marks, counts)
-    return Curve(
-        cases.index.marks, cases.counts, counts, Runs(np.array([0, len(cases.counts)])), None
-    )
+
+    def beside(work: Callable[..., Any], *given: Any) -> Callable[[], Any]:
+        return executor.submit(work, *given).result if workers > 1 else partial(work, *given)
+
+    with threads(1) as executor:
+        later = beside(lambda: Cases(of_class(1), UNWEIGHTED))
+        controls, cases = sorting.sorted_floats(of_class(0)), later()
+        marks, counts = cases.index.marks, allocate(cases.index.slots, np.int64)
+        half = len(marks) // 2
+        lower = beside(sorting.count_sorted, controls, marks[:half], counts)
+        rest = controls[np.searchsorted(controls, marks[half - 1], "right") if half else 0 :]
+        counts[-1] = len(rest) - sorting.count_sorted(rest, marks[half:], counts[2 * half :])
+        lower()
+    return Curve(marks, cases.counts, counts, Runs(np.array([0, len(marks)])), None)
 
 
 def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:

@@ -62,7 +62,7 @@ def sweep_records(
         lay.cuts(list(lay.parts), BIN_EDGES if lay in checked else NO_EDGES) for lay in layouts
     ]
     grouped = [layout.cuts(BY_GROUP, NO_EDGES) for layout in layouts if study.by]
-    size = max(cuts.index.slots for cuts in whole) * (8 if study.by else 1)
+    size = max(2 * cuts.steps for cuts in whole) * (8 if study.by else 1)
     counts = survey.collect(
         "Sweeping", functools.partial(GridCounts, whole, grouped, sampling), size
     )

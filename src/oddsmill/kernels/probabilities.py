@@ -86,15 +86,24 @@ def scale_risks(
 @kernel
 def find_cuts(thresholds: ConstFloats, odds_ratio: float, cuts: Floats) -> None:
     """Give each threshold the lowest risk that reaches it when scaled, or NO_CUT if none does."""
-    one = bits_of(1.0)
+    # Risks sort as their bits do, and the inverse formula is close. The first loops run in vectors.
+    one, reach = bits_of(1.0), 16
+    for index in range(len(thresholds)):
+        guess = bits_of(scaled(thresholds[index], 1 / odds_ratio))
+        cuts[index] = float_of(min(max(guess + reach, 2 * reach), one))
+    while reach:
+        for index in range(len(thresholds)):
+            lower = float_of(bits_of(cuts[index]) - reach)
+            cuts[index] = lower if scaled(lower, odds_ratio) >= thresholds[index] else cuts[index]
+        reach >>= 1
     for index in range(len(thresholds)):
         threshold = thresholds[index]
         if not 0 < threshold <= 1:
             cuts[index] = 0.0 if threshold <= 0 else NO_CUT
             continue
-        # Risks sort as their bits do. The inverse formula is a guess to widen a bracket around.
-        low = high = bits_of(scaled(threshold, 1 / odds_ratio))
-        reach = 1
+        # Nearly every cut is right by now. Widen a bracket around any that is not.
+        high = bits_of(cuts[index])
+        low, reach = high - 1, 1
         while scaled(float_of(high), odds_ratio) < threshold:
             low, high, reach = high, min(high + reach, one), 2 * reach
         while scaled(float_of(low), odds_ratio) >= threshold:

@@ -138,14 +138,23 @@ def count_slots(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> 
 
 
 @kernel
+def count_steps(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> None:
+    """Do the same by step, which is the number of marks that a record reaches."""
+    for row in range(len(slots)):
+        counts[np.uint32(slots[row] + 1) >> 1] += weights[row] if len(weights) else 1
+
+
+@kernel
 def count_runs(values: ConstFloats, distinct: Floats, counts: Integers) -> int:
-    """List sorted values once each, with their counts. Return how many differ."""
-    size = 0
+    """List sorted values once each, with their counts. Return how many differ.
+
+    `distinct` may be `values`.
+    """
+    size, count, last = 0, 0, np.nan
     for row in range(len(values)):
-        if row == 0 or values[row] != values[row - 1]:
-            distinct[size], counts[size] = values[row] + 0.0, 0
-            size += 1
-        counts[np.uint64(size - 1)] += 1
+        value = values[row]
+        size, count, last = size + (value != last), count * (value == last) + 1, value
+        distinct[np.uint64(size - 1)], counts[np.uint64(size - 1)] = value + 0.0, count
     return size
 
 

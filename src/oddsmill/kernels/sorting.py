@@ -15,7 +15,7 @@ from oddsmill.kernels.machine import bits_of, float_of
 
 # Words that outgrow the cache are dealt to few buckets, and the rest to a bucket or two each.
 CACHED, FEW_BITS, MOST_BITS = 1 << 15, 11, 16
-SHORT = 24
+SHORT, AHEAD = 24, 4
 
 
 @step
@@ -146,15 +146,24 @@ def pick_class(values: ConstFloats, classes: ConstBytes, wanted: int, out: Float
 
 
 @kernel
-def count_sorted(values: ConstFloats, marks: ConstFloats, counts: Integers) -> None:
-    """Add rising values to the counts of their slots, as `kernels.slots` has them, by a merge."""
-    row = mark = 0
-    while row < len(values) and mark < len(marks):
-        value, limit = values[np.uint64(row)], marks[np.uint64(mark)]
-        is_within = value <= limit
-        counts[np.uint64(2 * mark + (value == limit))] += is_within
-        row, mark = row + is_within, mark + 1 - is_within
-    counts[2 * len(marks)] += len(values) - row
+def count_sorted(values: ConstFloats, marks: ConstFloats, counts: Integers) -> int:
+    """Count rising values in each slot of `kernels.slots` but the last. Return the total."""
+    row = np.uint64(0)
+    for mark in range(len(marks)):
+        limit, start, passed = marks[mark], row, AHEAD
+        # Looking at several values at once leaves few branches to guess wrong.
+        while passed == AHEAD and np.int64(row) + AHEAD <= len(values):
+            passed = 0
+            for ahead in range(AHEAD):
+                passed += values[row + np.uint64(ahead)] < limit
+            row += np.uint64(passed)
+        while np.int64(row) < len(values) and values[row] < limit:
+            row += np.uint64(1)
+        below = row
+        while np.int64(row) < len(values) and values[row] == limit:
+            row += np.uint64(1)
+        counts[2 * mark], counts[2 * mark + 1] = below - start, row - below
+    return int(np.int64(row))
 
 
 @kernel
