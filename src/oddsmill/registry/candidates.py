@@ -56,8 +56,10 @@ class ReadKeys(Accounting[list[BatchKeys]]):
     def reduce(self, batch: Batch) -> list[BatchKeys]:
         names, unread = self.reader.names, Unread()
         keys = self.reader.with_places(batch, unread)
+        # The category spares rows from being compared. One column hashes sooner than three.
+        place = keys["side"].to_numpy().astype(np.int32) << 8 | keys["quadrant"].to_numpy()
         if names.birads:
-            read_codes(batch, names.birads, rank_of, NO_CATEGORY, unread)
+            place = place << 8 | read_codes(batch, names.birads, rank_of, NO_CATEGORY, unread)
         joined = join_key(keys["patient"], self.as_integers)
         rows = np.flatnonzero(self.registered.take(_slots(joined, len(self.registered))))
         exam = {n: ids_of(cells[rows]) for n, cells in self.reader.kept(batch, *names.exam).items()}
@@ -69,7 +71,9 @@ class ReadKeys(Accounting[list[BatchKeys]]):
             )
         numbers = rows + batch.partition.first_row
         candidates = keys[rows].with_columns(joined[rows], row=numbers, **exam)
-        hashes = keys.hash_rows().to_numpy().view(np.int64)
+        hashes = (
+            keys.select("patient", "date", pl.Series(place)).hash_rows().to_numpy().view(np.int64)
+        )
         return [BatchKeys(Hashes.of(hashes), hashes.astype(np.uint32), candidates, unread)]
 
     def rows_used(self, state: list[BatchKeys]) -> int:

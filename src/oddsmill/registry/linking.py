@@ -85,15 +85,18 @@ def link(
     )
     claims = pairs.filter("exact").select("row", claim=pl.struct("tumour", "date", *exam))
     pairs = pairs.sort("exact", "possible", "tumour", descending=[True, True, False])
-    texts = pl.col("text").filter("certain").sort().str.join(TUMOUR_SEPARATOR)
-    days = diagnosis.filter("certain").n_unique()
+    # Few findings have tumours of several days, and only those list them.
+    several = pairs.filter("certain").filter((diagnosis.min() != diagnosis.max()).over("row"))
+    texts = several.group_by("row").agg(
+        cancer_tumours=pl.col("text").sort().str.join(TUMOUR_SEPARATOR)
+    )
     judged = pairs.group_by("row").agg(
         pl.col("exact", "possible", "certain").any(),
         *(value.alias(f"cancer_{name}") for name, value in worst_of(pl.col("certain")).items()),
         pl.when("certain").then(diagnosis).min().alias("cancer_date"),
-        pl.when(days > 1).then(texts).alias("cancer_tumours"),
         pl.col("date_right", "side_right", "quadrant_right").first(),
     )
+    judged = judged.join(texts, "row", "left")
     status = (
         pl.when("exact")
         .then(CODES[CANCER])

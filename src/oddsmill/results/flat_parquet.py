@@ -81,7 +81,7 @@ def _write_column(name: str, column: pa.Array, file: IO[bytes]) -> dict[int, Any
         file.write(packed)
         sizes.append(len(head) + len(page))
 
-    values = compute.call_function("drop_null", [column]) if column.null_count else column
+    values = _without_nulls(column)
     extremes = _extremes(values)
     levels, codes = _coded(values, extremes)
     if levels is not None:
@@ -110,6 +110,23 @@ def _write_column(name: str, column: pa.Array, file: IO[bytes]) -> dict[int, Any
         11: None if levels is None else np.int64(start),
         12: {3: np.int64(column.null_count), 5: high, 6: low},
     }
+
+
+def _without_nulls(column: pa.Array) -> pa.Array:
+    """Arrow's `drop_null` takes four times as long over scattered nulls."""
+    if not column.null_count:
+        return column
+    if column.type == pa.large_string():
+        return compute.call_function("drop_null", [column])
+    if pa.types.is_dictionary(column.type):
+        codes = _without_nulls(column.indices)
+        return pa.DictionaryArray.from_arrays(codes, column.dictionary, safe=False)
+    rows = np.flatnonzero(_flags(column, 0))
+    if column.type == pa.bool_():
+        held = np.packbits(_flags(column, 1).take(rows), bitorder="little")
+    else:
+        held = _numbers(column).take(rows)
+    return pa.Array.from_buffers(column.type, len(rows), [None, pa.py_buffer(held)])
 
 
 def _extremes(values: pa.Array) -> NDArray[Any]:
@@ -186,14 +203,15 @@ def _run(count: int, packed: bytes) -> bytes:
     return _varint(-(-count // 8) << 1 | 1) + packed if count else b""
 
 
-def _bits(array: pa.Array, buffer: int) -> bytes:
-    """Return one of the array's bitmaps, from the array's start."""
+def _flags(array: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    """Unpack one of the array's bitmaps."""
     first, skipped = divmod(array.offset, 8)
     held = np.frombuffer(array.buffers()[buffer], np.uint8)[first:]
-    if skipped:
-        bits = np.unpackbits(held, count=skipped + len(array), bitorder="little")
-        held = np.packbits(bits[skipped:], bitorder="little")
-    return held[: -(-len(array) // 8)].tobytes()
+    return np.unpackbits(held, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
+
+
+def _bits(array: pa.Array, buffer: int) -> bytes:
+    return np.packbits(_flags(array, buffer), bitorder="little").tobytes()
 
 
 def _numbers(array: pa.Array) -> NDArray[Any]:
