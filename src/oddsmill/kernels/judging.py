@@ -14,6 +14,7 @@ from oddsmill.kernels.dense import transposed
 from oddsmill.kernels.machine import (
     _address,
     address_of,
+    array_at,
     bits_of,
     cgutils,
     float_of,
@@ -21,14 +22,17 @@ from oddsmill.kernels.machine import (
     ir,
     types,
 )
+from oddsmill.kernels.newton import add_multiples
 from oddsmill.kernels.probabilities import LOG2_E, TAYLOR
-from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
+from oddsmill.kernels.vectors import WIDTH, prefetch, store, times, vector_at
 
 STEPS, DOUBLINGS = 6, 16
 BINS = 2 * DOUBLINGS << STEPS
 STRETCH = 1024
-# The numbers to work in: u, and the log-odds of WIDTH models.
-ROOM = (1 + WIDTH) * STRETCH
+# Lines and models lie no power of 2 apart, or they would compete for the same places in a cache.
+LINE, MODEL = STRETCH + 5 * WIDTH, 4 * BINS + 168 * WIDTH
+# The numbers to work in: u, the risks, and the log-odds of WIDTH models.
+ROOM = (2 + WIDTH) * LINE
 # Beside this, a number within 2 of 0 is a whole number of units, and sums of those vectorise.
 ANCHOR, UNIT = 6.0, 2.0**-50
 # A model's totals, in those units: its risks, their distances from the best, the squares of
@@ -70,21 +74,41 @@ def add_moments(typing: Any, bins: Any, at: Any, pairs: Any, start: Any, u: Any)
     return types.void(bins, types.int64, pairs, types.int64, types.float64), emit
 
 
-@step
-def units(weight: float, number: Any) -> int:
-    return int(bits_of(fma(weight, number, ANCHOR)) - bits_of(ANCHOR))
+@operation
+def prefer_wide_vectors(typing: Any) -> Any:
+    """Let the caller's loops use 512 bits, which the compiler otherwise avoids."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` knows no attribute with a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.void(), emit
 
 
 @step
-def rough_odds(log_odds: float) -> Any:
-    """Return the bits of the odds against. Single precision is quicker, and suits a mean."""
-    power = min(max(np.float32(log_odds * -LOG2_E), np.float32(-100)), np.float32(100))
+def anchored(weight: float, number: Any) -> int:
+    return int(bits_of(fma(weight, number, ANCHOR)))
+
+
+@step
+def rough_risk(power: Any) -> Any:
+    """Return 1 / (1 + 2**power). Single precision is quicker, and suits a mean."""
+    power = min(max(power, np.float32(-100)), np.float32(100))
     whole = np.rint(power)
     rest, c = power - whole, SERIES
     square = rest * rest
     even = single_fma(single_fma(single_fma(c[6], square, c[4]), square, c[2]), square, c[0])
     odd = single_fma(single_fma(c[5], square, c[3]), square, c[1])
-    return np.float32(single_fma(odd, rest, even)).view(np.int32) + (np.int32(whole) << 23)
+    odds = np.float32(single_fma(odd, rest, even)).view(np.int32) + (np.int32(whole) << 23)
+    return np.float32(1) / (np.float32(1) + np.int32(odds).view(np.float32))
+
+
+@step
+def key_of(u: Any) -> int:
+    """Return where the bin of a single-precision u starts."""
+    bits = np.float32(np.float32(1) + abs(u)).view(np.int32)
+    out = min(np.int32((bits >> (23 - STEPS)) - (127 << STEPS)), np.int32(BINS // 2 - 1))
+    return int(4 * (BINS // 2 + (out ^ (np.float32(u).view(np.int32) >> 31))))
 
 
 @routine
@@ -102,22 +126,24 @@ def count_stretch(
     pairs, weights, gains, best = pairs[2 * first :], weights[first:], gains[first:], best[first:]
     centre, scale = frame[0], 1 / frame[1]
     risks = errors = squares = gained = 0
-    for row in range(len(log_odds)):
-        keys[row] = rough_odds(log_odds[row])
-    for row in range(len(log_odds)):
-        odds, weight = np.int32(keys[row]).view(np.float32), weights[row]
-        risk = np.float64(np.float32(1) / (np.float32(1) + odds))
-        error = abs(risk - best[row])
-        risks += units(weight, risk)
-        errors += units(weight, error)
-        squares += units(weight, error * error)
-        gained += units(gains[row] if log_odds[row] >= cut else 0.0, 1.0)
-    for place, total in enumerate((risks, errors, squares, gained)):
-        totals[place] += total
+    singles = array_at(address_of(room) + 8 * LINE, STRETCH, np.float32)
+    prefer_wide_vectors()
+    # Twice as many single numbers fit a vector, but only in a loop that has no others.
     for row in range(len(log_odds)):
         room[row] = u = (log_odds[row] - centre) * scale
-        out = min((bits_of(1.0 + abs(u)) - bits_of(1.0)) >> (52 - STEPS), BINS // 2 - 1)
-        keys[row] = 4 * (BINS // 2 + (out ^ (bits_of(u) >> 63)))
+        singles[row], keys[row] = log_odds[row] * -LOG2_E, np.float32(u).view(np.int32)
+    for row in range(len(log_odds)):
+        singles[row] = rough_risk(singles[row])
+        keys[row] = key_of(np.int32(keys[row]).view(np.float32))
+    for row in range(len(log_odds)):
+        risk, weight = np.float64(singles[row]), weights[row]
+        error = abs(risk - best[row])
+        risks += anchored(weight, risk)
+        errors += anchored(weight, error)
+        squares += anchored(weight, error * error)
+        gained += anchored(gains[row] if log_odds[row] >= cut else 0.0, 1.0)
+    for place, total in enumerate((risks, errors, squares, gained)):
+        totals[place] += total - len(log_odds) * bits_of(ANCHOR)  # Both wrap around.
     # A load may have to wait until the places of earlier stores are known, so keys are read early.
     whole = len(log_odds) & -WIDTH
     for row in range(0, whole, WIDTH):
@@ -154,23 +180,38 @@ def count_log_odds(
 
 
 @routine
-def multiply(matrix: ConstFloats, side: int, slopes: ConstFloats, out: Floats) -> None:
-    """Give WIDTH models their log-odds on a stretch. `slopes` holds a vector for each column."""
+def turn(matrix: ConstFloats, side: int, tile: Floats) -> None:
+    """Lay out each two vectors of rows column by column."""
     for first in range(0, len(matrix) // side, WIDTH):
-        a = b = c = d = e = f = g = h = times(0.0, 0.0)
+        start = (first & -2 * WIDTH) * side + (first & WIDTH)
+        for left in range(0, side, WIDTH):
+            a = b = c = d = e = f = g = h = times(0.0, 0.0)
+            for row in range(WIDTH):
+                vector = vector_at(matrix, (first + row) * side + left)
+                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, vector
+            for lane, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
+                store(tile, start + 2 * WIDTH * (left + lane), vector)
+
+
+@routine
+def multiply(tile: ConstFloats, side: int, slopes: ConstFloats, ahead: int, out: Floats) -> None:
+    """Give WIDTH models their log-odds on a stretch. `slopes` holds a vector for each column.
+
+    Meanwhile fetch a quarter of a stretch, from the address `ahead`.
+    """
+    for first in range(0, len(tile) // side, 2 * WIDTH):
+        for line in range(side // 2):
+            prefetch(ahead + 2 * first * side + 8 * WIDTH * line)
+        zero = times(0.0, 0.0)
+        early = late = (zero, zero, zero, zero, zero, zero, zero, zero)
         for column in range(len(slopes) // WIDTH):
-            vector, at = vector_at(slopes, WIDTH * column), first * side + column
-            prefetch(address_of(matrix) + 8 * (len(matrix) + first * side + WIDTH * column))
-            a = multiply_add(vector, matrix[np.uint64(at)], a)
-            b = multiply_add(vector, matrix[np.uint64(at + side)], b)
-            c = multiply_add(vector, matrix[np.uint64(at + 2 * side)], c)
-            d = multiply_add(vector, matrix[np.uint64(at + 3 * side)], d)
-            e = multiply_add(vector, matrix[np.uint64(at + 4 * side)], e)
-            f = multiply_add(vector, matrix[np.uint64(at + 5 * side)], f)
-            g = multiply_add(vector, matrix[np.uint64(at + 6 * side)], g)
-            h = multiply_add(vector, matrix[np.uint64(at + 7 * side)], h)
-        for lane, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
-            store(out, lane * STRETCH + first, vector)
+            at = first * side + 2 * WIDTH * column
+            eight = array_at(address_of(slopes) + 8 * WIDTH * column, WIDTH, np.float64)
+            early = add_multiples(vector_at(tile, at), eight, early)
+            late = add_multiples(vector_at(tile, at + WIDTH), eight, late)
+        for lane in range(WIDTH):
+            store(out, lane * LINE + first, early[lane])
+            store(out, lane * LINE + first + WIDTH, late[lane])
 
 
 @kernel
@@ -191,17 +232,26 @@ def count_models(
 ) -> None:
     """Do `count_log_odds` for several models, in one pass over a matrix of `kernels.newton`.
 
-    `slopes` holds them in groups of WIDTH.
+    `slopes` holds them in groups of WIDTH. Past ROOM, the `room` holds a stretch of the matrix.
     """
     population, models = (pairs, weights, gains, best, cut), len(frames) // 2
-    each, out = len(slopes) // -(-models // WIDTH), room[STRETCH:]
+    each, out, tile = len(slopes) // -(-models // WIDTH), room[2 * LINE :], room[ROOM:]
     for first in range(0, len(weights), STRETCH):
         size, rows = min(STRETCH, len(weights) - first), matrix[first * side :][: STRETCH * side]
+        turn(rows, side, tile)
         for model in range(models):
             if model % WIDTH == 0:
-                multiply(rows, side, slopes[model // WIDTH * each :][:each], out)
-            some, frame = out[model % WIDTH * STRETCH :][:size], frames[2 * model :]
-            own, sums = bins[4 * BINS * model :], totals[TOTALS * model :]
+                group = model // WIDTH
+                ahead = address_of(rows) + 2 * (4 + group) * len(rows)
+                multiply(
+                    tile[: (size + 2 * WIDTH - 1 & -2 * WIDTH) * side],
+                    side,
+                    slopes[group * each :][:each],
+                    ahead,
+                    out,
+                )
+            some, frame = out[model % WIDTH * LINE :][:size], frames[2 * model :]
+            own, sums = bins[MODEL * model :], totals[TOTALS * model :]
             count_stretch(some, first, population, frame, room, keys, own, sums)
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from oddsmill.kernels.arrays import ConstBytes, ConstCodes, ConstFloats, ConstIntegers, Floats
 from oddsmill.kernels.cholesky import factorise, substitute
-from oddsmill.kernels.compile import kernel, operation, routine
+from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.dense import add_squares
 from oddsmill.kernels.likelihood import weigh
-from oddsmill.kernels.machine import address_of, ir, types
+from oddsmill.kernels.machine import address_of, cgutils, ir, types
 from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
 
 STRETCH, AHEAD = 128, 32
@@ -41,6 +41,55 @@ def add_lanes(typing: Any, vector: Any) -> Any:
         return builder.extract_element(total, place(0))
 
     return types.float64(vector), emit
+
+
+@operation
+def add_each(typing: Any, vectors: Any) -> Any:
+    """Return a vector of the `add_lanes` of WIDTH vectors, in far fewer steps."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows, mask = (
+            cgutils.unpack_tuple(builder, arguments[0]),
+            ir.VectorType(ir.IntType(32), WIDTH),
+        )
+        for bit in (1, 2, 4):
+            picks = [
+                mask([(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)])
+                for own in (0, bit)
+            ]
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*(builder.shuffle_vector(*p, m) for m in picks)) for p in pairs]
+        return rows[0]
+
+    return vectors.dtype(vectors), emit
+
+
+@step
+def add_multiples(vector: Any, x: ConstFloats, totals: Any) -> Any:
+    """Add a vector to each of WIDTH totals, times that one's number."""
+    a, b, c, d, e, f, g, h = totals
+    a, b = multiply_add(vector, x[0], a), multiply_add(vector, x[1], b)
+    c, d = multiply_add(vector, x[2], c), multiply_add(vector, x[3], d)
+    e, f = multiply_add(vector, x[4], e), multiply_add(vector, x[5], f)
+    g, h = multiply_add(vector, x[6], g), multiply_add(vector, x[7], h)
+    return a, b, c, d, e, f, g, h
+
+
+@kernel
+def sum_powers(matrix: ConstFloats, counts: ConstFloats, out: Floats) -> None:
+    """Set each column's sum, and after those each one's sum of squares."""
+    side = len(out) // 2
+    out[:] = 0
+    for first in range(0, len(counts), STRETCH):
+        for left in range(0, side, WIDTH):
+            sums, squares = vector_at(out, left), vector_at(out, side + left)
+            for row in range(first, min(first + STRETCH, len(counts))):
+                vector = vector_at(matrix, row * side + left)
+                counted = times(vector, counts[np.uint64(row)])
+                sums = multiply_add(counted, 1.0, sums)
+                squares = multiply_add(counted, vector, squares)
+            store(out, left, sums)
+            store(out, side + left, squares)
 
 
 @kernel
@@ -81,17 +130,14 @@ def sum_rows(
         ahead = address_of(tile) + 8 * stretch * side
         log_odds, residuals = room[:size], room[STRETCH : STRETCH + size]
         weights = room[2 * STRETCH : 2 * STRETCH + size]
-        for row in range(0, size, 4):
-            a = b = c = d = times(0.0, 0.0)
+        for row in range(0, size, WIDTH):
+            a = b = c = d = e = f = g = h = times(0.0, 0.0)
             for left in range(0, side, WIDTH):
                 slopes, cell = vector_at(at, left), row * side + left
-                a = multiply_add(vector_at(tile, cell), slopes, a)
-                b = multiply_add(vector_at(tile, cell + side), slopes, b)
-                c = multiply_add(vector_at(tile, cell + 2 * side), slopes, c)
-                d = multiply_add(vector_at(tile, cell + 3 * side), slopes, d)
-            four = log_odds[row:]
-            four[0], four[1] = add_lanes(a), add_lanes(b)
-            four[2], four[3] = add_lanes(c), add_lanes(d)
+                for line in range(WIDTH):
+                    total = multiply_add(vector_at(tile, cell + line * side), slopes, a)
+                    a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, total
+            store(log_odds, row, add_each((a, b, c, d, e, f, g, h)))
         weigh(log_odds, outcomes[first:], counts[first:], residuals, weights, deviances)
         for left in range(0, side, WIDTH):
             a, b = vector_at(gradient, left), times(0.0, 0.0)
@@ -153,6 +199,7 @@ def climb(
     counts: ConstFloats,
     size: int,
     penalty: ConstFloats,
+    guess: ConstFloats,
     enough: float,
     at: Floats,
     room: Floats,
@@ -160,14 +207,18 @@ def climb(
     """Move the first `size` coefficients to the least deviance + b' penalty b, which is unique.
 
     The last step gains less than `enough`. Return the deviance, or NaN if the optimum is not plain.
+    A `guess` at the information, if there is one, serves for the first step.
     """
     side = len(at)
     gradient, step = room[ROOM : ROOM + side], room[ROOM + side : ROOM + 2 * side]
     squares = room[ROOM + 2 * side : ROOM + (2 + side) * side]
     least, last_gain, renews = math.inf, math.inf, True
     step[:] = 0
-    for _ in range(MOST_STEPS):
-        wanted = squares[: len(squares) if renews else 0]
+    for taken in range(MOST_STEPS):
+        guesses = taken == 0 and len(guess) > 0
+        for place in range(len(guess) if guesses else 0):
+            squares[place] = guess[place]
+        wanted = squares[: len(squares) if renews and not guesses else 0]
         loss = deviance = sum_rows(matrix, outcomes, counts, at, room, gradient, wanted)
         for row in range(size if len(penalty) else 0):
             for column in range(size):
@@ -190,9 +241,12 @@ def climb(
         for row in range(size):
             at[row] += step[row]
             gain, longest = gain + step[row] * gradient[row], max(longest, abs(step[row]))
+        least = loss
+        if guesses:
+            continue
         if gain < enough and longest < SHORT:
             return deviance - gain
         if gain < FLAT and longest > LONG and not len(penalty):
             break
-        least, last_gain, renews = loss, gain, gain > min(NEAR, QUICK * last_gain)
+        last_gain, renews = gain, gain > min(NEAR, QUICK * last_gain)
     return math.nan

@@ -66,12 +66,13 @@ def climb(
     start: Floats,
     penalty: Floats = NOTHING,
     enough: float = CLOSE,
+    guess: Floats = NOTHING,
 ) -> tuple[Floats, float]:
     """Return the coefficients, and the deviance: NaN where they are in doubt."""
     side, size = matrix.shape[1], len(start)
     at, room = np.zeros(side), allocate(newton.ROOM + (2 + side) * side, np.float64)
     at[:size] = start
-    given = matrix.ravel(), outcomes, counts, size, penalty.ravel(), enough
+    given = matrix.ravel(), outcomes, counts, size, penalty.ravel(), guess.ravel(), enough
     return at[:size], newton.climb(*given, at, room)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError, ModelError
+from oddsmill.figures.wording import plural
 from oddsmill.kernels.replicates import MEASURES
 from oddsmill.model.model import Model
 from oddsmill.simulation import curves
@@ -147,8 +148,9 @@ class StudyPlanner:
         ]
         if short := int((table["with_interval"] < self._grid.replicates).sum()):
             notes.append(
-                f"In {short:,} scenarios some studies had under two cases or controls, and so no "
-                "interval or test. They count against the power, and are left out of the coverage."
+                f"In {plural(short, 'scenario')} some studies had under two cases or controls, "
+                "and so no interval or test. They count against the power, and are left out of "
+                "the coverage."
             )
         return notes
 

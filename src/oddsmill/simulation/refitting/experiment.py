@@ -11,14 +11,13 @@ import numpy as np
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Floats
 from oddsmill.regression.diagnosis import Collinear, Separated, check_estimate
-from oddsmill.regression.in_memory import InMemory, climb, design_matrix, pad, sum_matrix
+from oddsmill.regression.in_memory import InMemory, climb, design_matrix, pad
 from oddsmill.regression.newton import NotConverged
 from oddsmill.regression.plans import Plan
 from oddsmill.regression.sample import TooFewCases
-from oddsmill.regression.summing import NOTHING
 from oddsmill.regression.training import Training
 from oddsmill.simulation.refitting.judge import AT_ONCE, Judge, Verdict
-from oddsmill.simulation.refitting.population import Drawn, Population
+from oddsmill.simulation.refitting.population import Drawn, Population, penalty_of, powers_of
 
 CAUSES = {
     TooFewCases: "too_few_cases",
@@ -131,22 +130,21 @@ class Refits:
         return model._replace(log_odds=predictors.log_odds(estimate))
 
     def _climb(self, matrix: Floats, drawn: Drawn) -> Refitted | None:
-        start, ridge, penalty = self.population.start, self.plan.ridge, NOTHING
-        size, records = len(start), len(drawn.rows)
-        given = matrix, drawn.outcomes, _ones(records)
-        if ridge:
-            # With no effects, each record's weight is a quarter.
-            squares = 4 * sum_matrix(*given, np.zeros(matrix.shape[1]), True).information
-            penalty = np.diag(ridge * (squares.diagonal() - squares[0] ** 2 / records)[:size])
-            penalty[0, 0] = 0
-        elif len(self._levels):
+        (start, guess), records = self._start, len(drawn.rows)
+        size, ones, ridge = len(start), _ones(records), float(self.plan.ridge or 0)
+        if not ridge and len(self._levels):
             are_cases = drawn.outcomes[:records] > 0
-            rarer = np.flatnonzero(are_cases if are_cases.mean() < 0.5 else ~are_cases)
-            lacking = self._levels[~matrix[rarer][:, self._levels].any(axis=0)]
+            rarer = are_cases if 2 * np.count_nonzero(are_cases) < records else ~are_cases
+            lacking = self._levels[powers_of(matrix, rarer.astype(float))[1, self._levels] == 0]
             if len(lacking) and matrix[:, lacking].any():
                 raise Separated("A level has only cases, or none.")
-        at, deviance = climb(*given, start, penalty)
+        penalty, guess = penalty_of(matrix, ones, size, ridge), guess * drawn.balance
+        at, deviance = climb(matrix, drawn.outcomes, ones, start, penalty, guess=guess)
         return None if math.isnan(deviance) else Refitted(size - 1, ridge or math.nan, at)
+
+    @functools.cached_property
+    def _start(self) -> tuple[Floats, Floats]:
+        return self.population.start(float(self.plan.ridge or 0))
 
     @functools.cached_property
     def _levels(self) -> Any:

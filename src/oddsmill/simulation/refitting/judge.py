@@ -74,18 +74,25 @@ class Judge:
             glances,
             reaches,
             lambda at: np.einsum("rf,f->r", records, slopes[at]),
+            matrix.shape[1],
         )
 
     def _count(
-        self, kernel: Any, given: list[Any], glances: Floats, reaches: Any, log_odds_of: Any
+        self,
+        kernel: Any,
+        given: list[Any],
+        glances: Floats,
+        reaches: Any,
+        log_odds_of: Any,
+        side: int = 0,
     ) -> list[Verdict]:
         """For each model, `glances` holds a few log-odds, and `reaches` bounds their range."""
         centres = glances.mean(axis=1)
         least = np.maximum(reaches * 2.0 ** (1 - judging.DOUBLINGS), TIED * (1 << judging.STEPS))
         spreads = np.maximum(np.abs(glances - centres[:, None]).mean(axis=1), least)
         frames, count = np.column_stack([centres, spreads]), len(centres)
-        room = allocate(judging.ROOM, np.float64), allocate(judging.STRETCH, np.int32)
-        bins = filled(count * 4 * judging.BINS, 0)
+        room = filled(judging.ROOM + judging.STRETCH * side, 0), allocate(judging.STRETCH, np.int32)
+        bins = filled(count * judging.MODEL, 0)
         totals = np.zeros((count, judging.TOTALS), np.int64)
         kernel(*given, *self._population, frames.ravel(), *room, bins, totals.ravel())
         most, prevalence = 2 * judging.BINS + WIDTH, self._prevalence

@@ -13,6 +13,7 @@ import polars as pl
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError
+from oddsmill.figures.wording import plural
 from oddsmill.options.checks import listed
 from oddsmill.regression import plans
 from oddsmill.regression.factors import make_readers
@@ -136,13 +137,15 @@ class RefitPlanner:
         if count := int((table["failed"] > 0).sum()):
             usual = max(CAUSES.values(), key=lambda cause: table[f"failed_{cause}"].sum())
             notes.append(
-                f"In {count:,} scenarios some fits failed, up to {max(table['failed']):.1%} of "
-                f"them, mostly by {usual.replace('_', ' ')}. The means are of the others."
+                f"In {plural(count, 'scenario')} some fits failed, up to "
+                f"{max(table['failed']):.1%} of them, mostly by {usual.replace('_', ' ')}. "
+                "The means are of the others."
             )
         if count := int((table["unscored"].fill_nan(0) > NOTABLE).sum()):
             notes.append(
-                f"In {count:,} scenarios over {NOTABLE:.0%} of the population had a level that a "
-                "model's own records lacked. Each model is judged without those: see 'unscored'."
+                f"In {plural(count, 'scenario')} over {NOTABLE:.0%} of the population had a level "
+                "that a model's own records lacked. Each model is judged without those: see "
+                "'unscored'."
             )
         return notes
 

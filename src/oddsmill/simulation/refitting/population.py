@@ -8,7 +8,8 @@ import numpy as np
 
 from oddsmill.kernels import newton, training_sets
 from oddsmill.kernels.arrays import Bytes, Codes, Floats, Integers, allocate
-from oddsmill.regression.in_memory import InMemory, climb, pad, padded
+from oddsmill.regression.in_memory import InMemory, climb, pad, padded, sum_matrix
+from oddsmill.regression.summing import NOTHING
 from oddsmill.regression.training import Training
 from oddsmill.regression.variables import Group
 from oddsmill.simulation.experiments import Patients
@@ -25,6 +26,26 @@ class Drawn(NamedTuple):
     rows: Codes
     outcomes: Bytes  # padded for `kernels.newton`
     patients: Codes | None
+
+    @property
+    def balance(self) -> float:
+        """The information grows about as this does."""
+        cases = np.count_nonzero(self.outcomes)
+        return float(cases * (1 - cases / len(self.rows)))
+
+
+def powers_of(matrix: Floats, counts: Floats) -> Floats:
+    """Return each column's sum, and each one's sum of squares."""
+    out = np.empty((2, matrix.shape[1]))
+    newton.sum_powers(matrix.ravel(), counts, out.ravel())
+    return out
+
+
+def penalty_of(matrix: Floats, ones: Floats, size: int, ridge: float) -> Floats:
+    if not ridge:
+        return NOTHING
+    sums, squares = powers_of(matrix, ones)[:, :size]
+    return np.diag(ridge * (squares - sums * (sums / sums[0])))  # The intercept's is 0.
 
 
 class Population:
@@ -81,13 +102,23 @@ class Population:
         newton.take_rows(whole.ravel(), side, rows, out)
         return out.reshape(-1, side)
 
-    @functools.cached_property
-    def start(self) -> Floats:
+    def start(self, ridge: float) -> tuple[Floats, Floats]:
+        """Return coefficients to start from, and any information there, per `balance`."""
+        return self.predictors.recent(self._start, ridge)  # type: ignore[no-any-return]
+
+    def _start(self, ridge: float) -> tuple[Floats, Floats]:
         size, prevalence = len(self.predictors.vocabulary.features), self.mix.prevalence
         null = np.append(math.log(prevalence / (1 - prevalence)), np.zeros(size - 1))
-        rows, outcomes, _ = self.draw(0, 0, PILOT_RECORDS)
-        at, deviance = climb(self.matrix_of(rows), outcomes, pad(np.ones(len(rows))), null)
-        return null if math.isnan(deviance) else at
+        drawn = self.draw(0, 0, PILOT_RECORDS)
+        matrix, ones = self.matrix_of(drawn.rows), pad(np.ones(len(drawn.rows)))
+        at, deviance = climb(
+            matrix, drawn.outcomes, ones, null, penalty_of(matrix, ones, size, ridge)
+        )
+        if math.isnan(deviance) or not drawn.balance:
+            return null, NOTHING
+        return at, sum_matrix(
+            matrix, drawn.outcomes, ones, pad(at), True
+        ).information / drawn.balance
 
     def _aliases(self) -> Integers:
         if self._patients:

@@ -89,7 +89,7 @@ class Predictors:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("matrix", "recent", "_values", "_blocks")
+        derived = ("matrix", "recent", "_values", "_levels", "_blocks")
         return {name: value for name, value in vars(self).items() if name not in derived}
 
     @functools.cached_property
@@ -101,13 +101,22 @@ class Predictors:
     def matrix(self) -> Floats | None:
         return design_matrix(self.vocabulary, self._values, self.size)
 
+    @functools.cached_property
+    def _levels(self) -> dict[int, Any]:
+        """Each record's level of each factor, in few bytes so that they stay in the cache."""
+        found = {number: self._values[number] for number in self._factors}
+        return {
+            number: levels.astype(np.min_scalar_type(levels.max())).take(codes)
+            for number, (codes, levels) in found.items()
+        }
+
     def vocabulary_of(self, rows: Codes, is_shrunk: bool) -> Vocabulary:
         """Only a penalty makes the risks depend on which level is the reference."""
         shared = self.vocabulary.variables
         changed: dict[int, Variable] = {}
-        for number in self._factors:
-            variable, (codes, levels) = shared[number], self._values[number]
-            counts = np.bincount(levels.take(codes.take(rows)), minlength=len(variable.levels))
+        for number, levels in self._levels.items():
+            variable = shared[number]
+            counts = np.bincount(levels.take(rows), minlength=len(variable.levels))
             if is_shrunk or not counts[variable.reference]:
                 reference = variable.reference_among(counts.tolist())
                 if reference != variable.reference:
