@@ -14,7 +14,6 @@ from oddsmill.prepare.opening import is_prepared
 from oddsmill.prepare.preparation import Preparation
 from oddsmill.prepare.recipe import Recipe
 from oddsmill.prepare.stores import prepare_store, recipe_of
-from oddsmill.prepare.tidying import Tidier
 from oddsmill.sources.finding import find_files
 from oddsmill.sources.frames import FrameSource
 from oddsmill.sources.objects.addresses import shown
@@ -84,6 +83,8 @@ class Opener:
     def _tidied(
         self, places: Any, required: Sequence[str], known: Sequence[str], as_text: Sequence[str]
     ) -> tuple[Any, dict[str, Any]]:
+        from oddsmill.prepare.tidying import Tidier
+
         recipe = Recipe(date_order=self.date_order, types=dict.fromkeys(as_text, "text"))
         tidier = Tidier(places, recipe, None, needed=known)
         tidier.require(required)
