@@ -10,7 +10,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, ConstIntegers, Floats, Integers
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import bits_of
+from oddsmill.kernels.machine import bits_of, equal_bytes, trailing_zeros
 from oddsmill.kernels.probabilities import fixed_point
 
 # A value's position is its zone and then its place in that zone. The first and last zones hold the
@@ -20,10 +20,10 @@ LAST_PLACE = (1 << PLACE_BITS) - 1
 # A zone's entry is its first bucket and then the shift that turns a place into a bucket.
 SHIFT_BITS = 6
 # Zones that hold marks share some spare buckets, since values may crowd where marks are rare.
-BUCKETS_PER_MARK, SPARE_BUCKETS = 3, 1 << 16
+BUCKETS_PER_MARK, SPARE_BUCKETS = 3, 1 << 14
 PADDING = 2
 BLOCK = 1 << 10
-SCRATCH = 2 * BLOCK
+SCRATCH = 4 * BLOCK
 
 
 @step
@@ -45,8 +45,7 @@ def find_positions(values: ConstFloats, lowest: float, highest: float, positions
 
 
 @step
-def bucket_of(position: int, zones: ConstIntegers) -> np.uint64:
-    entry = zones[np.uint64((position >> PLACE_BITS) & (ZONES - 1))]
+def bucket_of(position: int, entry: int) -> np.uint64:
     shift = entry & ((1 << SHIFT_BITS) - 1)
     return np.uint64((entry >> SHIFT_BITS) + ((position & LAST_PLACE) >> shift))
 
@@ -56,7 +55,7 @@ def plan_zones(marks: ConstFloats, positions: Codes, zones: Integers) -> int:
     """Position rising marks, and fill the zeroed `zones`. Return the number of buckets."""
     find_positions(marks, marks[0], marks[len(marks) - 1], positions)
     for mark in range(len(marks)):
-        zones[np.uint64((positions[mark] >> PLACE_BITS) & (ZONES - 1))] += 1
+        zones[np.uint32(positions[mark]) >> PLACE_BITS] += 1
     occupied = buckets = 0
     for zone in range(ZONES):
         occupied += zones[zone] > 0
@@ -74,7 +73,8 @@ def plan_zones(marks: ConstFloats, positions: Codes, zones: Integers) -> int:
 def index_marks(positions: ConstCodes, zones: ConstIntegers, starts: Codes) -> None:
     """Give each zeroed bucket, and one more, the slot that it starts in: plus 1 if it has marks."""
     for mark in range(len(positions)):
-        starts[bucket_of(positions[mark], zones)] += 1
+        position = positions[mark]
+        starts[bucket_of(position, zones[np.uint32(position) >> PLACE_BITS])] += 1
     below = 0
     for bucket in range(len(starts)):
         held = starts[bucket]
@@ -92,18 +92,28 @@ def locate_block(
     slots: Codes,
 ) -> None:
     # Short loops with no branches run in vectors, or keep many cache misses in flight.
-    positions, near = scratch[:BLOCK], scratch[BLOCK:]
+    # Each position gives way to its bucket, and the zones' entries to flags.
+    positions, near, rest = scratch[:BLOCK], scratch[BLOCK:], scratch[2 * BLOCK :]
+    entries, is_near = rest.view(np.int64), rest.view(np.uint8)
     find_positions(values, marks[0], marks[len(marks) - PADDING - 1], positions)
     for row in range(len(values)):
-        slots[row] = starts[bucket_of(positions[row], zones)]
-    listed = 0
+        entries[row] = zones[np.uint32(positions[row]) >> PLACE_BITS]
     for row in range(len(values)):
-        near[np.uint64(listed)] = row
-        listed += slots[row] & 1
+        positions[row] = bucket_of(positions[row], entries[row])
+    for row in range(len(values)):
+        slots[row] = starts[np.uint32(positions[row])]
+    for row in range(len(values)):
+        is_near[row] = slots[row] & 1
+    is_near[len(values) : len(values) + 64], listed = 0, 0
+    for first in range(0, len(values), 64):
+        rows = equal_bytes(is_near, first, np.uint8(1))
+        while rows:
+            near[np.uint64(listed)] = first + trailing_zeros(rows)
+            listed, rows = listed + 1, rows & (rows - 1)
     for at in range(listed):
         place = np.uint32(near[at])
         value, below = values[place], slots[place] >> 1
-        left = (starts[bucket_of(positions[place], zones) + np.uint64(1)] >> 1) - below
+        left = (starts[np.uint32(positions[place]) + np.uint64(1)] >> 1) - below
         while left > 2:
             half = left >> 1
             below += half * (marks[np.uint64(below + half - 1)] < value)
