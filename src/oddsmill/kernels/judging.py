@@ -11,6 +11,7 @@ import numpy as np
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.dense import transposed
+from oddsmill.kernels.likelihood import prefer_wide_vectors
 from oddsmill.kernels.machine import (
     _address,
     address_of,
@@ -72,17 +73,6 @@ def add_moments(typing: Any, bins: Any, at: Any, pairs: Any, start: Any, u: Any)
         builder.store(_fused(builder, twice, factors, builder.load(into, align=1)), into, align=1)
 
     return types.void(bins, types.int64, pairs, types.int64, types.float64), emit
-
-
-@operation
-def prefer_wide_vectors(typing: Any) -> Any:
-    """Let the caller's loops use 512 bits, which the compiler otherwise avoids."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # llvmlite's own `add` knows no attribute with a value.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
-
-    return types.void(), emit
 
 
 @step

@@ -1,5 +1,7 @@
 """Each record's part in the logistic likelihood, and samples of the records."""
 
+from typing import Any
+
 from oddsmill.kernels.arrays import (
     Bytes,
     Codes,
@@ -9,13 +11,25 @@ from oddsmill.kernels.arrays import (
     Floats,
     Integers,
 )
-from oddsmill.kernels.compile import kernel, routine
+from oddsmill.kernels.compile import kernel, operation, routine
+from oddsmill.kernels.machine import types
 from oddsmill.kernels.probabilities import exp_of_negative
 from oddsmill.kernels.transforms import logarithm
 from oddsmill.kernels.vectors import WIDTH, add_product, multiply_add, store, times, vector_at
 
 # Where rows count once or not at all, so many factors from 1 to 2 share one logarithm.
 FACTORS = 512
+
+
+@operation
+def prefer_wide_vectors(typing: Any) -> Any:
+    """Let the caller's loops use 512 bits, which the compiler otherwise avoids."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` knows no attribute with a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.void(), emit
 
 
 @routine
@@ -31,6 +45,7 @@ def weigh(
 
     All come from exp(-|log-odds|), so none cancels where p is near 0 or 1.
     """
+    prefer_wide_vectors()
     are_plain = len(log_odds) % WIDTH == 0 and len(log_odds) <= FACTORS * WIDTH
     for row in range(len(log_odds)):
         size = abs(log_odds[row])

@@ -80,10 +80,10 @@ def sum_powers(matrix: ConstFloats, counts: ConstFloats, out: Floats) -> None:
     """Set each column's sum, and after those each one's sum of squares."""
     side = len(out) // 2
     out[:] = 0
-    for first in range(0, len(counts), STRETCH):
+    for first in range(0, len(counts), AHEAD):
         for left in range(0, side, WIDTH):
             sums, squares = vector_at(out, left), vector_at(out, side + left)
-            for row in range(first, min(first + STRETCH, len(counts))):
+            for row in range(first, min(first + AHEAD, len(counts))):
                 vector = vector_at(matrix, row * side + left)
                 counted = times(vector, counts[np.uint64(row)])
                 sums = multiply_add(counted, 1.0, sums)

@@ -70,7 +70,7 @@ def climb(
 ) -> tuple[Floats, float]:
     """Return the coefficients, and the deviance: NaN where they are in doubt."""
     side, size = matrix.shape[1], len(start)
-    at, room = np.zeros(side), allocate(newton.ROOM + (2 + side) * side, np.float64)
+    at, room = np.zeros(side), np.empty(newton.ROOM + (2 + side) * side)
     at[:size] = start
     given = matrix.ravel(), outcomes, counts, size, penalty.ravel(), guess.ravel(), enough
     return at[:size], newton.climb(*given, at, room)

@@ -15,6 +15,7 @@ from oddsmill.regression.in_memory import InMemory, climb, design_matrix, pad
 from oddsmill.regression.newton import NotConverged
 from oddsmill.regression.plans import Plan
 from oddsmill.regression.sample import TooFewCases
+from oddsmill.regression.summing import NOTHING
 from oddsmill.regression.training import Training
 from oddsmill.simulation.refitting.judge import AT_ONCE, Judge, Verdict
 from oddsmill.simulation.refitting.population import Drawn, Population, penalty_of, powers_of
@@ -110,13 +111,10 @@ class Refits:
     def fit(self, drawn: Drawn) -> Refitted:
         predictors, plan, rows = self.population.predictors, self.plan, drawn.rows
         matrix: Any = None if predictors.learnt else self.population.matrix_of(rows)
-        is_quick = matrix is not None and self.is_plain
-        if is_quick and not plan.ridge and (model := self._climb(matrix, drawn)):
+        if matrix is not None and self.is_plain and (model := self._climb(matrix, drawn)):
             return model
         vocabulary = predictors.vocabulary_of(rows, bool(plan.ridge))
         is_shared = vocabulary is predictors.vocabulary
-        if is_quick and plan.ridge and is_shared and (model := self._climb(matrix, drawn)):
-            return model
         values = functools.cache(lambda: predictors.values(vocabulary, rows))
         matrix = matrix if is_shared else design_matrix(vocabulary, values(), len(rows))
         given = drawn.outcomes[: len(rows)].view(np.bool_), drawn.patients
@@ -132,13 +130,19 @@ class Refits:
     def _climb(self, matrix: Floats, drawn: Drawn) -> Refitted | None:
         (start, guess), records = self._start, len(drawn.rows)
         size, ones, ridge = len(start), _ones(records), float(self.plan.ridge or 0)
-        if not ridge and len(self._levels):
+        penalty = NOTHING
+        if ridge:
+            powers = powers_of(matrix, ones)
+            if not self.population.predictors.keeps_references(powers[0].tolist()):
+                return None
+            penalty = penalty_of(powers, size, ridge)
+        elif len(self._levels):
             are_cases = drawn.outcomes[:records] > 0
             rarer = are_cases if 2 * np.count_nonzero(are_cases) < records else ~are_cases
             lacking = self._levels[powers_of(matrix, rarer.astype(float))[1, self._levels] == 0]
             if len(lacking) and matrix[:, lacking].any():
                 raise Separated("A level has only cases, or none.")
-        penalty, guess = penalty_of(matrix, ones, size, ridge), guess * drawn.balance
+        guess = guess * drawn.balance
         at, deviance = climb(matrix, drawn.outcomes, ones, start, penalty, guess=guess)
         return None if math.isnan(deviance) else Refitted(size - 1, ridge or math.nan, at)
 

@@ -65,7 +65,7 @@ class Judge:
         slopes[: len(models)] = models
         lanes = slopes.reshape(-1, WIDTH, slopes.shape[1]).transpose(0, 2, 1).ravel()
         records = matrix[: len(self._given[0]), : slopes.shape[1]]
-        glances = np.einsum("mf,rf->mr", slopes[: len(models)], records[:: self._step])
+        glances = np.einsum("mf,rf->mr", slopes[: len(models)], records[:: self._step].copy())
         reaches = 2 * np.abs(slopes[: len(models), 1:]).sum(axis=1)
         given = [matrix.ravel(), matrix.shape[1], lanes]
         return self._count(
@@ -91,7 +91,10 @@ class Judge:
         least = np.maximum(reaches * 2.0 ** (1 - judging.DOUBLINGS), TIED * (1 << judging.STEPS))
         spreads = np.maximum(np.abs(glances - centres[:, None]).mean(axis=1), least)
         frames, count = np.column_stack([centres, spreads]), len(centres)
-        room = filled(judging.ROOM + judging.STRETCH * side, 0), allocate(judging.STRETCH, np.int32)
+        room = (
+            allocate(judging.ROOM + judging.STRETCH * side, np.float64),
+            allocate(judging.STRETCH, np.int32),
+        )
         bins = filled(count * judging.MODEL, 0)
         totals = np.zeros((count, judging.TOTALS), np.int64)
         kernel(*given, *self._population, frames.ravel(), *room, bins, totals.ravel())

@@ -41,10 +41,8 @@ def powers_of(matrix: Floats, counts: Floats) -> Floats:
     return out
 
 
-def penalty_of(matrix: Floats, ones: Floats, size: int, ridge: float) -> Floats:
-    if not ridge:
-        return NOTHING
-    sums, squares = powers_of(matrix, ones)[:, :size]
+def penalty_of(powers: Floats, size: int, ridge: float) -> Floats:
+    sums, squares = powers[:, :size]
     return np.diag(ridge * (squares - sums * (sums / sums[0])))  # The intercept's is 0.
 
 
@@ -111,9 +109,8 @@ class Population:
         null = np.append(math.log(prevalence / (1 - prevalence)), np.zeros(size - 1))
         drawn = self.draw(0, 0, PILOT_RECORDS)
         matrix, ones = self.matrix_of(drawn.rows), pad(np.ones(len(drawn.rows)))
-        at, deviance = climb(
-            matrix, drawn.outcomes, ones, null, penalty_of(matrix, ones, size, ridge)
-        )
+        penalty = penalty_of(powers_of(matrix, ones), size, ridge) if ridge else NOTHING
+        at, deviance = climb(matrix, drawn.outcomes, ones, null, penalty)
         if math.isnan(deviance) or not drawn.balance:
             return null, NOTHING
         return at, sum_matrix(

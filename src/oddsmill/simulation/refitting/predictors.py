@@ -89,7 +89,7 @@ class Predictors:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("matrix", "recent", "_values", "_levels", "_blocks")
+        derived = ("matrix", "recent", "_values", "_blocks")
         return {name: value for name, value in vars(self).items() if name not in derived}
 
     @functools.cached_property
@@ -102,21 +102,27 @@ class Predictors:
         return design_matrix(self.vocabulary, self._values, self.size)
 
     @functools.cached_property
-    def _levels(self) -> dict[int, Any]:
-        """Each record's level of each factor, in few bytes so that they stay in the cache."""
-        found = {number: self._values[number] for number in self._factors}
-        return {
-            number: levels.astype(np.min_scalar_type(levels.max())).take(codes)
-            for number, (codes, levels) in found.items()
-        }
+    def _columns(self) -> dict[int, list[int]]:
+        """Where the `matrix` has each factor's levels, but for the reference."""
+        return {n: self.vocabulary.of_group[n,].tolist() for n in self._factors}
+
+    def keeps_references(self, sums: list[float]) -> bool:
+        """Tell from the sums of some rows of the `matrix` whether `vocabulary_of` would."""
+        for number, columns in self._columns.items():
+            variable: Any = self.vocabulary.variables[number]
+            counts = [sums[column] for column in columns]
+            counts.insert(variable.reference, sums[0] - sum(counts))
+            if variable.reference_among(counts) != variable.reference:
+                return False
+        return True
 
     def vocabulary_of(self, rows: Codes, is_shrunk: bool) -> Vocabulary:
         """Only a penalty makes the risks depend on which level is the reference."""
         shared = self.vocabulary.variables
         changed: dict[int, Variable] = {}
-        for number, levels in self._levels.items():
-            variable = shared[number]
-            counts = np.bincount(levels.take(rows), minlength=len(variable.levels))
+        for number in self._factors:
+            variable, (codes, levels) = shared[number], self._values[number]
+            counts = np.bincount(levels.take(codes.take(rows)), minlength=len(variable.levels))
             if is_shrunk or not counts[variable.reference]:
                 reference = variable.reference_among(counts.tolist())
                 if reference != variable.reference:
