@@ -60,9 +60,12 @@ class Registry:
                 self._write(number)
 
     def spoil(self) -> None:
-        """Add a file of one level, which raises an alert. It differs from the last such file."""
+        """Add a file of one level, which raises an alert. It differs from the last such file.
+
+        It is long enough to show among the night's other new records.
+        """
         self._spoilt += 1
-        self._write(self._spoilt, np.eye(4)[self._spoilt % 3])
+        self._write(self._spoilt, np.eye(4)[self._spoilt % 3], 4 * MOST_ROWS)
 
     def mend(self) -> None:
         if self._frames.pop(self._spoilt, None) is not None:
@@ -95,8 +98,10 @@ class Registry:
             and len(rejected) == expected["risk"].is_nan().sum()
         )
 
-    def _write(self, number: int, shares: Sequence[float] = (0.6, 0.3, 0.0999, 0.0001)) -> None:
-        rows = self._chance.randrange(MOST_ROWS // 10, MOST_ROWS)
+    def _write(
+        self, number: int, shares: Sequence[float] = (0.6, 0.3, 0.0999, 0.0001), rows: int = 0
+    ) -> None:
+        rows = rows or self._chance.randrange(MOST_ROWS // 10, MOST_ROWS)
         generator = np.random.default_rng(self._chance.getrandbits(32))
         codes = generator.choice(4, rows, p=shares)
         ids = pl.int_range(self._next_id, self._next_id + rows, eager=True)
