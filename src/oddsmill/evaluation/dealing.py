@@ -17,7 +17,7 @@ from oddsmill.studies.repeats import Hashes, repeats
 from oddsmill.studies.study import Observations
 
 # The patients of the lowest so many pools in use show whether groups share patients.
-WATCHED = 1 << 10
+WATCHED, SLICES = 1 << 10, 16
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,12 @@ def groups_share_patients(parts: list[Dealt]) -> bool:
     if not (frames := [part.watched for part in parts if part.watched is not None]):
         return False
     pairs = pl.concat(frames)
-    pairs = pairs.filter(pl.col("pool") <= _last_watched(pairs["pool"].to_numpy())).unique()
-    return pairs["id"].n_unique() < len(pairs)
+    is_watched = pl.col("pool") <= _last_watched(pairs["pool"].to_numpy())
+    # A patient has one pool, so a few pools at a time give the same answer in less memory.
+    slices = (
+        pairs.filter(is_watched, pl.col("pool") % SLICES == at).unique() for at in range(SLICES)
+    )
+    return any(own["id"].n_unique() < len(own) for own in slices)
 
 
 def count_patients(parts: list[Dealt], executor: Executor) -> int:
