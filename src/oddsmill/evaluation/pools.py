@@ -74,11 +74,14 @@ class Pools(SamplingUnits):
     distinct: int = 0
     executor: Any = None
     unit: float = 1  # the weight that a curve counts as 1
+    are_shared: bool = False  # whether a patient is in several groups
 
     @classmethod
     def dealt(cls, parts: list[Dealt], column: str, executor: Executor, unit: float) -> "Pools":
         none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
         patients, groups = count_patients(parts, executor), [NO_GROUPS] * len(parts)
+        are_shared = groups_share_patients(parts)
+        parts[:] = [replace(part, watched=None) for part in parts]
         pools = cls(
             none,
             none > 0,
@@ -90,6 +93,7 @@ class Pools(SamplingUnits):
             patients,
             executor,
             unit,
+            are_shared,
         )
         sizes = pools._rows.sum(axis=(0, 1))
         check_not_shared(column, int(sizes.max() - np.median(sizes)), int(sizes.sum()), patients)
@@ -99,7 +103,7 @@ class Pools(SamplingUnits):
         count = 1 + max(int(own.max()) for own in parts)
         each = _pools_each(count)
         places = np.tile(np.arange(each, dtype=np.int32), count)
-        patients = places if groups_share_patients(self.parts) else None
+        patients = places if self.are_shared else None
         return replace(
             self, groups=parts, runs=Runs(each * np.arange(count + 1)), patients=patients
         )
