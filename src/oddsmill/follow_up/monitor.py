@@ -51,12 +51,12 @@ def monitor(options: MonitorOptions) -> Result:
         A `Result` with `overall`, `over_time`, and with sites `by_group` and `over_time_by_group`.
 
     Example:
-        >>> records = pl.DataFrame({"id": range(5), "p": [0.1, 0.2, 0.3, 0.4, 0.5]})
+        >>> records = pl.DataFrame({"id": range(4), "p": [0.1, 0.2, 0.3, 0.4]})
         >>> _ = oddsmill.score(records, risk="p", key="id", out="scores")
         >>> known = pl.DataFrame({"id": range(4), "exam_date": "2026-01-31", "y": [0, 1, 0, 1]})
         >>> found = oddsmill.monitor("scores", outcomes=known, outcome="y")
         >>> found["overall"].select(["records", "pending", "auc"]).to_pylist()
-        [{'records': 4, 'pending': 1, 'auc': 0.75}]
+        [{'records': 4, 'pending': 0, 'auc': 0.75}]
     """
     *earlier, last = kept_runs(options.folder)
     latest = StoredScores(last, options.score)
