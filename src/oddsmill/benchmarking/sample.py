@@ -5,7 +5,6 @@ import itertools
 import random
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,6 +17,7 @@ from oddsmill.sources.source import Needs, Opened, Request
 from oddsmill.sources.store import OPENERS, Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.text.streams import codec_of, wide_encoding
+from oddsmill.system.classes import dataclass
 
 MOST_FILES = 1000
 # Text is read whole to count its rows, and is slow, so it has a limit in bytes too.

@@ -2,13 +2,13 @@
 
 import datetime
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from oddsmill.model.model import Model
+from oddsmill.system.classes import dataclass
 
 WORDS = ("none", "round", "oval", "obscured", "indistinct", "fine linear", "coarse heterogeneous")
 SITES, DAYS = 40, 3650

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from oddsmill.cells import dates, numbers
 from oddsmill.cells.ids import AMOUNT, column_name, names_things
 from oddsmill.cells.levels import DASHES, NULL_WORDS, YES_OR_NO, find_words
 from oddsmill.cells.stacks import Stack
+from oddsmill.system.classes import dataclass
 
 Kind = Literal["text", "number", "date", "yes/no"]
 

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+from oddsmill.system.classes import dataclass
 
 Values = TypeVar("Values", pl.Series, pl.DataFrame)
 

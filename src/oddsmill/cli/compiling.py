@@ -1,13 +1,12 @@
 """`oddsmill.compile_kernels`, and what it prints."""
 
-from dataclasses import dataclass
-
 from oddsmill.cli.output import Output
 from oddsmill.errors import OutputError
 from oddsmill.kernels import ahead
 from oddsmill.kernels.cache import BUILT, cache_folder
 from oddsmill.options.declaring import takes
 from oddsmill.options.results import CompileOptions
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from oddsmill.errors import InputError
 from oddsmill.results.parts import write_draft
 from oddsmill.sources.faults import NO_REJECTED, SUPERSEDED, Faults
 from oddsmill.sources.partitions import Partition
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 # A column, or None for the row as a whole, and a reason.

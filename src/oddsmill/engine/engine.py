@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
 
@@ -17,6 +16,7 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
+from oddsmill.system.classes import dataclass
 
 # A task takes this many rows for each number in its state, so that merging stays cheap.
 ROWS_PER_NUMBER = 16

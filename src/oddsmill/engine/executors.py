@@ -4,11 +4,11 @@ import concurrent.futures
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from oddsmill.options.shared import dask_client
+from oddsmill.system.classes import dataclass
 
 TURN = 4096
 

@@ -3,7 +3,6 @@
 import abc
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.stats.estimates import Estimates
 from oddsmill.stats.intervals import combine
 from oddsmill.stats.pooling import Pooled, between_variance, holm, pool, shrink, student
+from oddsmill.system.classes import dataclass
 
 LIMITS = ("value", "low", "high", "prediction_low", "prediction_high")
 MOST_ROUNDS, SETTLED = 50, 1e-3

@@ -9,7 +9,6 @@ its errors are then the sandwich, from each record's influence on a and ln b.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from scipy.special import ndtri
 from oddsmill.evaluation.curve import Curve
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.stats.binormal import Binormal
+from oddsmill.system.classes import dataclass
 
 # More runs than this are joined into as many categories, of equal size along the curve.
 MOST_CATEGORIES = 20_000

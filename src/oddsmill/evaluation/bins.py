@@ -6,7 +6,6 @@ gives the likelihood at every intercept and slope with no further pass.
 """
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, alloca
 from oddsmill.kernels.calibration import GROUP_SHIFT, LAST_BIN
 from oddsmill.kernels.sorting import sort
 from oddsmill.risks.mean_matching import SUMS, summarise
+from oddsmill.system.classes import dataclass
 
 NODES = np.cos(np.pi * (np.arange(moments.MOMENTS) + 0.5) / moments.MOMENTS)
 TO_WEIGHTS = np.linalg.inv(np.vander(NODES, increasing=True))

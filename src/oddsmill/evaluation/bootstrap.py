@@ -6,7 +6,6 @@ records. `Cases.to_cells` describes the cells.
 
 import concurrent.futures
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -18,6 +17,7 @@ from oddsmill.kernels import resampling
 from oddsmill.kernels.arrays import Codes, Floats, Integers, Shorts, allocate
 from oddsmill.kernels.slots import count_slots
 from oddsmill.stats.estimates import Estimates
+from oddsmill.system.classes import dataclass
 
 # A task draws about this many rows, so that it is worth starting and soon done.
 ROWS_PER_TASK = 1 << 21

@@ -6,7 +6,7 @@ are arrays by group, so each statistic is written once and no loop in Python fol
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
 from oddsmill.kernels.slots import count_runs
 from oddsmill.kernels.sorting import distinct, sorted_floats
+from oddsmill.system.classes import dataclass
 
 # At most this many points are put in across ties, to draw a precision-recall curve.
 INTERPOLATED_POINTS = 1000

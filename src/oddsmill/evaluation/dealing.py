@@ -2,7 +2,6 @@
 
 import itertools
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from oddsmill.kernels.influences import POOLS
 from oddsmill.studies.groups import Groups
 from oddsmill.studies.repeats import Hashes, repeats
 from oddsmill.studies.study import Observations
+from oddsmill.system.classes import dataclass
 
 # The patients of the lowest so many pools in use show whether groups share patients.
 WATCHED, SLICES = 1 << 10, 16

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import polars as pl
 
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.stats import odds
+from oddsmill.system.classes import dataclass
 
 BEST_KINDS = np.array(["closed form", "empirical"])
 COUNTS = ("tp", "fp", "fn", "tn")

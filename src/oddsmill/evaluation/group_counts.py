@@ -5,7 +5,6 @@ slot make one rank, and the ranks of the cases are the marks of a single index f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.slots import count_slots
 from oddsmill.kernels.sorting import distinct
 from oddsmill.studies.study import Observations
+from oddsmill.system.classes import dataclass
 
 
 class Stack:

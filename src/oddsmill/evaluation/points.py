@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.system.classes import dataclass
 
 # Points are read this many at a time, which fit the cache.
 BLOCK = 1 << 14

@@ -10,7 +10,7 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts
 from oddsmill.kernels.influences import FIRST_BIN, POOLS, SHORT_BINS
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.studies.patients import check_not_shared
+from oddsmill.system.classes import dataclass
 
 # Groups share out the first number of pools, but each has at least the second.
 SHARED_POOLS, FEWEST_POOLS = 1 << 19, 1 << 7

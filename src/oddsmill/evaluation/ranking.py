@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -29,6 +28,7 @@ from oddsmill.studies import birads
 from oddsmill.studies.patients import number_patients
 from oddsmill.studies.study import Observations, Study
 from oddsmill.studies.survey import Survey
+from oddsmill.system.classes import dataclass
 
 FOURS_NOTE = "The assessments mix a plain 4 with 4A, 4B or 4C, so all of those are ranked as 4."
 NO_ROWS: dict[str, Any] = dict.fromkeys(("is_case", "weights", "patients", "groups", "used"))

@@ -1,13 +1,14 @@
 """A logistic regression of outcomes on the log-odds of their risks, in every group at once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from oddsmill.evaluation.points import Points, Terms, logistic
 from oddsmill.kernels import calibration
 from oddsmill.kernels.arrays import Floats
+from oddsmill.system.classes import dataclass
 
 MOST_STEPS = 200
 # Steps are cut to LONGEST. One over SHORT is halved if it passes the peak, and TINY is the last.

@@ -1,12 +1,12 @@
 """Arrays that hold one group after another, so that one call does the work of all groups."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Integers
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

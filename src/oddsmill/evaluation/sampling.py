@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstFloats, Integers
 from oddsmill.studies.study import Observations
 from oddsmill.studies.weights import UNSAMPLED
+from oddsmill.system.classes import dataclass
 
 # Totals stay exact in float64, and those of a bootstrap sample fit in int64.
 TOTAL_BITS = 52

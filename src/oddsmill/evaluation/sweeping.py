@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from oddsmill.risks.scaling import scaled_by
 from oddsmill.risks.utilities import Utilities
 from oddsmill.risks.worth import worth
 from oddsmill.studies.survey import Survey
+from oddsmill.system.classes import dataclass
 
 BY_GROUP = ("sweep", "best")
 

@@ -6,7 +6,6 @@ several groups is a unit in each.
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from oddsmill.kernels.arrays import Codes, Floats, Integers, filled
 from oddsmill.kernels.influences import multiply_sums
 from oddsmill.kernels.resampling import sum_by_unit
 from oddsmill.sources.values import number_words
+from oddsmill.system.classes import dataclass
 
 # Gives rows new cells, from their groups and their old cells.
 Recode = Callable[[NDArray[Any], NDArray[Any]], Codes]

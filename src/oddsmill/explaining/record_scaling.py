@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from oddsmill.errors import InputError, SetAsideWarning
@@ -13,6 +12,7 @@ from oddsmill.model.model import Model
 from oddsmill.results.result import Result
 from oddsmill.risks.misfit import MisfitError
 from oddsmill.stats.odds import implied_training
+from oddsmill.system.classes import dataclass
 
 Keywords = dict[str, Any]
 

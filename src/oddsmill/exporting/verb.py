@@ -3,7 +3,6 @@
 import importlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from oddsmill.errors import UsageError
 from oddsmill.exporting.shipment import Shipment
@@ -11,6 +10,7 @@ from oddsmill.options.declaring import takes
 from oddsmill.options.results import ExportOptions
 from oddsmill.sources.databases.addresses import address_in
 from oddsmill.sources.objects.addresses import is_address
+from oddsmill.system.classes import dataclass
 
 # Each kind of target: its module in this package, how `to` is written for it, and the test of that.
 # The first that fits is taken. Its module has `write(shipment, options)`, which writes all the rows

@@ -1,7 +1,6 @@
 """Score each record with the models that were trained without its fold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from oddsmill.results.parts import write_draft
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import cast_kept
 from oddsmill.studies.study import Observations
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ The last sum's gradient is Firth's adjustment with the other sign, so the same p
 
 import dataclasses
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from oddsmill.regression.probes import Algorithm, Records
 from oddsmill.regression.summing import Probe
 from oddsmill.stats.aliasing import independent_columns
 from oddsmill.stats.chi_square import log_p
+from oddsmill.system.classes import dataclass
 
 LARGEST_SD = 10.0
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from oddsmill.kernels.cuts import list_above
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Needs, Use
 from oddsmill.studies.groups import Names, add_names
+from oddsmill.system.classes import dataclass
 
 # Candidates are sorted in with the list once they are this many, or as many as the list.
 FEWEST_WAITING = 1 << 12

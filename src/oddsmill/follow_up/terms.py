@@ -1,7 +1,6 @@
 """The terms that raise each record's risk most."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from oddsmill.risks.adding import as_stored
 from oddsmill.risks.references import baseline_of, term_rows, without_blanks
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Use
+from oddsmill.system.classes import dataclass
 
 # A smaller effect is a rounding error, as of a float32 against its own reference.
 LEAST_EFFECT = 1e-6

@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.model.transforms import Curve
+from oddsmill.system.classes import dataclass
 
 AROUND = (-0.37, -0.011, 0.011, 0.37)
 USUAL_CODES = (-9999, -999, -99, -9, -1, 0, 9, 99, 999, 9999)

@@ -9,7 +9,7 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from oddsmill.importers.algebra import Formula, Inexpressible, Power, Span
 from oddsmill.importers.transforms import Transform, as_ends
 from oddsmill.model.basis import KINDS
 from oddsmill.model.effects import Part
+from oddsmill.system.classes import dataclass
 
 MOST_CUTS, MOST_CELLS, MOST_COVARIED = 100, 250_000, 1000
 EVERYWHERE = (-math.inf, math.inf)

@@ -24,6 +24,7 @@ from oddsmill.model.curves import Slope
 from oddsmill.model.model import Model
 from oddsmill.model.schema import ValidationError, describe_fault
 from oddsmill.model.transforms import Curve
+from oddsmill.system.classes import dataclass
 
 TOLERANCE = 1e-9
 # NumPy and scikit-learn compute in float32 where their input is, and records often are.
@@ -34,7 +35,7 @@ PROBES_PER_EFFECT = 25
 Regressor = tuple[str, str | float | None]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class ForeignModel:
     name: str
     columns: Sequence[Column]

@@ -15,6 +15,7 @@ from oddsmill.importers.probing import FLOAT32_TOLERANCE, TOLERANCE, ForeignMode
 from oddsmill.importers.tracing import Trace, Value
 from oddsmill.model.model import Model
 from oddsmill.model.ranges import widened
+from oddsmill.system.classes import dataclass
 
 SOURCE = ForeignModel("scikit-learn", [])
 # Class weights nearer than this to each other move the prevalence too little to tell.
@@ -27,7 +28,7 @@ ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 REACHES = 4.0 ** np.arange(-20, 21)
 
 
-@dataclasses.dataclass
+@dataclass
 class Uses:
     """What all the steps together do with one input column."""
 

@@ -12,7 +12,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,6 +21,7 @@ from oddsmill.importers.columns import Column, Span
 from oddsmill.importers.transforms import Transform
 from oddsmill.model.curves import BSpline, Hinges, Polynomial, Slope, Spline
 from oddsmill.model.transforms import HIGHEST_POWER, Curve
+from oddsmill.system.classes import dataclass
 
 # Functions that give levels or bands. Probes find those without help.
 GROUPING = re.compile(r"\b(C|cut|factor|findInterval|digitize|relevel|addNA|isin)\(|%in%")

@@ -1,10 +1,12 @@
 """A column after the steps that a curve can hold, with the algebra that keeps it in that form."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from oddsmill.importers.typed_formulas import read_formula
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
+from oddsmill.system.classes import dataclass
 
 MOST_ROWS = 100_000
 HEADERS = {

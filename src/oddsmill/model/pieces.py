@@ -6,11 +6,11 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from oddsmill.model.basis import Doubles
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 Knots = tuple[float, ...]

@@ -7,11 +7,11 @@ import textwrap
 import types
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, ParamSpec, TypeVar, dataclass_transform
 
 from oddsmill.errors import KeywordError, UsageError
 from oddsmill.options.kinds import SWITCH, Converted, Kind, choice
+from oddsmill.system.classes import dataclass
 
 REQUIRED: Any = inspect.Parameter.empty
 Keywords = ParamSpec("Keywords")

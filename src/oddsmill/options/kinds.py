@@ -4,7 +4,7 @@ import functools
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
@@ -12,6 +12,7 @@ from oddsmill.cells.notation import LONGEST_LIST, read_list, read_number
 from oddsmill.errors import UsageError
 from oddsmill.options.checks import ModelLike, listed, refuse_address
 from oddsmill.stats.odds import SMALLEST_PREVALENCE
+from oddsmill.system.classes import dataclass
 from oddsmill.system.cores import available_cores
 
 Given = TypeVar("Given")

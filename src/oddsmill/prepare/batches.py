@@ -26,6 +26,7 @@ from oddsmill.sources.source import Use
 from oddsmill.sources.types import FLOATS, TEXT
 from oddsmill.sources.values import Coded
 from oddsmill.sources.wrapped import to_series
+from oddsmill.system.classes import dataclass
 
 
 class PreparedBatch(Batch):
@@ -107,7 +108,7 @@ class PreparedBatch(Batch):
         return self.partition.read([name])[name]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Cells:
     """Reads stored columns. It is apart from the batch, so that no cycle keeps their memory."""
 

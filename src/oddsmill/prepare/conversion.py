@@ -1,7 +1,7 @@
 """The reducers that see what the columns of text files hold, and convert them."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,6 +24,7 @@ from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.text.coding import CodedCells, by_row
 from oddsmill.sources.text.delimited import TextSource
+from oddsmill.system.classes import dataclass
 
 WRONG_KIND = {"number": faults.NOT_A_NUMBER, "date": "not a date", "yes/no": "not yes or no"}
 TYPE_NAMES = {

@@ -5,7 +5,7 @@ A part keeps its name for as long as its bytes stay, since `score` knows its inp
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from oddsmill.sources.local import LASTING_PART
 from oddsmill.sources.partitions import MOST_FILES, Partition, pack
 from oddsmill.sources.source import Piece
 from oddsmill.sources.store import Store
+from oddsmill.system.classes import dataclass
 from oddsmill.version import code_version
 
 ENDING = ".parts.lines"

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from oddsmill.sources.partitions import PARTITION_BYTES, Partition
 from oddsmill.sources.source import Needs, Piece, Source
 from oddsmill.sources.store import check_columns
 from oddsmill.sources.text.options import TextOptions
+from oddsmill.system.classes import dataclass
 
 MADE_BYTES = 16
 

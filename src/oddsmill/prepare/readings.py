@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import polars as pl
@@ -15,6 +15,7 @@ from oddsmill.prepare.cleaning import check_descriptors, split_name
 from oddsmill.prepare.naming import Naming
 from oddsmill.prepare.recipe import Recipe
 from oddsmill.sources.text.delimited import TextSource
+from oddsmill.system.classes import dataclass
 
 
 @dataclass

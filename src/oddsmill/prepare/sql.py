@@ -8,10 +8,11 @@ import datetime
 import functools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NoReturn
 
 from oddsmill.errors import UsageError
+from oddsmill.system.classes import dataclass
 
 TOKEN = re.compile(
     r"""(?P<gap>\s+|--[^\n]*)|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"""

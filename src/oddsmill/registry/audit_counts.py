@@ -2,12 +2,12 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
 
 from oddsmill.registry import episodes, measures
 from oddsmill.registry.fields import SCREENING, UNKNOWN_TYPE
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

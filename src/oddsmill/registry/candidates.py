@@ -2,7 +2,6 @@
 
 import functools
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -24,6 +23,7 @@ from oddsmill.registry.linking import Window, after_diagnosis, contest, join_key
 from oddsmill.registry.match_reader import MatchReader, rows_of
 from oddsmill.sources.batch import Batch
 from oddsmill.studies.repeats import Hashes, repeats
+from oddsmill.system.classes import dataclass
 
 SLOTS_PER_KEY = 16
 

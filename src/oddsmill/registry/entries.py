@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from oddsmill.registry.pathology import IN_SITU, Morphology
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.faults import BLANK, Faults
 from oddsmill.sources.values import to_numbers
+from oddsmill.system.classes import dataclass
 
 # The usual names and NAACCR's, such as histologicTypeIcdO3, without their case and gaps.
 NAMED = r"(tumou?r)?(icdo3?)?({})(code)?(icdo3?)?(code)?"

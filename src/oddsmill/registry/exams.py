@@ -1,7 +1,6 @@
 """From findings to exams, each with its highest-ranked category."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -35,6 +34,7 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.values import to_numbers
 from oddsmill.studies.groups import Names, add_names, read_groups
 from oddsmill.studies.statuses import INCOMPLETE, STATUS, UNMATCHABLE
+from oddsmill.system.classes import dataclass
 
 OUTCOME, DIAGNOSED, WINDOW, YEAR = "cancer_in_window", "cancer_date", "window_months", "year"
 TUMOURS = "cancer_tumours"

@@ -21,11 +21,12 @@ from oddsmill.sources.places import as_places, table_of
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store, open_store
 from oddsmill.sources.text.options import TextOptions
+from oddsmill.system.classes import dataclass
 
 LONGEST_CODED_BYTES, SAMPLED_SOURCES = 100, 8
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Opener:
     """Files of text are converted into the run's drafts, or with no folder into memory."""
 

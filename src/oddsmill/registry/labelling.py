@@ -1,7 +1,6 @@
 """The last pass of `match`, which gives each finding its status and writes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from oddsmill.sources.values import Coded
 from oddsmill.studies import statuses
 from oddsmill.studies.birads import RANKS
 from oddsmill.studies.statuses import CODES
+from oddsmill.system.classes import dataclass
 
 ADDED_COLUMNS = (
     *("status", "cancer", "cancer_in_window", "cancer_date", "cancer_stage", "cancer_size_mm"),

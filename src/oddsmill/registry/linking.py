@@ -2,13 +2,13 @@
 
 import datetime
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
 
 from oddsmill.registry.anatomy import ANY_SIDE
 from oddsmill.registry.pathology import TUMOUR_SEPARATOR, as_text, worst_of
 from oddsmill.studies.statuses import AMBIGUOUS, BENIGN, CANCER, CODES, UNMATCHABLE
+from oddsmill.system.classes import dataclass
 
 # Published benchmarks follow an exam for this long.
 USUAL_MONTHS = 12

@@ -1,7 +1,6 @@
 """The findings and the registry, as `match` reads them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from oddsmill.registry.fields import KeyReader, Unread, look_up, read_codes
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.values import Coded
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import compute
 
 # Every column of a batch. Short text stays as codes.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from oddsmill.registry.fields import DIAGNOSTIC, EXAM_TYPES, SCREENING
 from oddsmill.stats.estimates import wilson
 from oddsmill.studies.birads import CATEGORIES, RANKS
 from oddsmill.studies.groups import Names
+from oddsmill.system.classes import dataclass
 
 # The categories that make a screening exam positive. In a diagnostic exam they are 4 and 5.
 POSITIVE = {"paper": ("0", "4", "5"), "bcsc": ("0", "3", "4", "5")}

@@ -3,7 +3,6 @@
 import collections
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from oddsmill.model.model import Model
 from oddsmill.regression.training import Solution
 from oddsmill.regression.variables import Group, Variable, Vocabulary
 from oddsmill.risks.design import Feature
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ vanish. Under separation the gain vanishes while the step stays near 1: that is 
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from oddsmill.regression.probes import Algorithm
 from oddsmill.regression.sample import Subset
 from oddsmill.regression.summing import Probe, Sums
 from oddsmill.regression.variables import Vocabulary
+from oddsmill.system.classes import dataclass
 
 MOST_STEPS = 500
 CONVERGED = 1e-17

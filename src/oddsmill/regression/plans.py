@@ -1,6 +1,5 @@
 """All that a fit does on one training set: choose the terms, then any penalty, then estimate."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from oddsmill.regression import ridge
@@ -9,6 +8,7 @@ from oddsmill.regression.selection import Step, select_forward
 from oddsmill.regression.specification import Specification
 from oddsmill.regression.training import Solution, Training
 from oddsmill.regression.variables import Group
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ that all candidates, folds and models share each pass over the store.
 import functools
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from oddsmill.risks.design import Encoding
 from oddsmill.sources.partitions import Partition
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
+from oddsmill.system.classes import dataclass
 from oddsmill.version import __version__
 
 # Packed partitions are held up to here. The others are read again in each pass.

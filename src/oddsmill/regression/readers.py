@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from oddsmill.risks.log_odds import OVERFLOW, LogOdds
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.values import Coded
+from oddsmill.system.classes import dataclass
 
 MOST_LEVELS = 1000
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from oddsmill.kernels.likelihood import draw_evenly
 from oddsmill.kernels.patterns import number_patterns
 from oddsmill.regression.sample import Subset
 from oddsmill.risks.design import Block
+from oddsmill.system.classes import dataclass
 
 MERGED_ROWS, MERGED_FOLDS = 1 << 21, 10
 

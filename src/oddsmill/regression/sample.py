@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from oddsmill.kernels.likelihood import deal_folds
 from oddsmill.studies.patients import number_patients
 from oddsmill.studies.survey import Counts
 from oddsmill.studies.weights import UNSAMPLED, UNWEIGHTED
+from oddsmill.system.classes import dataclass
 
 
 class TooFewCases(InputError):

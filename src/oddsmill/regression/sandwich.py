@@ -11,7 +11,7 @@ noisy as M where a level has few cases, so the ratio stays sound there.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from oddsmill.regression.probes import Algorithm
 from oddsmill.regression.sample import SampleDesign
 from oddsmill.regression.summing import Probe, Sums
 from oddsmill.stats.chi_square import log_p
+from oddsmill.system.classes import dataclass
 
 NEGLIGIBLE = 1e-10
 

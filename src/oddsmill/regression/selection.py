@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from oddsmill.regression.sandwich import Reference, adjusted
 from oddsmill.regression.summing import Sums
 from oddsmill.regression.training import Training
 from oddsmill.regression.variables import Group
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, Shorts
 from oddsmill.kernels.extents import LAST_BITS, find_spans
 from oddsmill.model.ranges import Ends
+from oddsmill.system.classes import dataclass
 
 _NINES = [10**digits - 1 for digits in range(1, 10)]
 _KIN = [

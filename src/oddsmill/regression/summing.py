@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from oddsmill.options.fitting import MOST_FOLDS
 from oddsmill.regression.rows import Rows
 from oddsmill.regression.sample import Subset
 from oddsmill.risks.design import NO_SELECTION, Encoding, Selection
+from oddsmill.system.classes import dataclass
 
 # With more features, a bundle's matrices would be too far from the processor.
 MOST_BUNDLED = 256

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from oddsmill.regression.variables import Group, Vocabulary
 from oddsmill.risks.design import Block
 from oddsmill.risks.log_odds import CONSTRAINT_TOLERANCE
 from oddsmill.stats.aliasing import independent_columns
+from oddsmill.system.classes import dataclass
 
 RIDGE, PLAINLY = 1e-13, 1e-8
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from oddsmill.regression.readers import MOST_LEVELS, Cells, NumberReader, too_ma
 from oddsmill.regression.specification import Predictor
 from oddsmill.risks.design import Categories, Encoding, Feature, Values, as_categories
 from oddsmill.sources.finding import natural_order
+from oddsmill.system.classes import dataclass
 
 MOST_COEFFICIENTS = 1000
 # A factor with more levels than this, most of them on one or two records, may hold ids.

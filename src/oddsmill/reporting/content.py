@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from oddsmill.figures import wording
 from oddsmill.figures.wording import MISSING, sentences
 from oddsmill.results.result import Result
+from oddsmill.system.classes import dataclass
 
 Row = Mapping[str, Any]
 # Each heading of a table, with what gives a row's text under it.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from oddsmill.figures.wording import RADIOLOGISTS, percent, score_name, setting
 from oddsmill.reporting.content import Chart, Control, Row, View
 from oddsmill.risks.worth import worth
 from oddsmill.stats.odds import odds, probability
+from oddsmill.system.classes import dataclass
 
 MOST_THRESHOLDS, CURVE_POINTS, POINTS_PER_INCH = 101, 51, 72
 COUNTS = {

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ from oddsmill.reporting.provenance import (
 from oddsmill.results import drawings
 from oddsmill.results.reading import read_result
 from oddsmill.results.result import Result
+from oddsmill.system.classes import dataclass
 from oddsmill.version import __version__
 
 # In the order of the page.

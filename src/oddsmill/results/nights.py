@@ -2,7 +2,6 @@
 
 import functools
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from oddsmill.results.manifest import LOG, PREPARATION, Manifest
 from oddsmill.results.parts import Part
 from oddsmill.results.reading import checked_file, checked_part, models_of, table_of
 from oddsmill.results.result import Facts
+from oddsmill.system.classes import dataclass
 
 LOGGED = ("run", "started", "rows", "scored", "set_aside", "filtered", "work")
 LOGGED_OF_SCORE = ("name", "model_digest", "mean_risk", "mean_scaled_risk", "threshold", "flagged")

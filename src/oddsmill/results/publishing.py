@@ -20,7 +20,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pyarrow as pa
 
 from oddsmill.errors import ClusterError, OutputError
@@ -32,6 +31,7 @@ from oddsmill.results.parts import Part, digest_file, suffix_of, write_part
 from oddsmill.results.permissions import Permissions
 from oddsmill.results.result import ROW_FOR_ROW
 from oddsmill.system.access import PRIVATE, Access
+from oddsmill.system.locks import try_lock
 from oddsmill.version import __version__
 
 LOCK = ".oddsmill-lock"
@@ -374,10 +374,9 @@ def _refuse_edits(folder: Path, edited: Iterable[str]) -> None:
 
 
 def _locked(out: Path) -> contextlib.AbstractContextManager[object]:
-    try:
-        return filelock.FileLock(out.resolve() / LOCK, timeout=0).acquire()
-    except filelock.Timeout:
-        raise OutputError(f"Another run is writing to {out}. Wait for it to end.") from None
+    if held := try_lock(out.resolve() / LOCK):
+        return held
+    raise OutputError(f"Another run is writing to {out}. Wait for it to end.")
 
 
 def _duplicate(source: Path, target: Path) -> None:

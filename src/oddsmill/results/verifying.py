@@ -2,7 +2,6 @@
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 from oddsmill.errors import OutputError
@@ -11,6 +10,7 @@ from oddsmill.options.results import VerifyOptions
 from oddsmill.results import manifest
 from oddsmill.results.manifest import HELD, Manifest
 from oddsmill.results.parts import digest_file
+from oddsmill.system.classes import dataclass
 
 CHANGED, MISSING = "its content has changed", "it is missing"
 

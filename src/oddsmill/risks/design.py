@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels import dense, sparse
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate
 from oddsmill.kernels.patterns import take_entries
+from oddsmill.system.classes import dataclass
 
 MOST_FEATURES = 1 << 16
 # A block's columns are all held at once while it is encoded, and its working arrays fit the cache.

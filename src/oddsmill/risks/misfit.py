@@ -12,9 +12,9 @@ the log of the empirical likelihood ratio, since ln(1 + t y) >= t y + (ln(1 - t)
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from oddsmill.errors import InputError
+from oddsmill.system.classes import dataclass
 
 WIDE_GAP = 1.25
 # Chance passes L with a probability of about 2 exp(-L) at most. This is that of a whole run.

@@ -3,10 +3,10 @@
 import collections
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from oddsmill.scoring.drift import OF_COLUMNS, OF_SCORES, Drift
+from oddsmill.system.classes import dataclass
 
 SHOWN = 3
 KINDS = ("site", *OF_COLUMNS, *OF_SCORES)

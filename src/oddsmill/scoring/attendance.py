@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from oddsmill.scoring.alerts import Alert, some_of
 from oddsmill.scoring.drift import FALSE_ALARMS
 from oddsmill.scoring.profile import Profile
+from oddsmill.system.classes import dataclass
 
 CAME, MISSED, EXCUSED = "+", "-", "="
 # A site is reported for so many nights in a row. One that has stayed away on so many separate

@@ -5,7 +5,7 @@ that a change which stays the same can be told from another.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from oddsmill.kernels.histograms import BINS, IN_STEPS, SQUARES
 from oddsmill.scoring.drift import OF_SCORES, Drift, Judge
 from oddsmill.scoring.histograms import Histograms
 from oddsmill.scoring.profile import Profile, spans
+from oddsmill.system.classes import dataclass
 
 # The nights on which one change is reported, after which it is normal.
 LASTING, SOONER = 7, {"vanished": 3, "site": 1}

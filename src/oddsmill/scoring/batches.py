@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,6 +29,7 @@ from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_head
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import deferred, pl
 from oddsmill.system.stages import stage
 

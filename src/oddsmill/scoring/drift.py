@@ -9,7 +9,6 @@ import functools
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from oddsmill.risks.level_counts import BLANK, CountedColumn
 from oddsmill.scoring.distributions import OTHER_UNITS, Distributions, distributions
 from oddsmill.scoring.histograms import Histograms
 from oddsmill.scoring.profile import Profile, spans
+from oddsmill.system.classes import dataclass
 
 FALSE_ALARMS = 0.001
 # The least ratio worth a message: of a level's odds, and of the mean risk or the odds of a flag.

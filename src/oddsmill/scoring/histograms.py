@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels import histograms
 from oddsmill.kernels.arrays import Floats, Integers, allocate
 from oddsmill.kernels.histograms import BINS, DROPPED_BITS, IN_STEPS, SMALLEST, ZERO
+from oddsmill.system.classes import dataclass
 
 # A key is a digest of the column, the bit IN_STEPS, a digest of the site, and then the bin. So no
 # model shapes it.

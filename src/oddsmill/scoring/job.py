@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from oddsmill.cells.ids import is_named_like_ids
 from oddsmill.model.basis import Term
@@ -15,6 +14,7 @@ from oddsmill.risks.log_odds import LogOdds
 from oddsmill.scoring.prevalences import Prevalences
 from oddsmill.sources.source import Needs
 from oddsmill.sources.text.options import TextOptions
+from oddsmill.system.classes import dataclass
 
 # A column that files lack is read as blanks.
 NO_COLUMN = "(no site)"

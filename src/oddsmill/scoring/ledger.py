@@ -6,7 +6,7 @@ that it covers, its parts and its tally.
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from oddsmill.sources.partitions import MOST_FILES, Partition, pack
 from oddsmill.sources.privacy import PathMask
 from oddsmill.sources.source import Piece, Source
 from oddsmill.sources.store import Store
+from oddsmill.system.classes import dataclass
 
 JOURNAL = "journal"
 # Up to this many files get parts of their own. A part takes some milliseconds whatever its size, so

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from oddsmill.cells.levels import level_key
@@ -13,6 +12,7 @@ from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.stats.odds import is_prevalence
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 MOST_SITES = 100_000

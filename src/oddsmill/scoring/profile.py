@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.privacy import MOST_SITES, could_be_ids
 from oddsmill.sources.types import NO_VALUES
+from oddsmill.system.classes import dataclass
 
 # Past this or MOST_SITES, a partition's rows are counted as one unnamed site.
 MOST_COUNTS = 1 << 22

@@ -1,7 +1,5 @@
 """The unscaled risks of one batch."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from oddsmill.kernels.arrays import Codes, Floats
@@ -13,6 +11,7 @@ from oddsmill.risks.scaling import ONE_SITE
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.profile import Profiler
 from oddsmill.sources.batch import Batch
+from oddsmill.system.classes import dataclass
 
 NO_PREVALENCE = "no prevalence"
 

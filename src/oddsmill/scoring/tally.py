@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from fractions import Fraction
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import ConstFloats
 from oddsmill.scoring.profile import Profile
 from oddsmill.sources.partitions import Partition
+from oddsmill.system.classes import dataclass
 
 HEAD_ROWS, HEAD_CHANGES, KEPT_ROWS = 256, 24, 16
 # A row for each site, of Python integers: the count, and the sum in units of 2**-40 and 2**-80.

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from oddsmill.results.manifest import DRIFT_UNCHECKED
@@ -15,6 +15,7 @@ from oddsmill.scoring.job import Job
 from oddsmill.scoring.ledger import Entry, Heading, KnownFile, Ledger
 from oddsmill.scoring.profile import Profile
 from oddsmill.sources.store import Store
+from oddsmill.system.classes import dataclass
 
 # A run within this time of the last arrival is a retry. A later one has waited in vain as well.
 RETRY = datetime.timedelta(hours=20)

@@ -5,7 +5,6 @@ classifier's classes overlap.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.kernels.calibration_line import calibration_line
 from oddsmill.kernels.probabilities import to_risks
 from oddsmill.kernels.vectors import WIDTH
+from oddsmill.system.classes import dataclass
 
 # This share of a study's bands crowds about the best cut, where its own best cut is sought.
 CROWDED = 0.4

@@ -5,7 +5,6 @@ Controls are N(0, 1) and cases N(a / b, 1 / b**2), so a score z is a case's devi
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,6 +44,7 @@ from oddsmill.simulation.population import draw_population
 from oddsmill.simulation.scenarios import Grid, Scenario
 from oddsmill.stats.binormal import Binormal
 from oddsmill.stats.odds import odds
+from oddsmill.system.classes import dataclass
 
 MOST_MARKS = 500
 MOST_RANKED = 10**7

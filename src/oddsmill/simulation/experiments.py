@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from oddsmill.simulation.scenarios import Grid, Scenario
 from oddsmill.stats.estimates import critical_value, wilson
 from oddsmill.stats.intervals import area_limits
 from oddsmill.stats.odds import odds
+from oddsmill.system.classes import dataclass
 
 # Rough costs in nanoseconds: of a band, a cell, a patient's record, and a record that is ranked.
 BAND_COST, CELL_COST, RECORD_COST, RANKED_COST = 10, 3, 12, 100

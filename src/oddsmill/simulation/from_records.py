@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,7 @@ from oddsmill.simulation.mixes import log_odds_of, mix_of
 from oddsmill.simulation.pools import Pool, digest_of
 from oddsmill.simulation.scenarios import Grid, Scenario, Shift
 from oddsmill.stats.odds import odds_ratio
+from oddsmill.system.classes import dataclass
 
 SLICES = 2048
 

@@ -1,10 +1,9 @@
 """The variables of the synthetic registry. Every share and effect here is invented."""
 
-from dataclasses import dataclass
-
 from oddsmill.cells.levels import NOT_PRESENT
 from oddsmill.model.basis import Term
 from oddsmill.model.terms import Bands, Factor
+from oddsmill.system.classes import dataclass
 
 AGE = Bands(column="age", cuts=(45, 50, 55, 60, 65), effects=(0, 0.15, 0.3, 0.45, 0.6, 0.8))
 # What a record shows, and the share of the records of a screening exam that do.

@@ -1,7 +1,6 @@
 """A pool as one scenario has it: each record's true risk, and its chance of being drawn."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from oddsmill.kernels.probabilities import to_risks
 from oddsmill.simulation.pools import Pool, digest_of
 from oddsmill.simulation.scenarios import Shift
 from oddsmill.stats.odds import odds_ratio
+from oddsmill.system.classes import dataclass
 
 # Risks nearer than this to 0 or 1 are taken as that near.
 SUREST = 1e-15

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, get_args, get_type_hints
 
 import polars as pl
@@ -10,6 +9,7 @@ import xxhash
 
 from oddsmill.engine.runs import Run
 from oddsmill.kernels.arrays import Floats
+from oddsmill.system.classes import dataclass
 
 
 class Experiment(Protocol):

@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +36,7 @@ from oddsmill.studies.patients import number_patients
 from oddsmill.studies.study import Observations, Study
 from oddsmill.studies.survey import Survey
 from oddsmill.studies.weights import to_sampling_weights
+from oddsmill.system.classes import dataclass
 
 Picker = Callable[[Any], Any]
 # With fewer cases than this, an outcome column is too small a population to learn much from.

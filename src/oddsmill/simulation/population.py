@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from oddsmill.simulation import lexicon
 from oddsmill.simulation.lexicon import LexiconEntry
+from oddsmill.system.classes import dataclass
 
 Array = NDArray[Any]
 FIRST_DAY, LAST_DAY = datetime.date(2015, 1, 1), datetime.date(2019, 12, 31)

@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +24,7 @@ from oddsmill.model.schema import (
 )
 from oddsmill.options.checks import listed
 from oddsmill.risks.utilities import Utilities
+from oddsmill.system.classes import dataclass
 
 SHIPPED = Path(str(importlib.resources.files("oddsmill") / "data" / "scenarios"))
 MOST_SCENARIOS, MOST_RECORDS, MOST_CASES = 1_000_000, 10**9, 10**7

@@ -1,7 +1,6 @@
 """`oddsmill.simulate_registry`. Its records are synthetic, and describe no real patients."""
 
 import functools
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from oddsmill.simulation.diagnoses import draw_outcomes, invented_model, made_up
 from oddsmill.simulation.population import Levels, draw_population
 from oddsmill.stats.odds import to_prevalence
 from oddsmill.studies.statuses import STATUSES
+from oddsmill.system.classes import dataclass
 
 PARTITION_ROWS = 500_000
 # The records, sites and prevalence, where the options do not give them.

@@ -5,7 +5,6 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,7 @@ from oddsmill.simulation.pools import Pools
 from oddsmill.simulation.scenarios import Grid, read_grid
 from oddsmill.simulation.sizes import check_targets, smallest_sizes
 from oddsmill.simulation.summaries import power_sums, summary_table
+from oddsmill.system.classes import dataclass
 from oddsmill.version import code_version
 
 # A task takes about this many nanoseconds, and no block in it has more replicates than this.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Chunks, Use
 from oddsmill.sources.types import CATEGORIES, FLOATS, INTEGERS, TEXT, kept_in_arrow
 from oddsmill.sources.values import Coded, level_texts
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 from oddsmill.system.stages import stage
 

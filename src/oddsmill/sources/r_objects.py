@@ -5,8 +5,10 @@ The format is that of R's `serialize`, as text or as XDR.
 
 import io
 import struct
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from oddsmill.system.classes import dataclass
 
 SYMBOL, PAIRLIST, CHARACTERS, LOGICAL, INTEGER, REAL, TEXT, LIST = 1, 2, 9, 10, 13, 14, 16, 19
 COMPACT, NULL, REFERENCE = 238, 254, 255

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -22,6 +22,7 @@ from oddsmill.model.basis import Term
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.types import NESTED, TEXTS, kinds_of
 from oddsmill.sources.wrapped import Wrapping, polars_type
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from oddsmill.sources.privacy import PathMask
 from oddsmill.sources.source import Needs, Opened, Request, Source
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.types import NO_VALUES
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import deferred
 
 frames = deferred("oddsmill.sources.frames")

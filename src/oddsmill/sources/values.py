@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from oddsmill.kernels.arrays import Codes, ConstIntegers, Integers, allocate
 from oddsmill.kernels.slots import count_slots, recode
 from oddsmill.sources import faults
 from oddsmill.sources.types import PLAIN_NUMBERS, kind_of
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 EXACT_INTEGERS, EXACT_POWER_OF_TEN = 2.0**53, 22  # as float64

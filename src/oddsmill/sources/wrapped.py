@@ -6,12 +6,13 @@ import abc
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import SimpleNamespace
 from typing import Any, Self
 
 import pyarrow as pa
 
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import deferred, pl
 
 _known = deferred("oddsmill.sources.wrappers")

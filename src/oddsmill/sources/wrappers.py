@@ -4,7 +4,6 @@ import abc
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ import polars as pl
 
 from oddsmill.sources.r_objects import RObject, unserialize
 from oddsmill.sources.wrapped import Wrapper
+from oddsmill.system.classes import dataclass
 
 WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 NO_ANSWER = re.compile(

@@ -6,11 +6,12 @@ about that point is a second cut.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from oddsmill.system.classes import dataclass
 
 Floats = NDArray[np.float64]
 KINDS = ("conventional", "proper")

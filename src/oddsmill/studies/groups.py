@@ -1,7 +1,7 @@
 """Groups of records, such as sites. Their names match as levels do, and blanks form a group."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from oddsmill.cells.levels import check_not_pooled, level_key
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Codes
 from oddsmill.sources.values import Coded, number_words
+from oddsmill.system.classes import dataclass
 
 MOST_GROUPS = 10_000
 FEW_GROUPS, SMALLEST_MEAN_GROUP = 50, 5

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from oddsmill.errors import InputError, UsageError
 from oddsmill.options.checks import listed
 from oddsmill.sources import faults
 from oddsmill.sources.values import Coded
+from oddsmill.system.classes import dataclass
 
 CONTROL, CASE, BLANK, UNLISTED = range(4)
 # A message quotes only what looks like a class label, since a wrong column could hold ids.

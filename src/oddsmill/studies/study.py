@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,6 +28,7 @@ from oddsmill.studies.outcomes import Outcome
 from oddsmill.studies.patients import plain_ids, read_patients
 from oddsmill.studies.statuses import STATUS, leave_out_unlabelled
 from oddsmill.studies.weights import UNSAMPLED, UNWEIGHTED, to_counts, to_sampling_weights
+from oddsmill.system.classes import dataclass
 
 MOST_SCORES = 100
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ from oddsmill.studies.outcomes import check_classes
 from oddsmill.studies.statuses import check_reviewed
 from oddsmill.studies.study import Observations, Study
 from oddsmill.studies.weights import ClassWeights, check_not_sampled, check_total
+from oddsmill.system.classes import dataclass
 
 FEW_CASES = 10
 

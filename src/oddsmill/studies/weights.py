@@ -1,7 +1,6 @@
 """Frequency weights count records. Sampling weights undo the way that a sample was drawn."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats, Integers
+from oddsmill.system.classes import dataclass
 
 # Below this, sums of weights are exact in float64 and in the kernels' fixed point.
 MOST_RECORDS = 10**12

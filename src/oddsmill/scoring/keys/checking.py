@@ -10,7 +10,6 @@ import collections
 import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +40,7 @@ from oddsmill.sources.partitions import Partition, pack
 from oddsmill.sources.privacy import MASK
 from oddsmill.sources.source import Marks, Needs, Piece, Source
 from oddsmill.sources.types import Types, kinds_of
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 from oddsmill.version import code_version
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from oddsmill.results.parts import read_part, write_draft
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.types import FLOATS, INTEGERS, NUMERIC, TEXTS, kinds_of
 from oddsmill.sources.wrapped import to_series
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 # An index starts with its extent, and its hashes follow.

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from oddsmill.regression.summing import NOTHING
 from oddsmill.regression.training import Training
 from oddsmill.simulation.refitting.judge import AT_ONCE, Judge, Verdict
 from oddsmill.simulation.refitting.population import Drawn, Population, penalty_of, powers_of
+from oddsmill.system.classes import dataclass
 
 CAUSES = {
     TooFewCases: "too_few_cases",

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,7 @@ from oddsmill.simulation.refitting.experiment import CAUSES, MEASURES, Refits
 from oddsmill.simulation.refitting.population import Population
 from oddsmill.simulation.refitting.predictors import PoolReader, Predictors
 from oddsmill.simulation.scenarios import MOST_SCENARIOS, Grid, Refit
+from oddsmill.system.classes import dataclass
 
 MOST_RECORDS, MOST_POPULATIONS = 1_000_000, 1000
 # So large a share of the records without a risk, or of the fits failing, is worth a note.

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from oddsmill.regression.variables import (
 )
 from oddsmill.risks.design import Block, Categories
 from oddsmill.sources.batch import Batch
+from oddsmill.system.classes import dataclass
 
 NO_ROWS = np.zeros(0, np.int64)
 USUAL_KINDS = (None, "factor", "continuous")

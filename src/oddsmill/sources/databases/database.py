@@ -4,7 +4,7 @@ import abc
 import contextlib
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from adbc_driver_manager import Error
 
 from oddsmill.errors import InputError, OutputError
 from oddsmill.sources.databases.failures import explain
+from oddsmill.system.classes import dataclass
 
 
 class Session:

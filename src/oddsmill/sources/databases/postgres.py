@@ -4,7 +4,6 @@ import os
 import re
 import zoneinfo
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import polars as pl
@@ -13,6 +12,7 @@ import xxhash
 from oddsmill.errors import InputError, OutputError, UsageError
 from oddsmill.sources.databases.database import Database, Selection, Session, quoted, to_frames
 from oddsmill.sources.spool import BLOCK_BYTES
+from oddsmill.system.classes import dataclass
 
 # In any other form, libpq could take a part of the password for the host or the database.
 ADDRESS = re.compile(

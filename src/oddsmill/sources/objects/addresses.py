@@ -1,10 +1,11 @@
 """Split the address of an object into what may be shown, and what only its client may see."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from urllib.parse import unquote
 
 from oddsmill.errors import UsageError
+from oddsmill.system.classes import dataclass
 
 SERVICES = {
     **dict.fromkeys(["s3", "s3a"], "s3"),

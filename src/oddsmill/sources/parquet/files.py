@@ -8,7 +8,6 @@ import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -32,6 +31,7 @@ from oddsmill.sources.source import (
 )
 from oddsmill.sources.types import INTEGERS, TEXTS, Types, kinds_of, plain_kind
 from oddsmill.sources.wrapped import Wrapping, to_polars
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl, pq
 
 if TYPE_CHECKING:

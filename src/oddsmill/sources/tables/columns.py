@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+
+from oddsmill.system.classes import dataclass
 
 FIELD_ID = b"PARQUET:field_id"
 # The stored kinds of value that may stand for each kind in a table's schema.

@@ -7,7 +7,7 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from oddsmill.sources.table_formats import (
     METADATA_SUFFIX,
 )
 from oddsmill.sources.tables.folders import DataPath, Table, has_scheme
+from oddsmill.system.classes import dataclass
 
 ADDRESS = re.compile(r"(\w+)://([^/]+)/(.*)", re.DOTALL)
 LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..*)")

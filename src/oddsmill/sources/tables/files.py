@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -21,6 +20,7 @@ from oddsmill.sources.tables.folders import Table
 from oddsmill.sources.tables.snapshot import DataFile
 from oddsmill.sources.types import CATEGORIES, TEXT, Types, kind_of, plain_kind
 from oddsmill.sources.wrapped import Wrapping, polars_type, to_polars
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl
 
 ADDED_LATER = "{} was written without the table's column {!r}, which is blank in all its rows."

@@ -6,11 +6,11 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oddsmill.errors import InputError, OddsmillError, UsageError
+from oddsmill.system.classes import dataclass
 
 if TYPE_CHECKING:
     from oddsmill.sources.objects.reading import StoredObject

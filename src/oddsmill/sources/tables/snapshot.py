@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from oddsmill.errors import UsageError
 from oddsmill.kernels.arrays import Integers
 from oddsmill.sources.tables.columns import Column
 from oddsmill.sources.tables.folders import DataPath, Table
+from oddsmill.system.classes import dataclass
 
 VECTOR_MAGIC = bytes.fromhex("d1d33964")
 

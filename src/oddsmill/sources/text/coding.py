@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from oddsmill.cells.stacks import Stack
 from oddsmill.kernels import csv_records
 from oddsmill.kernels.arrays import Bytes, Codes, allocate, filled
 from oddsmill.sources.wrapped import to_series
+from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import compute
 
 # Past so many values in all columns, a value may get a code for each of its cells.

@@ -7,7 +7,8 @@ import itertools
 import re
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from oddsmill.system.classes import dataclass
 
 SEPARATORS = ",;\t|"
 TITLE_LINES, SAMPLE_LINES = 20, 200

@@ -1,11 +1,11 @@
 """What a reader of CSV or Excel is told, beyond the roles of the columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Self
 
 from oddsmill.cells.levels import LOOSE_MARKERS, level_key
 from oddsmill.model.basis import Term
+from oddsmill.system.classes import dataclass
 
 
 @dataclass(frozen=True)
