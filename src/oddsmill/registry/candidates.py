@@ -5,11 +5,11 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Accounting, Gather
-from oddsmill.kernels.arrays import Integers
+from oddsmill.kernels.arrays import Bytes, Codes, Integers, allocate
+from oddsmill.kernels.findings import admit, hash_findings, list_admitted
 from oddsmill.registry.fields import (
     NO_CATEGORY,
     Unread,
@@ -25,7 +25,8 @@ from oddsmill.sources.batch import Batch
 from oddsmill.studies.repeats import Hashes, repeats
 from oddsmill.system.classes import dataclass
 
-SLOTS_PER_KEY = 16
+# A sieve's size, which lets about one other row in a hundred through.
+BYTES_PER_KEY, MOST_BYTES = 8, 1 << 28
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Links:
 @dataclass(frozen=True)
 class BatchKeys:
     hashes: Hashes  # of each row's keys
-    marks: NDArray[np.uint32]  # the low bits of those, in the order of the rows
+    marks: Codes  # the low bits of those, in the order of the rows
     candidates: pl.DataFrame  # the rows of patients who could be in the registry
     unread: Unread
 
@@ -49,19 +50,21 @@ class BatchKeys:
 class ReadKeys(Accounting[list[BatchKeys]]):
     reader: MatchReader
     as_integers: bool
-    # True at the hash of each tumour's `join_key`. `is_in` would build its table for each batch,
-    # and the few other patients whom this lets through are dropped later.
-    registered: NDArray[np.bool_]
+    # The sieve of the tumours' `join_key`s. `is_in` would build its table for each batch, and the
+    # few other patients whom this lets through are dropped later.
+    registered: Bytes
 
     def reduce(self, batch: Batch) -> list[BatchKeys]:
         names, unread = self.reader.names, Unread()
         keys = self.reader.with_places(batch, unread)
-        # The category spares rows from being compared. One column hashes sooner than three.
-        place = keys["side"].to_numpy().astype(np.int32) << 8 | keys["quadrant"].to_numpy()
+        # The category spares rows from being compared.
+        ranks = np.zeros(keys.height, np.int8)
         if names.birads:
-            place = place << 8 | read_codes(batch, names.birads, rank_of, NO_CATEGORY, unread)
+            categories = self.reader.coded(batch, names.birads)
+            ranks = read_codes(categories, names.birads, rank_of, NO_CATEGORY, unread)
         joined = join_key(keys["patient"], self.as_integers)
-        rows = np.flatnonzero(self.registered.take(_slots(joined, len(self.registered))))
+        patients = _hashes(joined)
+        rows = _sift(patients.astype(np.int32), self.registered)
         exam = {n: ids_of(cells[rows]) for n, cells in self.reader.kept(batch, *names.exam).items()}
         if "exam_type" in exam:
             texts = exam["exam_type"].cast(pl.String)
@@ -71,10 +74,11 @@ class ReadKeys(Accounting[list[BatchKeys]]):
             )
         numbers = rows + batch.partition.first_row
         candidates = keys[rows].with_columns(joined[rows], row=numbers, **exam)
-        hashes = (
-            keys.select("patient", "date", pl.Series(place)).hash_rows().to_numpy().view(np.int64)
-        )
-        return [BatchKeys(Hashes.of(hashes), hashes.astype(np.uint32), candidates, unread)]
+        hashes, marks = allocate(len(ranks), np.int64), allocate(len(ranks), np.int32)
+        days = keys["date"].to_physical().fill_null(0).to_numpy()
+        small = keys["side"].to_numpy(), keys["quadrant"].to_numpy(), ranks
+        hash_findings(patients, days, *(codes.view(np.uint8) for codes in small), hashes, marks)
+        return [BatchKeys(Hashes.of(hashes), marks, candidates, unread)]
 
     def rows_used(self, state: list[BatchKeys]) -> int:
         return sum(len(keys.marks) for keys in state)
@@ -86,8 +90,7 @@ def link_findings(
     """Find the repeats and link the rest. Return also the counts of tumours."""
     as_integers = ids_of(pl.Series([], dtype=reader.types[reader.patient])).dtype == pl.Int64
     tumours = tumours.with_columns(join_key(tumours["patient"], as_integers))
-    registered = np.zeros(1 << (SLOTS_PER_KEY * tumours.height).bit_length(), np.bool_)
-    registered[_slots(tumours["key"].drop_nulls(), len(registered))] = True
+    registered = _sieve_of(_hashes(tumours["key"].drop_nulls()))
     read = engine.run(ReadKeys(reader, as_integers, registered))
     findings = pl.concat(keys.candidates for keys in read).join(
         tumours, "key", "semi", maintain_order="left"
@@ -104,8 +107,20 @@ def link_findings(
     return links, counts, sum((keys.unread for keys in read), Unread())
 
 
-def _slots(keys: pl.Series, size: int) -> Integers:
-    return keys.hash().to_numpy().view(np.int64) & (size - 1)
+def _hashes(keys: pl.Series) -> Integers:
+    return keys.hash().to_numpy().view(np.int64)
+
+
+def _sieve_of(hashes: Integers) -> Bytes:
+    sieve = np.zeros(min(1 << (BYTES_PER_KEY * len(hashes)).bit_length(), MOST_BYTES), np.uint8)
+    admit(hashes.astype(np.int32), sieve)
+    return sieve
+
+
+def _sift(marks: Codes, sieve: Bytes) -> Integers:
+    """Return the rows whose marks could be the low bits of the sieve's hashes."""
+    rows = allocate(len(marks), np.int64)
+    return rows[: list_admitted(marks, sieve, rows)].copy()
 
 
 def _find_repeats(
@@ -115,13 +130,10 @@ def _find_repeats(
     shared = np.concatenate(list(repeats([keys.hashes for keys in read], executor, np.copy)))
     if not len(shared):
         return pl.Series(dtype=pl.Int64)
-    among = pl.Series(shared.astype(np.uint32)).implode()
-    # A table lets few rows through, and `is_in`, which builds its own for each call, sifts those.
-    table = np.zeros(1 << min((SLOTS_PER_KEY * len(shared)).bit_length(), 30), np.bool_)
-    table[shared & (len(table) - 1)] = True
+    among, sieve = pl.Series(shared.astype(np.int32)).implode(), _sieve_of(shared)
 
     def sift(keys: BatchKeys, first: int) -> pl.DataFrame:
-        rows = np.flatnonzero(table.take(keys.marks & np.uint32(len(table) - 1)))
+        rows = _sift(keys.marks, sieve)
         return pl.DataFrame({"row": rows + first, "mark": keys.marks[rows]})
 
     bounds = np.cumsum([0, *(len(keys.marks) for keys in read)])

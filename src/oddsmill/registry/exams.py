@@ -145,7 +145,7 @@ class PackFindings(Accounting[PackedFindings]):
         """Read the optional columns. A fault in one never costs an exam its category."""
         found = {}
         for name in filter(self._present.__contains__, CODED):
-            codes = pl.Series(read_codes(batch, name, CODED[name], -1, unread))
+            codes = pl.Series(read_codes(batch.coded(name), name, CODED[name], -1, unread))
             found[name] = codes.set(codes < 0, None)
         if "exam_id" in self._present:
             # An id only tells apart the exams of one patient's day, which its hash does too.

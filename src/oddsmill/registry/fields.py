@@ -15,6 +15,7 @@ from oddsmill.cells.levels import LOOSE_MARKERS, level_key, without_blanks
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Gather
 from oddsmill.errors import InputError
+from oddsmill.kernels.findings import recode_to_bytes
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import cast_kept, kept_types
 from oddsmill.sources.partitions import Partition
@@ -110,14 +111,17 @@ def look_up(
     keys = (level_key(value or "") for value in coded.values)
     found = (blank if key in LOOSE_MARKERS else read(key) for key in keys)
     table = np.array([unknown if value is None else value for value in found], dtype)
-    return table.take(coded.codes, axis=0)
+    if table.nbytes > len(table):
+        return table.take(coded.codes, axis=0)
+    recode_to_bytes(coded.codes, table.view(np.uint8), out := np.empty(len(coded.codes), np.uint8))
+    return out.view(dtype)
 
 
 def read_codes(
-    batch: Batch, column: str, read: Callable[[str], int | None], blank: int, unread: Unread
+    coded: Coded, column: str, read: Callable[[str], int | None], blank: int, unread: Unread
 ) -> NDArray[np.int8]:
     """Return small codes. A value that is not understood is counted, and taken as a blank."""
-    codes = look_up(batch.coded(column), read, np.int8, blank, NOT_UNDERSTOOD)
+    codes = look_up(coded, read, np.int8, blank, NOT_UNDERSTOOD)
     if len(rows := np.flatnonzero(codes == NOT_UNDERSTOOD)):
         unread[column] += len(rows)
         codes[rows] = blank

@@ -65,6 +65,7 @@ class LabelFindings(Accounting[list[Labelled]]):
         status[linked] = links["status"].to_numpy()
         diagnosed = _within(self.links.after_diagnosis, start, stop)
         unknown = self._leave_unlabelled(status, batch, columns, diagnosed)
+        self.reader.release(batch)
         repeats = _within(self.links.repeats, start, stop)
         repeats = repeats[status[repeats] != CODES[statuses.INCOMPLETE]]
         status[repeats] = CODES[statuses.DUPLICATE]
@@ -111,21 +112,18 @@ class LabelFindings(Accounting[list[Labelled]]):
         names, ranks = self.reader.names, np.full(len(status), NO_CATEGORY, np.int8)
         coded = {name: cells for name, cells in columns.items() if isinstance(cells, Coded)}
         if names.birads:
-            categories = coded.get(names.birads) or batch.coded(names.birads)
+            categories = coded.get(names.birads) or self.reader.coded(batch, names.birads)
             ranks = look_up(categories, rank_of, np.int8, NO_CATEGORY, NO_CATEGORY)
         # Category 6 is a cancer that was diagnosed before its window, and so may be a finding with
         # no category.
         ranks[diagnosed[ranks[diagnosed] == NO_CATEGORY]] = KNOWN_CANCER
         known = np.flatnonzero(ranks == KNOWN_CANCER)
         status[known[status[known] == CODES[statuses.BENIGN]]] = CODES[statuses.UNMATCHABLE]
-        bare = (
-            np.flatnonzero((ranks >= RANKS["3"]) & (ranks < KNOWN_CANCER))
-            if names.descriptors
-            else known[:0]
-        )
+        is_bare = (ranks >= RANKS["3"]) & (ranks < KNOWN_CANCER)
         for name in names.descriptors:
-            cells = (coded.get(name) or batch.coded(name)).take(bare)
-            bare = bare[~look_up(cells, lambda key: key not in ABSENT, np.bool_, False, False)]
+            cells = coded.get(name) or batch.coded(name)
+            is_bare &= look_up(cells, ABSENT.__contains__, np.bool_, True, True)
+        bare = np.flatnonzero(is_bare) if names.descriptors else known[:0]
         bare = bare[status[bare] != CODES[statuses.UNMATCHABLE]]
         status[bare] = CODES[statuses.NO_DESCRIPTORS]
         kept = {name: cells for name, cells in columns.items() if isinstance(cells, pl.Series)}

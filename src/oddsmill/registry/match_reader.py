@@ -15,13 +15,15 @@ from oddsmill.registry import anatomy
 from oddsmill.registry.anatomy import ANY_QUADRANT, ANY_SIDE
 from oddsmill.registry.fields import KeyReader, Unread, look_up, read_codes
 from oddsmill.sources.arrays import text_array
-from oddsmill.sources.batch import Batch
+from oddsmill.sources.batch import TEXT_CELL, Batch
 from oddsmill.sources.values import Coded
 from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import compute
 
 # Every column of a batch. Short text stays as codes.
 Columns = dict[str, Coded | pl.Series]
+# So much of what one pass has decoded is held for the next. The rest is read again.
+HELD_BYTES = 192 << 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,36 @@ class MatchColumns:
 class MatchReader(KeyReader):
     def __init__(self, engine: Engine, names: MatchColumns, date_order: str | None) -> None:
         super().__init__(engine, names.patient, names.date, date_order)
-        self.names = names
+        self.names, self._room = names, HELD_BYTES
+        # By a partition's first row, and then by a column's name and whether it is coded.
+        self._held: dict[int, dict[tuple[str, bool], Any]] = {}
+
+    def coded(self, batch: Batch, name: str) -> Coded:
+        if not (coded := self._of(batch).get((name, True))):
+            coded = batch.coded(name)
+            self._hold(batch, (name, True), coded, coded.codes.nbytes + 64 * len(coded.values))
+        return coded
+
+    def kept(self, batch: Batch, *names: str) -> dict[str, pl.Series]:
+        held = self._of(batch)
+        read = super().kept(batch, *(name for name in names if (name, False) not in held))
+        for name, cells in read.items():
+            size = cells.estimated_size() + TEXT_CELL * len(cells) * (cells.dtype == pl.String)
+            self._hold(batch, (name, False), cells, size)
+        return {name: read[name] if name in read else held[name, False] for name in names}
+
+    def release(self, batch: Batch) -> None:
+        """Call this in the last pass, which then holds no more."""
+        self._room = 0
+        self._held.pop(batch.partition.first_row, None)
+
+    def _of(self, batch: Batch) -> dict[tuple[str, bool], Any]:
+        return self._held.setdefault(batch.partition.first_row, {})
+
+    def _hold(self, batch: Batch, key: tuple[str, bool], cells: Any, size: float) -> None:
+        if size <= self._room:
+            self._room -= int(size)
+            self._of(batch)[key] = cells
 
     def with_places(
         self,
@@ -59,9 +90,10 @@ class MatchReader(KeyReader):
         quadrant_of: Callable[[str], int | None] = anatomy.quadrant_of,
     ) -> pl.DataFrame:
         """Return `patient, date, side, quadrant`."""
-        keys, sites = self.keys(batch), batch.coded(self.names.quadrant)
-        sides = read_codes(batch, self.names.side, side_of, ANY_SIDE, unread)
-        quadrants = read_codes(batch, self.names.quadrant, quadrant_of, ANY_QUADRANT, unread)
+        names, keys = self.names, self.keys(batch)
+        breasts, sites = self.coded(batch, names.side), self.coded(batch, names.quadrant)
+        sides = read_codes(breasts, names.side, side_of, ANY_SIDE, unread)
+        quadrants = read_codes(sites, names.quadrant, quadrant_of, ANY_QUADRANT, unread)
         if any(anatomy.side_in_code(level_key(text or "")) for text in sites.values):
             sides &= look_up(sites, anatomy.side_in_code, np.int8, ANY_SIDE, ANY_SIDE)
             # A code that contradicts the side leaves it in doubt.
@@ -70,7 +102,7 @@ class MatchReader(KeyReader):
 
     def whole(self, batch: Batch) -> Columns:
         coded = {
-            name: batch.coded(name)
+            name: self.coded(batch, name)
             for name in batch.partition.needs.optional
             if self.types[name] == batch.partition.types.get(name) == pl.String
         }
