@@ -4,7 +4,6 @@ import datetime
 import itertools
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
@@ -16,6 +15,7 @@ import xxhash
 
 from oddsmill import Model
 from oddsmill.benchmarking.synthetic import MixedTable
+from oddsmill.system.classes import dataclass
 
 MILLION = 1_000_000
 LEVELS = ("not present", "round", "indistinct", "coarse heterogeneous", "obscured", "fine linear")
