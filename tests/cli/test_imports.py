@@ -8,13 +8,15 @@ import pytest
 
 import oddsmill
 from benchmarks.processes import SMALL_JOBS, write_small_inputs
+from oddsmill.kernels.linking import LEVELS, host_target
 
 WATCHED = {
     *("numba", "pandas", "matplotlib", "jinja2", "distributed", "fastexcel", "asyncio"),
     *("numpy", "polars", "pyarrow", "pyarrow.compute", "pyarrow.dataset", "llvmlite", "pydantic"),
-    *("scipy.special", "scipy.linalg", "scipy.optimize", "scipy.stats", "rich"),
+    *("scipy.special", "scipy.linalg", "scipy.optimize", "scipy.stats", "rich", "filelock"),
 }
-DECODING = {"numpy", "pyarrow", "llvmlite"}
+# Only code for x86-64 is loaded without llvmlite.
+DECODING = {"numpy", "pyarrow", *([] if host_target() in LEVELS else ["llvmlite"])}
 READING = {*DECODING, "polars"}
 ALLOWED = {
     "--help": set(),

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import oddsmill
@@ -104,12 +105,19 @@ def test_compiling_at_first_use_is_told_on_a_terminal(small_package):
     ],
 )
 def test_a_level_needs_every_one_of_its_instructions(features, target, monkeypatch):
+    monkeypatch.setattr(np, "show_config", lambda _: {})  # as before NumPy knew the levels
     known = {name: name in features.split() for name in f"{V3} {AVX512}".split()}
     monkeypatch.setattr(
         linking.llvm, "get_host_cpu_features", lambda: linking.llvm.FeatureMap(known)
     )
     monkeypatch.setattr(linking.llvm, "get_host_cpu_name", lambda: "unusual")
     assert linking.host_target.__wrapped__().split()[0] == target
+
+
+def test_numpy_and_llvm_find_the_same_level(monkeypatch):
+    quickly = linking.host_target.__wrapped__()
+    monkeypatch.setattr(np, "show_config", lambda _: {})
+    assert quickly == linking.host_target.__wrapped__()
 
 
 def test_every_kernel_has_a_file_of_its_own():

@@ -1,4 +1,4 @@
-"""Make a Python function of a kernel's object code, with llvmlite alone."""
+"""Make a Python function of a kernel's object code: by `elf` if it can, or else by llvmlite."""
 
 import ctypes
 import functools
@@ -6,8 +6,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
+
+from oddsmill.kernels import elf
+from oddsmill.system.imports import deferred
+
+llvm = deferred("llvmlite.binding")
 
 _V3 = "cx16 popcnt sahf sse3 ssse3 sse4.1 sse4.2 avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
 # The levels of the x86-64 psABI that kernels are built for, best first, and what each demands.
@@ -36,6 +40,11 @@ _linked: list[object] = []
 @functools.cache
 def host_target() -> str:
     """Name the best level that this processor has, or else the processor and its features."""
+    # NumPy has asked the processor already, and from 2.4 on it knows the levels by name.
+    known: Any = np.show_config("dicts").get("SIMD Extensions", {})
+    for level in LEVELS:
+        if f"X86_{level[-2:].upper()}" in (*known.get("baseline", ()), *known.get("found", ())):
+            return level
     features = llvm.get_host_cpu_features()
     for level, demands in LEVELS.items():
         if os.uname().machine == "x86_64" and all(map(features.get, demands.split())):
@@ -45,10 +54,15 @@ def host_target() -> str:
 
 def link(code: bytes, function: Callable[..., Any]) -> Any:
     """Return the entry that `lowering` compiled for `function`, with the objects that it needs."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    linked = library.export_symbol("entry").link(_linker(), f"kernel {len(_linked)}")
-    definition = _MethodDefinition(function.__name__.encode(), linked["entry"], METH_VARARGS)
-    _linked.append((linked, definition))
+    try:
+        address = elf.load(code, b"entry")
+    except elf.Unsupported:
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        _linked.append(linked := library.export_symbol("entry").link(_linker(), str(len(_linked))))
+        address = linked["entry"]
+    _linked.append(
+        definition := _MethodDefinition(function.__name__.encode(), address, METH_VARARGS)
+    )
     dtypes = [
         np.dtype(annotation.__metadata__[0])
         for annotation in function.__annotations__.values()
