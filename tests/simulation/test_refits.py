@@ -59,7 +59,7 @@ def drawn(monkeypatch):
     found, draw = [], Refits.draw
 
     def noted(self, replicate):
-        rows, outcomes, patients = sample = draw(self, replicate)
+        rows, outcomes, patients, _ = sample = draw(self, replicate)
         frame = RECORDS[rows].with_columns(cancer=outcomes[: len(rows)])
         found.append(frame if patients is None else frame.with_columns(drawn=patients))
         return sample

@@ -27,7 +27,7 @@ def hash_findings(
     """Mix the other keys into the patients' hashes. `marks` gets the low bits."""
     for row in range(len(patients)):
         place = np.int64(sides[row]) << 16 | np.int64(quadrants[row]) << 8 | np.int64(ranks[row])
-        rest = _stir(np.int64(days[row]) << 24 | place, FIRST)
+        rest = _stir(int(np.int64(days[row]) << 24 | place), FIRST)
         hashes[row] = marks[row] = _stir(patients[row] ^ rest, SECOND)
 
 

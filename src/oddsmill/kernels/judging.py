@@ -4,6 +4,7 @@ A model's log-odds are counted as u, their distance from a centre in spreads. Ea
 1 + |u| has 2**STEPS bins. A bin counts its cases and its controls, and sums the u of each.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from oddsmill.kernels.machine import (
     ir,
     types,
 )
-from oddsmill.kernels.newton import add_multiples
+from oddsmill.kernels.newton import add_multiples, ascend
 from oddsmill.kernels.probabilities import LOG2_E, TAYLOR
 from oddsmill.kernels.vectors import WIDTH, prefetch, store, times, vector_at
 
@@ -39,6 +40,8 @@ ANCHOR, UNIT = 6.0, 2.0**-50
 # A model's totals, in those units: its risks, their distances from the best, the squares of
 # those, and the gains of the records that reach the cut.
 TOTALS = 4
+# The slope's regression counts as if on so many cases, which sets how closely it converges.
+CASES = 1000
 # The series of 2**x.
 SERIES = tuple(np.float32(TAYLOR[power] / LOG2_E**power) for power in range(7))
 
@@ -245,7 +248,7 @@ def count_models(
             count_stretch(some, first, population, frame, room, keys, own, sums)
 
 
-@kernel
+@routine
 def read_bins(
     bins: ConstFloats, matrix: Floats, outcomes: Bytes, counts: Floats
 ) -> tuple[float, float, float, int, int]:
@@ -274,3 +277,34 @@ def read_bins(
     counts[rows : rows + WIDTH] = 0
     every = cases * controls
     return ordered / every, hidden / every, added / every, used, -(-rows // WIDTH) * WIDTH
+
+
+@kernel
+def read_models(
+    bins: ConstFloats,
+    frames: ConstFloats,
+    prevalence: float,
+    matrix: Floats,
+    outcomes: Bytes,
+    counts: Floats,
+    room: Floats,
+    out: Floats,
+) -> None:
+    """Give each model the three numbers of `read_bins`, and its calibration slope.
+
+    That regression starts from the model's own line, and if that fails from a flat one.
+    """
+    line, nothing = room[:WIDTH], frames[:0]
+    for model in range(len(frames) // 2):
+        own, found = bins[MODEL * model :][: 4 * BINS], out[4 * model :]
+        found[0], found[1], found[2], used, rows = read_bins(own, matrix, outcomes, counts)
+        for row in range(rows):
+            counts[row] *= CASES / min(prevalence, 1 - prevalence)
+        centre, spread, found[3] = frames[2 * model], frames[2 * model + 1], math.nan
+        for start in ((centre, spread), (math.log(prevalence / (1 - prevalence)), 0.0)):
+            line[:] = 0
+            line[0], line[1] = start
+            given = matrix[: rows * WIDTH], outcomes, counts[:rows], 2, nothing, nothing, 1e-3
+            if used > 1 and not math.isnan(ascend(*given, line, room[WIDTH:])):
+                found[3] = line[1] / spread
+                break

@@ -192,14 +192,14 @@ def find_leverages(
         out[row] = counts[row] * small / (1 + small) ** 2 * add_lanes(form)
 
 
-@kernel
-def climb(
+@routine
+def ascend(
     matrix: ConstFloats,
     outcomes: ConstBytes,
     counts: ConstFloats,
     size: int,
     penalty: ConstFloats,
-    guess: ConstFloats,
+    known: ConstFloats,
     enough: float,
     at: Floats,
     room: Floats,
@@ -207,7 +207,7 @@ def climb(
     """Move the first `size` coefficients to the least deviance + b' penalty b, which is unique.
 
     The last step gains less than `enough`. Return the deviance, or NaN if the optimum is not plain.
-    A `guess` at the information, if there is one, serves for the first step.
+    If the information near `at` is `known`, it is not summed again.
     """
     side = len(at)
     gradient, step = room[ROOM : ROOM + side], room[ROOM + side : ROOM + 2 * side]
@@ -215,10 +215,10 @@ def climb(
     least, last_gain, renews = math.inf, math.inf, True
     step[:] = 0
     for taken in range(MOST_STEPS):
-        guesses = taken == 0 and len(guess) > 0
-        for place in range(len(guess) if guesses else 0):
-            squares[place] = guess[place]
-        wanted = squares[: len(squares) if renews and not guesses else 0]
+        is_known = taken == 0 and len(known) > 0
+        for place in range(len(known) if is_known else 0):
+            squares[place] = known[place]
+        wanted = squares[: len(squares) if renews and not is_known else 0]
         loss = deviance = sum_rows(matrix, outcomes, counts, at, room, gradient, wanted)
         for row in range(size if len(penalty) else 0):
             for column in range(size):
@@ -242,11 +242,23 @@ def climb(
             at[row] += step[row]
             gain, longest = gain + step[row] * gradient[row], max(longest, abs(step[row]))
         least = loss
-        if guesses:
-            continue
         if gain < enough and longest < SHORT:
             return deviance - gain
         if gain < FLAT and longest > LONG and not len(penalty):
             break
         last_gain, renews = gain, gain > min(NEAR, QUICK * last_gain)
     return math.nan
+
+
+@kernel
+def climb(
+    matrix: ConstFloats,
+    outcomes: ConstBytes,
+    counts: ConstFloats,
+    size: int,
+    penalty: ConstFloats,
+    enough: float,
+    at: Floats,
+    room: Floats,
+) -> float:
+    return ascend(matrix, outcomes, counts, size, penalty, penalty[:0], enough, at, room)

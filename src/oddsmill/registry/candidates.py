@@ -76,8 +76,8 @@ class ReadKeys(Accounting[list[BatchKeys]]):
         candidates = keys[rows].with_columns(joined[rows], row=numbers, **exam)
         hashes, marks = allocate(len(ranks), np.int64), allocate(len(ranks), np.int32)
         days = keys["date"].to_physical().fill_null(0).to_numpy()
-        small = keys["side"].to_numpy(), keys["quadrant"].to_numpy(), ranks
-        hash_findings(patients, days, *(codes.view(np.uint8) for codes in small), hashes, marks)
+        sides, quadrants = (keys[name].to_numpy().view(np.uint8) for name in ("side", "quadrant"))
+        hash_findings(patients, days, sides, quadrants, ranks.view(np.uint8), hashes, marks)
         return [BatchKeys(Hashes.of(hashes), marks, candidates, unread)]
 
     def rows_used(self, state: list[BatchKeys]) -> int:

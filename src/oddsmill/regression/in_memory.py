@@ -66,13 +66,12 @@ def climb(
     start: Floats,
     penalty: Floats = NOTHING,
     enough: float = CLOSE,
-    guess: Floats = NOTHING,
 ) -> tuple[Floats, float]:
     """Return the coefficients, and the deviance: NaN where they are in doubt."""
     side, size = matrix.shape[1], len(start)
     at, room = np.zeros(side), np.empty(newton.ROOM + (2 + side) * side)
     at[:size] = start
-    given = matrix.ravel(), outcomes, counts, size, penalty.ravel(), guess.ravel(), enough
+    given = matrix.ravel(), outcomes, counts, size, penalty.ravel(), enough
     return at[:size], newton.climb(*given, at, room)
 
 

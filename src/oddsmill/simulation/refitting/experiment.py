@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmill.errors import InputError
+from oddsmill.kernels.approach import climb_from_near, room_for
 from oddsmill.kernels.arrays import Floats
 from oddsmill.regression.diagnosis import Collinear, Separated, check_estimate
-from oddsmill.regression.in_memory import InMemory, climb, design_matrix, pad
+from oddsmill.regression.in_memory import CLOSE, InMemory, design_matrix, pad
 from oddsmill.regression.newton import NotConverged
 from oddsmill.regression.plans import Plan
 from oddsmill.regression.sample import TooFewCases
 from oddsmill.regression.summing import NOTHING
 from oddsmill.regression.training import Training
 from oddsmill.simulation.refitting.judge import AT_ONCE, Judge, Verdict
-from oddsmill.simulation.refitting.population import Drawn, Population, penalty_of, powers_of
+from oddsmill.simulation.refitting.population import Drawn, Population, Room, penalty_of, powers_of
 from oddsmill.system.classes import dataclass
 
 CAUSES = {
@@ -79,39 +80,45 @@ class Refits:
         return self.population.draw(self.stream, replicate, self.records, self.fixed_cases)
 
     def run(self, first: int, count: int) -> Floats:
-        judge, measured = self.population.judge(self.threshold), []
-        for start in range(first, first + count, AT_ONCE):
-            waiting = []
-            for replicate in range(start, min(start + AT_ONCE, first + count)):
-                row, model = self._attempt(self.draw(replicate))
-                measured.append(row)
-                if model and model.slopes is not None:
-                    waiting.append((row, model.slopes))
-                elif model:
-                    row |= _judged(judge, model.log_odds)
-            if waiting:
-                rows, slopes = zip(*waiting, strict=True)
-                matrix: Any = self.population.predictors.matrix
-                for row, verdict in zip(rows, judge.of_slopes(matrix, slopes), strict=True):
-                    row |= _measures(verdict, judge.best)
-        return np.array([[row.get(name, math.nan) for name in MEASURES] for row in measured])
+        judge, room = self.population.judge(self.threshold), Room()
+        table = np.full((count, len(MEASURES)), math.nan)
+        columns = dict(zip(MEASURES, table.T, strict=True))
 
-    def _attempt(self, drawn: Drawn) -> tuple[dict[str, float], Refitted | None]:
-        cases = int(np.count_nonzero(drawn.outcomes))
-        row = dict.fromkeys(("failed", *FAILURES, "slope_near_1"), 0.0) | {"cases": cases}
+        def note(rows: Any, measures: Mapping[str, Any]) -> None:
+            for name, value in measures.items():
+                columns[name][rows] = value
+
+        note(slice(None), dict.fromkeys(("failed", *FAILURES, "slope_near_1"), 0))
+        for start in range(0, count, AT_ONCE):
+            waiting = {}
+            for row in range(start, min(start + AT_ONCE, count)):
+                measures, model = self._attempt(self.draw(first + row), room)
+                note(row, measures)
+                if model and model.slopes is not None:
+                    waiting[row] = model.slopes
+                elif model:
+                    note(row, _judged(judge, model.log_odds))
+            if waiting:
+                matrix: Any = self.population.predictors.matrix
+                verdicts = judge.of_slopes(matrix, list(waiting.values()))
+                note(np.array(list(waiting)), _measures(verdicts, judge.best))
+        return table
+
+    def _attempt(self, drawn: Drawn, room: Room) -> tuple[dict[str, float], Refitted | None]:
+        cases = drawn.cases
         try:
             if not 0 < cases < len(drawn.rows):
                 raise TooFewCases("A fit needs both cases and controls.")
-            model = self.fit(drawn)
+            model = self.fit(drawn, room)
         except InputError as error:
             cause = next(cause for kind, cause in CAUSES.items() if isinstance(error, kind))
-            return row | {"failed": 1, f"failed_{cause}": 1}, None
-        return row | {"coefficients": model.coefficients, "penalty": model.penalty}, model
+            return {"cases": cases, "failed": 1, f"failed_{cause}": 1}, None
+        return {"cases": cases, "coefficients": model.coefficients, "penalty": model.penalty}, model
 
-    def fit(self, drawn: Drawn) -> Refitted:
+    def fit(self, drawn: Drawn, room: Room) -> Refitted:
         predictors, plan, rows = self.population.predictors, self.plan, drawn.rows
-        matrix: Any = None if predictors.learnt else self.population.matrix_of(rows)
-        if matrix is not None and self.is_plain and (model := self._climb(matrix, drawn)):
+        matrix: Any = None if predictors.learnt else self.population.matrix_of(rows, room)
+        if matrix is not None and self.is_plain and (model := self._climb(matrix, drawn, room)):
             return model
         vocabulary = predictors.vocabulary_of(rows, bool(plan.ridge))
         is_shared = vocabulary is predictors.vocabulary
@@ -127,7 +134,7 @@ class Refits:
             return model._replace(slopes=vocabulary.spread(fit.features, fit.coefficients))
         return model._replace(log_odds=predictors.log_odds(estimate))
 
-    def _climb(self, matrix: Floats, drawn: Drawn) -> Refitted | None:
+    def _climb(self, matrix: Floats, drawn: Drawn, room: Room) -> Refitted | None:
         (start, guess), records = self._start, len(drawn.rows)
         size, ones, ridge = len(start), _ones(records), float(self.plan.ridge or 0)
         penalty = NOTHING
@@ -138,13 +145,14 @@ class Refits:
             penalty = penalty_of(powers, size, ridge)
         elif len(self._levels):
             are_cases = drawn.outcomes[:records] > 0
-            rarer = are_cases if 2 * np.count_nonzero(are_cases) < records else ~are_cases
+            rarer = are_cases if 2 * drawn.cases < records else ~are_cases
             lacking = self._levels[powers_of(matrix, rarer.astype(float))[1, self._levels] == 0]
             if len(lacking) and matrix[:, lacking].any():
                 raise Separated("A level has only cases, or none.")
-        guess = guess * drawn.balance
-        at, deviance = climb(matrix, drawn.outcomes, ones, start, penalty, guess=guess)
-        return None if math.isnan(deviance) else Refitted(size - 1, ridge or math.nan, at)
+        given = matrix.ravel(), drawn.outcomes, ones, penalty.ravel(), start, guess.ravel()
+        at, work = np.empty(matrix.shape[1]), room.of("work", room_for(*matrix.shape))
+        deviance = climb_from_near(*given, drawn.balance, CLOSE, at, work)
+        return None if math.isnan(deviance) else Refitted(size - 1, ridge or math.nan, at[:size])
 
     @functools.cached_property
     def _start(self) -> tuple[Floats, Floats]:
@@ -171,10 +179,11 @@ def _judged(whole: Judge, log_odds: Floats) -> dict[str, float]:
     }
 
 
-def _measures(verdict: Verdict, best: Verdict) -> dict[str, float]:
+def _measures(verdict: Verdict, best: Verdict) -> dict[str, Any]:
+    slope = verdict.calibration_slope
     return verdict._asdict() | {
         "unscored": 0.0,
         "auc_loss": best.auc - verdict.auc,
         "net_benefit_loss": best.net_benefit - verdict.net_benefit,
-        "slope_near_1": NEAR_1[0] <= verdict.calibration_slope <= NEAR_1[1],
+        "slope_near_1": (NEAR_1[0] <= slope) & (slope <= NEAR_1[1]),
     }

@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmill.kernels import judging
+from oddsmill.kernels import judging, newton
 from oddsmill.kernels.arrays import Floats, allocate, filled
 from oddsmill.kernels.probabilities import to_risks
 from oddsmill.kernels.vectors import WIDTH
-from oddsmill.regression.in_memory import climb, padded
+from oddsmill.regression.in_memory import padded
 
 # So many models share a pass over the population.
 AT_ONCE = 32
 # So many records show where a model's log-odds lie. Any that differ by less than TIED are equal.
 GLANCE, TIED = 256, 1e-9
-# The slope's regression counts as if on so many cases, which sets how closely it converges.
-CASES = 1000
 # Bins give the area unless they hide the order of more of the pairs, or more of the area.
 MOST_HIDDEN, MOST_ADDED = 0.01, 2e-4
 # A risk that equals the threshold, as one case in five can, is flagged whatever the rounding.
@@ -25,12 +23,14 @@ REACHES = 1e-6
 
 
 class Verdict(NamedTuple):
-    auc: float
-    net_benefit: float
-    calibration_slope: float
-    observed_over_expected: float
-    mean_absolute_error: float
-    root_mean_square_error: float
+    """Each is one model's number, or an array for several."""
+
+    auc: Any
+    net_benefit: Any
+    calibration_slope: Any
+    observed_over_expected: Any
+    mean_absolute_error: Any
+    root_mean_square_error: Any
 
 
 class Judge:
@@ -57,15 +57,16 @@ class Judge:
 
     def of_log_odds(self, log_odds: Floats) -> Verdict:
         given = [log_odds], log_odds[None, :: self._step], np.ptp(log_odds)
-        return self._count(judging.count_log_odds, *given, lambda _: log_odds)[0]
+        found = self._count(judging.count_log_odds, *given, lambda _: log_odds)
+        return Verdict(*(measure.item() for measure in found))
 
-    def of_slopes(self, matrix: Floats, models: Sequence[Any]) -> list[Verdict]:
+    def of_slopes(self, matrix: Floats, models: Sequence[Any]) -> Verdict:
         """Judge the coefficients of some models, for features that lie within about 1 of 0."""
         slopes = np.zeros((padded(len(models)), len(models[0])))
         slopes[: len(models)] = models
         lanes = slopes.reshape(-1, WIDTH, slopes.shape[1]).transpose(0, 2, 1).ravel()
         records = matrix[: len(self._given[0]), : slopes.shape[1]]
-        glances = np.einsum("mf,rf->mr", slopes[: len(models)], records[:: self._step].copy())
+        glances = np.einsum("mf,fr->mr", slopes[: len(models)], records[:: self._step].T.copy())
         reaches = 2 * np.abs(slopes[: len(models), 1:]).sum(axis=1)
         given = [matrix.ravel(), matrix.shape[1], lanes]
         return self._count(
@@ -85,7 +86,7 @@ class Judge:
         reaches: Any,
         log_odds_of: Any,
         side: int = 0,
-    ) -> list[Verdict]:
+    ) -> Verdict:
         """For each model, `glances` holds a few log-odds, and `reaches` bounds their range."""
         centres = glances.mean(axis=1)
         least = np.maximum(reaches * 2.0 ** (1 - judging.DOUBLINGS), TIED * (1 << judging.STEPS))
@@ -100,17 +101,19 @@ class Judge:
         kernel(*given, *self._population, frames.ravel(), *room, bins, totals.ravel())
         most, prevalence = 2 * judging.BINS + WIDTH, self._prevalence
         points = filled(most * WIDTH, 0), filled(most, 0, np.uint8), filled(most, 0)
-        points[0][::WIDTH], verdicts = 1, []
-        for model, (mean, error, square, gain) in enumerate((totals * judging.UNIT).tolist()):
-            area, hidden, added, used, rows = judging.read_bins(
-                bins.reshape(count, -1)[model], *points
-            )
-            is_near = hidden < MOST_HIDDEN and abs(added) < MOST_ADDED
-            area = area + added if is_near else self._sorted_area(log_odds_of(model))
-            slope = self._slope(points, rows, frames[model]) if used > 1 else math.nan
-            benefit, ratio = gain / (1 - self._threshold), prevalence / (mean or math.nan)
-            verdicts.append(Verdict(area, benefit, slope, ratio, error, math.sqrt(square)))
-        return verdicts
+        points[0][::WIDTH], read = 1, np.empty((count, 4))
+        work = np.empty(newton.ROOM + (3 + WIDTH) * WIDTH)
+        judging.read_models(bins, frames.ravel(), prevalence, *points, work, read.ravel())
+        (areas, hidden, added, slopes), (means, errors, squares, gains) = (
+            read.T,
+            totals.T * judging.UNIT,
+        )
+        areas += added
+        for model in np.flatnonzero(~((hidden < MOST_HIDDEN) & (abs(added) < MOST_ADDED))):
+            areas[model] = self._sorted_area(log_odds_of(model))
+        benefits = gains / (1 - self._threshold)
+        ratios = prevalence / np.where(means, means, math.nan)
+        return Verdict(areas, benefits, slopes, ratios, errors, np.sqrt(squares))
 
     def _sorted_area(self, log_odds: Floats) -> float:
         order = log_odds.argsort()
@@ -119,14 +122,3 @@ class Judge:
         cases, controls = np.add.reduceat(pairs, ties).T
         ordered = (cases * (controls.cumsum() - controls / 2)).sum()
         return float(ordered / (cases.sum() * controls.sum()))
-
-    def _slope(self, points: Sequence[Any], rows: int, frame: Floats) -> float:
-        """Start from the model's own line, and if that fails from a flat one."""
-        (matrix, outcomes, counts), prevalence = points, self._prevalence
-        counts = counts[:rows] * (CASES / min(prevalence, 1 - prevalence))
-        given = matrix[: rows * WIDTH].reshape(rows, WIDTH), outcomes, counts
-        at, deviance = climb(*given, frame, enough=1e-3)
-        if math.isnan(deviance):
-            flat = np.array([math.log(prevalence / (1 - prevalence)), 0])
-            at, deviance = climb(*given, flat, enough=1e-3)
-        return math.nan if math.isnan(deviance) else float(at[1] / frame[1])

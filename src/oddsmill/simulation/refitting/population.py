@@ -26,12 +26,21 @@ class Drawn(NamedTuple):
     rows: Codes
     outcomes: Bytes  # padded for `kernels.newton`
     patients: Codes | None
+    cases: int
 
     @property
     def balance(self) -> float:
         """The information grows about as this does."""
-        cases = np.count_nonzero(self.outcomes)
-        return float(cases * (1 - cases / len(self.rows)))
+        return self.cases * (1 - self.cases / len(self.rows))
+
+
+class Room(dict[str, Floats]):
+    """Memory that each fit takes over from the one before, by its use."""
+
+    def of(self, use: str, size: int) -> Floats:
+        if len(self.get(use, ())) < size:
+            self[use] = allocate(size, np.float64)
+        return self[use][:size]
 
 
 def powers_of(matrix: Floats, counts: Floats) -> Floats:
@@ -83,19 +92,19 @@ class Population:
         if not patients:
             outcomes = np.zeros(padded(size), np.uint8)
             outcomes[:cases] = 1
-            return Drawn(rows, outcomes, None)
+            return Drawn(rows, outcomes, None, cases)
         sizes = patients.starts[rows + 1] - patients.starts[rows]
         owners = np.repeat(np.arange(size, dtype=np.int32), sizes)
         records = np.arange(len(owners)) + (patients.starts[rows + 1] - sizes.cumsum())[owners]
         chances = np.random.default_rng(words[-1:].view(np.uint64)).random(len(records))
         outcomes = pad(chances < patients.risks[records], np.uint8)
-        return Drawn(records.astype(np.int32), outcomes, owners)
+        return Drawn(records.astype(np.int32), outcomes, owners, int(np.count_nonzero(outcomes)))
 
-    def matrix_of(self, rows: Codes) -> Any:
+    def matrix_of(self, rows: Codes, room: Room) -> Any:
         if (whole := self.predictors.matrix) is None:
             return None
         side = whole.shape[1]
-        out = allocate(padded(len(rows)) * side, np.float64)
+        out = room.of("matrix", padded(len(rows)) * side)
         out[len(rows) * side :] = 0
         newton.take_rows(whole.ravel(), side, rows, out)
         return out.reshape(-1, side)
@@ -108,7 +117,7 @@ class Population:
         size, prevalence = len(self.predictors.vocabulary.features), self.mix.prevalence
         null = np.append(math.log(prevalence / (1 - prevalence)), np.zeros(size - 1))
         drawn = self.draw(0, 0, PILOT_RECORDS)
-        matrix, ones = self.matrix_of(drawn.rows), pad(np.ones(len(drawn.rows)))
+        matrix, ones = self.matrix_of(drawn.rows, Room()), pad(np.ones(len(drawn.rows)))
         penalty = penalty_of(powers_of(matrix, ones), size, ridge) if ridge else NOTHING
         at, deviance = climb(matrix, drawn.outcomes, ones, null, penalty)
         if math.isnan(deviance) or not drawn.balance:
@@ -133,7 +142,9 @@ class Population:
         cells = np.flatnonzero(masses)
         rows, counts = (cells % size).astype(np.int32), masses[cells] * len(cells)
         values = functools.partial(predictors.values, vocabulary, rows)
-        records = InMemory(vocabulary, values, self.matrix_of(rows), cells < size, None, counts)
+        records = InMemory(
+            vocabulary, values, self.matrix_of(rows, Room()), cells < size, None, counts
+        )
         training = records.run(Training.start(records, groups))
         estimate = records.run(training.estimate(groups, firth=False, falls_back=True))
         return np.nan_to_num(predictors.log_odds(estimate))  # NaN is only where no weight is.
