@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.executors import Workers, threads
@@ -20,6 +19,7 @@ from oddsmill.simulation.population import Array, Levels, Population, draw_popul
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
+from oddsmill.system.imports import pl
 
 PILOT_ROWS = 200_000
 SITE_SPREAD = 0.4

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from oddsmill.engine.executors import run_in_turns
@@ -45,7 +44,7 @@ class RegistryDesign:
 @dataclass(frozen=True)
 class Drawn:
     parts: dict[str, Any]
-    entries: pl.DataFrame
+    entries: pa.Table
     counts: dict[str, float]
 
 
@@ -82,7 +81,7 @@ def simulate_registry(options: SimulateRegistryOptions) -> Result:
         for first, drawn in zip(partitions, results, strict=True):
             for name, part in drawn.parts.items():
                 run.parts.setdefault(name, []).append(part)
-            run.add_text(REGISTRY_FILE, drawn.entries.write_csv(include_header=first == 0))
+            run.add_text(REGISTRY_FILE, tumours.to_csv(drawn.entries, has_header=first == 0))
             totals = {name: totals.get(name, 0) + count for name, count in drawn.counts.items()}
             advance(min(PARTITION_ROWS, rows - first))
         mean_risk = to_prevalence(totals.pop("risk") / rows)
@@ -111,13 +110,13 @@ def _draw(design: RegistryDesign, first: int) -> Drawn:
         statuses = Levels(status, STATUSES).to_arrow().dictionary_decode()
         truth = pa.table({"record_id": first + order, "status": statuses})
         parts["truth"] = write_draft(truth, design.drafts, "arrow")
-    table, entries = population.to_arrow(), entries.drop("row")
+    table, registry = population.to_arrow(), tumours.to_arrow(entries)
     parts["records"] = write_records(table.take(order) if design.faults else table, design.drafts)
-    parts["registry"] = write_draft(entries.to_arrow(), design.drafts, "arrow")
+    parts["registry"] = write_draft(registry, design.drafts, "arrow")
     counts = {
         "patients": 1 + int(np.count_nonzero(np.diff(population.columns["patient_id"][order]))),
         "exams": 1 + int(np.count_nonzero(np.diff(population.exams[order]))),
         "cases": int(population.columns["cancer"][order].sum()),
         "risk": float(risks.sum()),
     }
-    return Drawn(parts, entries, counts)
+    return Drawn(parts, registry, counts)

@@ -1,9 +1,12 @@
 """The cancer registry of synthetic records, and the faults that `match` must handle."""
 
 import datetime
+import io
+from typing import Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.csv
 
 from oddsmill.simulation.lexicon import NOTHING
 from oddsmill.simulation.population import LAST_DAY, Array, Population
@@ -18,17 +21,20 @@ COMPLETE_THROUGH = {
 SIDES = ("left", "right")
 QUADRANTS = ("upper outer", "upper inner", "lower outer", "lower inner", "central")
 STAGES, STAGE_SHARES = ("0", "I", "II", "III", "IV"), (0.24, 0.48, 0.2, 0.06, 0.02)
+NAMES = {"side": SIDES, "quadrant": QUADRANTS, "stage": STAGES}
+# A structured array. Its `row` is that of the record, and the columns of `NAMES` hold codes.
+Entries = Array
 
 
-def register(generator: np.random.Generator, population: Population) -> pl.DataFrame:
-    """Return an entry for each cancer, with its `row`. One that was missed is diagnosed later."""
+def register(generator: np.random.Generator, population: Population) -> Entries:
+    """Return an entry for each cancer. One that was missed is diagnosed later."""
     rows = np.flatnonzero(population.columns["cancer"])
     return _entries(generator, population, rows, population.columns["side"].codes[rows])
 
 
 def plant_faults(
-    generator: np.random.Generator, population: Population, entries: pl.DataFrame
-) -> tuple[Array, Array, pl.DataFrame]:
+    generator: np.random.Generator, population: Population, entries: Entries
+) -> tuple[Array, Array, Entries]:
     """Spoil the records in place. Return the rows to write, their true statuses, and the registry.
 
     Each fault has exams of its own, so that their statuses follow with no matching.
@@ -46,7 +52,7 @@ def plant_faults(
         status[lost[cancer[lost]]] = CODES[statuses.UNMATCHABLE]
     vague = alone(0.04, 0.06, cancer)
     status[vague] = CODES[statuses.UNMATCHABLE]
-    entries = entries.with_columns(pl.when(~pl.col("row").is_in(vague.tolist())).then("quadrant"))
+    entries["quadrant"][np.isin(entries["row"], vague)] = -1
     bare = alone(0.06, 0.09, population.shows == NOTHING)
     columns["birads"].codes[bare] = 2 + (generator.random(len(bare)) < 0.2)
     status[bare] = CODES[statuses.NO_DESCRIPTORS]
@@ -58,7 +64,7 @@ def plant_faults(
     crowded = np.flatnonzero((sizes == 2) & is_first & cancer & (lot < 0.15))
     for column in ("side", "quadrant"):
         columns[column].codes[crowded + 1] = columns[column].codes[crowded]
-    entries = entries.filter(~pl.col("row").is_in((crowded + 1).tolist()))
+    entries = entries[~np.isin(entries["row"], crowded + 1)]
     status[crowded] = status[crowded + 1] = CODES[statuses.AMBIGUOUS]
 
     # A repeat takes the place of a benign exam.
@@ -67,24 +73,46 @@ def plant_faults(
     order[repeats], status[repeats] = repeats - 1, CODES[statuses.DUPLICATE]
     last = COMPLETE_THROUGH[True].replace(LAST_DAY.year)
     status[columns["exam_date"][order] > np.datetime64(last)] = CODES[statuses.INCOMPLETE]
-    entries = pl.concat([entries, missed, entries.gather_every(30)]).sort("row")
-    return order, status, entries.filter(pl.col("diagnosis_date") <= COMPLETE_THROUGH[True])
+    entries = np.sort(np.concatenate([entries, missed, entries[::30]]), order="row")
+    return (
+        order,
+        status,
+        entries[entries["diagnosis_date"] <= np.datetime64(COMPLETE_THROUGH[True])],
+    )
 
 
 def _entries(
     generator: np.random.Generator, population: Population, rows: Array, sides: Array
-) -> pl.DataFrame:
+) -> Entries:
     was_found = population.columns["biopsy_done"][rows]
     delays = generator.integers(np.where(was_found, 3, 90), np.where(was_found, 60, 365))
     stages = generator.choice(len(STAGES), len(rows), p=STAGE_SHARES)
-    return pl.DataFrame(
-        {
-            "row": rows,
-            "patient_id": population.columns["patient_id"][rows],
-            "diagnosis_date": population.columns["exam_date"][rows] + delays,
-            "side": pl.Series(SIDES).gather(sides),
-            "quadrant": pl.Series(QUADRANTS).gather(population.columns["quadrant"].codes[rows]),
-            "stage": pl.Series(STAGES).gather(stages),
-            "size_mm": np.rint(generator.lognormal(2 + 0.45 * stages, 0.35)).astype(np.int64),
-        }
+    columns = {
+        "row": rows,
+        "patient_id": population.columns["patient_id"][rows],
+        "diagnosis_date": population.columns["exam_date"][rows] + delays,
+        "side": sides,
+        "quadrant": population.columns["quadrant"].codes[rows],
+        "stage": stages,
+        "size_mm": np.rint(generator.lognormal(2 + 0.45 * stages, 0.35)).astype(np.int64),
+    }
+    entries = np.empty(len(rows), [(name, values.dtype) for name, values in columns.items()])
+    for name, values in columns.items():
+        entries[name] = values
+    return entries
+
+
+def to_arrow(entries: Entries) -> pa.Table:
+    columns: dict[str, Any] = {name: entries[name].copy() for name in entries.dtype.names or ()}
+    for name, names in NAMES.items():
+        texts = np.array([*names, None], object)[columns[name]]
+        columns[name] = pa.array(texts, pa.large_string())
+    return pa.table(columns).drop_columns("row")
+
+
+def to_csv(entries: pa.Table, has_header: bool) -> str:
+    options = pyarrow.csv.WriteOptions(
+        include_header=has_header, quoting_style="none", quoting_header="none"
     )
+    pyarrow.csv.write_csv(entries, text := io.BytesIO(), options)
+    return text.getvalue().decode()
