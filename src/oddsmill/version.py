@@ -12,10 +12,12 @@ def code_version() -> str:
     import xxhash  # The build reads this file, and has no xxhash.
 
     digest = xxhash.xxh3_64()
-    # pathlib would take three times as long, in every run of `score`.
+    # pathlib and `open` would take four times as long, in every run of `score`.
     for folder, below, names in os.walk(os.path.dirname(__file__)):  # noqa: PTH120
         below[:] = sorted({*below} - {"__pycache__", "built"})
         for name in sorted(name for name in names if name.endswith(".py")):
-            with open(f"{folder}/{name}", "rb", buffering=0) as source:  # noqa: PTH123
-                digest.update(source.read())
+            source = os.open(f"{folder}/{name}", os.O_RDONLY)
+            while block := os.read(source, 1 << 16):
+                digest.update(block)
+            os.close(source)
     return f"{__version__}+{digest.hexdigest()[:12]}"

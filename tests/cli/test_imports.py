@@ -13,7 +13,15 @@ from oddsmill.kernels.linking import LEVELS, host_target
 WATCHED = {
     *("numba", "pandas", "matplotlib", "jinja2", "distributed", "fastexcel", "asyncio"),
     *("numpy", "polars", "pyarrow", "pyarrow.compute", "pyarrow.dataset", "llvmlite", "pydantic"),
-    *("scipy.special", "scipy.linalg", "scipy.optimize", "scipy.stats", "rich", "filelock"),
+    *(
+        "scipy.special",
+        "scipy.linalg",
+        "scipy.optimize",
+        "scipy.stats",
+        "rich",
+        "filelock",
+        "pydantic_core",
+    ),
 }
 # Only code for x86-64 is loaded without llvmlite.
 DECODING = {"numpy", "pyarrow", *([] if host_target() in LEVELS else ["llvmlite"])}
@@ -31,7 +39,7 @@ ALLOWED = {
     "audit": READING,
     "ingest": READING,
     "match": READING,
-    "simulate registry": READING,
+    "simulate registry": DECODING,
     "simulate sweep": READING,
 }
 LISTING = """

@@ -11,12 +11,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from oddsmill.cli import head_start
 from oddsmill.errors import OddsmillError, UsageError
 
 # pyarrow imports these if it can: pandas to ask whether a list is a frame, and the clouds' file
 # systems along with Parquet. No command needs pandas. Each of the others is refused once, and
 # `sources/objects/clients.py` asks again.
 UNUSED = {"pandas", *(f"pyarrow._{name}" for name in ("azurefs", "gcsfs", "hdfs", "s3fs"))}
+
+WITHOUT_ARROW = {"-h", "--help", "--version", "compile", "verify"}
 
 
 class _WithoutUnused:
@@ -49,6 +52,7 @@ def run_alone(program: Callable[[], object]) -> None:
     # Handlers run last to first, so every later one still runs.
     atexit.register(_skip_teardown, exited)
     try:
+        _start_early(sys.argv[1:])
         program()
     except SystemExit as exit:
         exited += [exit.code] if isinstance(exit.code, int) else []
@@ -69,6 +73,12 @@ def resume_collecting() -> None:
         gc.freeze()
         gc.set_threshold(50_000)  # Some libraries are imported later, and a store has many files.
         gc.enable()
+
+
+def _start_early(words: list[str]) -> None:
+    if words and WITHOUT_ARROW.isdisjoint([words[0], words[-1]]):
+        head_start.load_arrow_while_importing("oddsmill.cli.building")
+    head_start.import_validators_alone()
 
 
 def _prepare_streams() -> None:

@@ -11,8 +11,9 @@ import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
-from pydantic_core import SchemaValidator, to_jsonable_python
-from pydantic_core import ValidationError as ValidationError
+# A command imports this module without its package: see `cli/head_start.py`.
+from pydantic_core._pydantic_core import SchemaValidator, to_jsonable_python
+from pydantic_core._pydantic_core import ValidationError as ValidationError
 
 Method = TypeVar("Method")
 Schema = dict[str, Any]

@@ -63,9 +63,8 @@ def unrepeated_steps(model: Model, store: Store) -> list[str]:
         if column not in recodes and f"derive {column}" not in now
         for kind, was_changed in {
             "recoded": column in recoded,
-            "recomputed": re.search(
-                rf"(?<!\w){re.escape(column)}(?![\w(])", str(then.get(f"derive {column}", ""))
-            ),
+            "recomputed": f"derive {column}" in then
+            and re.search(rf"(?<!\w){re.escape(column)}(?![\w(])", str(then[f"derive {column}"])),
         }.items()
         if was_changed
     ]
