@@ -131,5 +131,9 @@ def start_run(
     """`inputs` and `takes_in` are as for `publication`."""
     out, verb = settings.out, settings.verb
     with contextlib.ExitStack() as stack:
-        staged = stack.enter_context(publication(out, verb, inputs, takes_in)) if out else None
+        staged = (
+            stack.enter_context(publication(out, verb, inputs, takes_in, settings.workers))
+            if out
+            else None
+        )
         yield Run(settings, staged, stack)

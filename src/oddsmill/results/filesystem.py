@@ -1,16 +1,29 @@
 """What publishing needs from the operating system."""
 
+import contextlib
 import ctypes
 import errno
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from oddsmill.system.access import access_of_replaced
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
+
+
+def write_file(path: Path, pieces: Iterable[Any]) -> None:
+    """Make a new file, and start its write to disk, so that a later sync has little to wait for."""
+    with path.open("xb", buffering=1 << 16) as file:
+        file.writelines(pieces)
+        file.flush()
+        # It is only advice, which some systems lack and some mounts reject.
+        with contextlib.suppress(AttributeError, OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: Path) -> None:
@@ -24,14 +37,6 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
-
-
-def link(source: str | Path, target: str | Path) -> None:
-    """Give a file a second name, or copy it on a file system that has no hard links."""
-    try:
-        os.link(source, target)
-    except OSError:
-        copy(Path(source), Path(target))
 
 
 def copy(source: Path, target: Path) -> None:

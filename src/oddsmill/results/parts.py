@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import io
 import os
@@ -11,10 +10,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import xxhash
 
+from oddsmill.results.filesystem import write_file
 from oddsmill.system.imports import compute, deferred, pq
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from oddsmill.results.disk import Disk
 else:
     pa = deferred("pyarrow")  # `verify` only digests files.
 
@@ -32,41 +34,51 @@ class Part(TypedDict):
     digest: str
 
 
-class _DigestingFile(io.BufferedWriter):
-    """Digests bytes as they are written, while they are still in the processor's cache."""
+class _Pieces(io.RawIOBase):
+    """Holds a file's bytes without copying. They are digested while in the processor's cache."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(io.FileIO(path, "xb"), 1 << 16)
-        self.digest = xxhash.xxh3_128()
+    def __init__(self) -> None:
+        self.pieces, self.size, self.digest = list[Any](), 0, xxhash.xxh3_128()
 
     def write(self, data: Any) -> int:
         self.digest.update(data)
-        return super().write(data)
+        self.pieces.append(data)
+        self.size += len(data)
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.size
 
 
 def write_part(
-    table: pa.Table, folder: Path, name: str, stores_schema: bool = True, is_coded: bool = False
+    table: pa.Table,
+    folder: Path,
+    name: str,
+    disk: Disk | None = None,
+    stores_schema: bool = True,
+    is_coded: bool = False,
 ) -> Part:
     """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says."""
-    with _DigestingFile(folder / name) as file:
-        if is_coded and flat_parquet.is_flat(table):
-            flat_parquet.write_flat(table, file)
-        elif name.endswith(".parquet"):
-            coded = [column for column in table.column_names if _repeats(table[column])]
-            # With no Arrow schema stored, coded text is read back as plain text.
-            options = {"write_page_checksum": True, "store_schema": stores_schema}
-            # The least and greatest of a text would take up to a third of the time to write it.
-            ranged = [field.name for field in table.schema if pa.types.is_primitive(field.type)]
-            pq.write_table(table, file, use_dictionary=coded, write_statistics=ranged, **options)
-        else:
-            with pa.ipc.new_file(file, table.schema) as writer:
-                writer.write_table(table)
-        file.flush()
-        # Starts the write to disk, so that it overlaps the next partition and not the final sync.
-        # It is only advice, which some systems lack and some mounts reject.
-        with contextlib.suppress(AttributeError, OSError):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return Part(file=name, rows=len(table), bytes=file.tell(), digest=file.digest.hexdigest())
+    file = _Pieces()
+    if is_coded and flat_parquet.is_flat(table):
+        flat_parquet.write_flat(table, file)
+    elif name.endswith(".parquet"):
+        coded = [column for column in table.column_names if _repeats(table[column])]
+        # With no Arrow schema stored, coded text is read back as plain text.
+        options = {"write_page_checksum": True, "store_schema": stores_schema}
+        # The least and greatest of a text would take up to a third of the time to write it.
+        ranged = [field.name for field in table.schema if pa.types.is_primitive(field.type)]
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, use_dictionary=coded, write_statistics=ranged, **options)
+        file.write(sink.getvalue())
+    else:
+        with pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table)
+    (disk.write if disk else write_file)(folder / name, file.pieces)
+    return Part(file=name, rows=len(table), bytes=file.size, digest=file.digest.hexdigest())
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
@@ -85,7 +97,9 @@ def write_records(table: pa.Table, drafts: Path | None, is_coded: bool = False) 
     if drafts:
         # Parquet's own types have no durations, and no time zones but UTC.
         is_special = any(hasattr(kind, "unit") for kind in table.schema.types)
-        return write_part(table, drafts, f"{os.urandom(8).hex()}.parquet", is_special, is_coded)
+        return write_part(
+            table, drafts, f"{os.urandom(8).hex()}.parquet", None, is_special, is_coded
+        )
     fields = (
         field.with_type(pa.large_string()) if pa.types.is_dictionary(field.type) else field
         for field in table.schema
@@ -93,9 +107,9 @@ def write_records(table: pa.Table, drafts: Path | None, is_coded: bool = False) 
     return table.cast(pa.schema(fields))
 
 
-def write_draft(table: pa.Table, drafts: Path | None, format: str) -> Any:
+def write_draft(table: pa.Table, drafts: Path | None, format: str, disk: Disk | None = None) -> Any:
     """Return the part, or with no folder the table. A repeated task never shares a file."""
-    return write_part(table, drafts, f"{os.urandom(8).hex()}.{format}") if drafts else table
+    return write_part(table, drafts, f"{os.urandom(8).hex()}.{format}", disk) if drafts else table
 
 
 def suffix_of(name: str) -> str:

@@ -25,7 +25,8 @@ import pyarrow as pa
 from oddsmill.errors import ClusterError, OutputError
 from oddsmill.model.model import Model
 from oddsmill.results import manifest
-from oddsmill.results.filesystem import copy, exchange, link, sync
+from oddsmill.results.disk import Disk
+from oddsmill.results.filesystem import copy, exchange, sync, write_file
 from oddsmill.results.manifest import HELD, TABLES, Listing, Manifest, current_digest, is_editable
 from oddsmill.results.parts import Part, digest_file, suffix_of, write_part
 from oddsmill.results.permissions import Permissions
@@ -47,8 +48,8 @@ TABLE_SUFFIXES = (".arrow", ".parquet")
 class Publication:
     """The next result of a locked folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, workers: int) -> None:
+        self.folder, self.disk = folder, Disk(workers)
         self.run = os.urandom(4).hex()
         self.staging = folder / WORK / "new"
         self.drafts = folder / DRAFTS
@@ -92,7 +93,7 @@ class Publication:
 
     def settle(self, draft: Part) -> None:
         """Put a draft on disk now, while workers are busy, and not when publishing."""
-        sync(self.drafts / draft["file"])
+        self.disk.start_sync(self.drafts / draft["file"])
         self._settled.add(draft["file"])
 
     def stage_parts(
@@ -105,7 +106,7 @@ class Publication:
             source = f"{folder}/{part['file']}"
             stem = stems[number] if stems else f"part-{number:08d}-{self.run}"
             name = f"{prefix}{stem}{suffix_of(source)}"
-            link(source, f"{self.staging}/{name}")
+            self.disk.link(source, f"{self.staging}/{name}")
             if folder != self.drafts or part["file"] in self._settled:
                 self._settled.add(name)
             staged.append(part | {"file": name})
@@ -123,7 +124,7 @@ class Publication:
         """Stage a file that is on disk already, or will be with the other staged ones."""
         target = self.staging / name
         target.parent.mkdir(exist_ok=True)
-        (link if source.name == manifest.NAME else _duplicate)(source, target)
+        (self.disk.link if source.name == manifest.NAME else self._duplicate)(source, target)
         self._settled.add(name)
 
     def stage_named(
@@ -142,7 +143,7 @@ class Publication:
             staged.models[name] = f"{prefix}{name if len(models) > 1 else 'model'}.json"
             (self.staging / staged.models[name]).write_text(model.to_json(), encoding="utf-8")
         for twin in (name for name in staged.files if name.startswith(prefix)):
-            _duplicate(self.staging / twin, self.stage_file(manifest.public_name(twin)))
+            self._duplicate(self.staging / twin, self.stage_file(manifest.public_name(twin)))
 
     def digested(self) -> Listing:
         """Return what is staged, which must be written in full."""
@@ -185,17 +186,18 @@ class Publication:
                     "replace. Move it, or choose another folder."
                 )
         draft = self.staging.parent / "draft.json"
-        draft.write_bytes(text := content.to_text().encode())
+        text = content.to_text().encode()
+        self.disk.wait()  # A part that is newer than its manifest counts as touched.
+        write_file(draft, [text])
         self._manifests[text] = content
         limit = self._permissions.restrict_result(self.staging, content)
         limit.restrict(draft)
         with contextlib.suppress(OSError):  # The lock may be a colleague's, and holds no data.
             Access(limit.readers).restrict(self.folder / LOCK)
-        for path in (draft, *(self.staging / name for name in set(names) - self._settled)):
-            sync(path)
+        unsettled = [*(set(names) - self._settled), *content.subfolders]
+        self.disk.sync_all([draft, *(self.staging / name for name in unsettled)])
         draft.rename(self.staging / manifest.NAME)
-        for subfolder in ("", *content.subfolders):
-            sync(self.staging / subfolder)
+        sync(self.staging)
         return content
 
     def tidy(self) -> None:
@@ -250,8 +252,12 @@ class Publication:
             if is_staged and source.exists():
                 draft = self._loser.with_suffix(".table")
                 draft.unlink(missing_ok=True)
-                _duplicate(source, draft)
+                self._duplicate(source, draft)
                 draft.rename(self.folder / name)
+
+    def _duplicate(self, source: Path, target: Path) -> None:
+        """Copy a file that may be edited, so that `read` still returns what was published."""
+        (copy if is_editable(source.name) else self.disk.link)(source, target)
 
     def _foreign(self) -> list[str]:
         present = {path.name for path in self.folder.iterdir()}
@@ -297,7 +303,7 @@ class Publication:
         for name in editable:
             if (self.folder / name).exists():
                 (self._replaced / name).parent.mkdir(exist_ok=True)
-                link(self.folder / name, self._replaced / name)
+                self.disk.link(self.folder / name, self._replaced / name)
         self.refuse_edits()
         # These go first, to leave no time in which to save one.
         for name in dict.fromkeys([*editable, *content.files]):
@@ -312,7 +318,11 @@ class Publication:
 
 @contextlib.contextmanager
 def publication(
-    out: Path, verb: str, inputs: Sequence[str] | None = None, takes_in: Collection[str] = ()
+    out: Path,
+    verb: str,
+    inputs: Sequence[str] | None = None,
+    takes_in: Collection[str] = (),
+    workers: int = 1,
 ) -> Iterator[Publication]:
     """Lock a result folder. Unless `publish` is called, its result stays as it was.
 
@@ -324,7 +334,7 @@ def publication(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(out):
-            next_result, stopped = Publication(folder), False
+            next_result, stopped = Publication(folder, workers), False
             try:
                 next_result.prepare(verb, inputs, takes_in)
                 yield next_result
@@ -332,6 +342,7 @@ def publication(
                 stopped = isinstance(error, ClusterError) or not isinstance(error, Exception)
                 raise
             finally:
+                next_result.disk.close()
                 # What cannot be deleted now is deleted by the next run.
                 with contextlib.suppress(OSError, OutputError):
                     if not (stopped and any(next_result.drafts.iterdir())):
@@ -377,11 +388,6 @@ def _locked(out: Path) -> contextlib.AbstractContextManager[object]:
     if held := try_lock(out.resolve() / LOCK):
         return held
     raise OutputError(f"Another run is writing to {out}. Wait for it to end.")
-
-
-def _duplicate(source: Path, target: Path) -> None:
-    """Copy a file that may be edited, so that `read` still returns what was published."""
-    (copy if is_editable(source.name) else link)(source, target)
 
 
 def _delete(folder: Path, names: Collection[str]) -> None:

@@ -22,6 +22,7 @@ from oddsmill.kernels.probabilities import (
     total_risks,
 )
 from oddsmill.kernels.squares import total_squares
+from oddsmill.results.disk import Disk
 from oddsmill.results.parts import write_draft
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
@@ -69,8 +70,9 @@ class ScoreBatches(Accounting[Scored]):
         drafts: Path | None,
         format: str,
         indexer: IndexKeys | None = None,
+        disk: Disk | None = None,
     ) -> None:
-        self._indexer = indexer
+        self._indexer, self._disk = indexer, disk
         self._job, self._kept_types, self._drafts, self._format = job, kept_types, drafts, format
         self.terms, self.uses_pages = job.terms, job.use_pages
 
@@ -81,9 +83,8 @@ class ScoreBatches(Accounting[Scored]):
             tally, table = _complete(self._job, batch, sent)
             keys = self._indexer.reduce(batch, table[self._job.key]) if self._indexer else None
         with stage("write"):
-            return Scored(
-                tally, write_draft(table, self._drafts, self._format), keys, bool(recalled)
-            )
+            scores = write_draft(table, self._drafts, self._format, self._disk)
+        return Scored(tally, scores, keys, bool(recalled))
 
     def rows_used(self, state: Scored) -> int:
         return int(min(score.risks[:, 0].sum() for score in state.tally.scores))

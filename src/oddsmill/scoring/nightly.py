@@ -110,12 +110,18 @@ class Night:
     def _score(self, hides_sites: bool) -> list[Entry | Partition]:
         job, store, drafts = self.job, self._store, self._result.drafts
         job = job.without_sites() if hides_sites else job
+        self._result.disk.wait()  # A second pass reads the drafts of the first.
         self._watch = watch = Watch(job, self._scoring, store, self._files, self._ledger)
         key = digest_of(self._recipe, self._shadow, job.ratios, hides_sites)
         workers, full = self._engine.workers.count, self._options.full
         steps = self._ledger.plan(store, key, workers, full, watch.arrivals.kinds, job.use_pages)
         reducer = ScoreBatches(
-            job, self._kept_types, drafts, self._options.format, self._keys.indexer
+            job,
+            self._kept_types,
+            drafts,
+            self._options.format,
+            self._keys.indexer,
+            self._result.disk,
         )
         parts = self._engine.each(
             reducer, [s.reduced() if isinstance(s, Entry) else s for s in steps]

@@ -1,0 +1,75 @@
+"""Large files are written in the background, and past the system's cache where it allows that."""
+
+import errno
+import fcntl
+import os
+import time
+
+import numpy as np
+import pytest
+
+import oddsmill
+from oddsmill.results import disk
+from tests import samples
+
+RECORDS = samples.records(140_000, seed=2)
+
+
+@pytest.fixture(autouse=True)
+def small_files_count_as_large(monkeypatch):
+    monkeypatch.setattr(disk, "LEAST_BYTES", 1)
+    monkeypatch.setattr(disk, "WRITE_BYTES", 4 * disk.BLOCK)
+
+
+def refuse(*arguments, number=errno.EINVAL):
+    raise OSError(number, os.strerror(number))
+
+
+@pytest.mark.parametrize("system", ["usual", "no flag", "no direct write", "short writes"])
+@pytest.mark.parametrize("sizes", [[1], [4096], [5, 0, 16379], [16384, 16384], [9, 70_000, 3]])
+def test_a_file_has_its_bytes_on_any_file_system(tmp_path, monkeypatch, system, sizes):
+    write = os.write
+
+    def only_through_the_cache(descriptor, data):
+        is_direct = fcntl.fcntl(descriptor, fcntl.F_GETFL) & disk.DIRECT
+        return (refuse if is_direct else write)(descriptor, data)
+
+    if system == "no flag":
+        monkeypatch.setattr(fcntl, "fcntl", refuse)
+    elif system == "no direct write":
+        monkeypatch.setattr(os, "write", only_through_the_cache)
+    elif system == "short writes":
+        monkeypatch.setattr(os, "write", lambda descriptor, data: write(descriptor, data[:5000]))
+    pieces, writer = list(map(np.random.default_rng(0).bytes, sizes)), disk.Disk(1)
+    writer.write(tmp_path / "file", pieces)
+    writer.wait()
+    writer.close()
+    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
+
+
+def test_a_write_that_fails_in_the_background_publishes_nothing(tmp_path, monkeypatch):
+    samples.run(RECORDS[:5], out=tmp_path)
+    monkeypatch.setattr(disk, "_write_all", lambda *arguments: refuse(number=errno.ENOSPC))
+    with pytest.raises(oddsmill.OutputError, match="No space"):
+        samples.run(RECORDS, out=tmp_path, workers=2)
+    assert oddsmill.read(tmp_path).num_rows == 5
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_slow_disk_is_waited_for(tmp_path, monkeypatch, has_links):
+    write = disk._write_direct
+    monkeypatch.setattr(disk, "_write_direct", lambda *given: (time.sleep(0.1), write(*given)))
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+    samples.run(RECORDS, out=tmp_path, keep="id", workers=2)
+    assert oddsmill.read(tmp_path).equals(samples.run(RECORDS, keep="id").table)
+    published = (tmp_path / "_run.json").stat().st_mtime_ns
+    assert all(part.stat().st_mtime_ns <= published for part in tmp_path.glob("*.arrow"))
+
+
+def test_every_file_and_folder_is_synced(tmp_path, monkeypatch):
+    synced, out = set(), tmp_path / "out"
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    samples.run(RECORDS, out=out, workers=2)
+    paths = [tmp_path, out, *out.glob("[!.]*"), *out.glob("*/*")]
+    assert [path for path in paths if path.stat().st_ino not in synced] == []
