@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from oddsmill.evaluation.group_scores import Score
 from oddsmill.evaluation.points import logistic, logit
+from oddsmill.evaluation.pooling import Pooled, between_variance, holm, pool, shrink, student
 from oddsmill.evaluation.tables import first_reason
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels.arrays import Floats, Integers
 from oddsmill.stats.estimates import Estimates
 from oddsmill.stats.intervals import combine
-from oddsmill.stats.pooling import Pooled, between_variance, holm, pool, shrink, student
 from oddsmill.system.classes import dataclass
 
 LIMITS = ("value", "low", "high", "prediction_low", "prediction_high")

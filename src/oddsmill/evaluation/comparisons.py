@@ -15,6 +15,7 @@ from oddsmill.evaluation.ranking import Gaps
 from oddsmill.evaluation.tables import Frames
 from oddsmill.kernels.arrays import Floats
 from oddsmill.kernels.curves import AREA, PR_AREA
+from oddsmill.stats.chi_square import log_p
 from oddsmill.stats.estimates import Estimates, p_value
 from oddsmill.stats.intervals import combine
 
@@ -85,8 +86,6 @@ def _compare(first: Accuracy, second: Accuracy, variance: float, drawn: Floats) 
 
 def _joint_test(areas: Floats, apart: Floats) -> tuple[float, int, float]:
     """Test that all areas are equal. Return chi-square, its degrees of freedom and p."""
-    from scipy.special import chdtrc
-
     differences, to_last = areas[:-1] - areas[-1], apart[:-1, -1]
     covariance = (to_last[:, None] + to_last - apart[:-1, :-1]) / 2
     if np.isnan(covariance).any():
@@ -97,4 +96,4 @@ def _joint_test(areas: Floats, apart: Floats) -> tuple[float, int, float]:
     if (np.abs(along[~varies]) > 1e-6).any():
         return math.nan, freedom, math.nan
     statistic = float(np.sum(along[varies] ** 2 / sizes[varies]))
-    return statistic, freedom, float(chdtrc(freedom, statistic)) if freedom else 1.0
+    return statistic, freedom, math.exp(log_p(statistic, freedom))

@@ -174,8 +174,6 @@ def plain_key(cells: pl.Series, as_text: bool) -> pl.Series:
 
 def _read(join: Join, store: Store, names: dict[str, str], recipe: Recipe) -> pl.DataFrame:
     """Read and recode the columns that have new `names`. Text is typed as `ingest` types it."""
-    from oddsmill.prepare.tidying import Tidier
-
     records, columns = join.records, list(names)
     recode = {old: recipe.recode[new] for old, new in names.items() if new in recipe.recode}
     with threads(1) as executor:
@@ -186,6 +184,8 @@ def _read(join: Join, store: Store, names: dict[str, str], recipe: Recipe) -> pl
             read = Gather(functools.partial(_kept, dict(kept_types(store))))
             frame: pl.DataFrame = pl.concat(Engine(store, Workers(executor, 1)).run(read))
             return frame.with_columns(Recoding(recode[n]).of_cells(frame[n], ()) for n in recode)
+        from oddsmill.prepare.tidying import Tidier
+
         drop = tuple(name for name in store.sources[0].types if name not in columns)
         types: Any = {old: "text" for old, new in names.items() if new in join.on}
         plain = Recipe(date_order=recipe.date_order, drop=drop, types=types, recode=recode)

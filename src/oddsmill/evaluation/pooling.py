@@ -4,8 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, stdtr, stdtrit
 
+from oddsmill.kernels.student import to_critical_values, to_p_values
+from oddsmill.stats.chi_square import log_p
 from oddsmill.stats.estimates import Estimates, Floats, critical_value
 
 SCORING_STEPS = 4
@@ -81,13 +82,13 @@ def pool(
     freedom, fixed, weights = len(values) - 1, 1 / variances, 1 / (variances + tau2)
     (mean, squares), (_, q) = fit(weights), fit(fixed)
     variance = (1 if is_normal else max(squares / freedom, 1)) / weights.sum() + shared
-    of_mean, of_new = stdtrit([freedom, freedom - 1], (1 + confidence) / 2)
+    of_mean, of_new = critical_t([freedom, freedom - 1], confidence)
     if is_normal:
         of_mean = of_new = critical_value(confidence)
     margin, reach = of_mean * math.sqrt(variance), of_new * math.sqrt(variance + tau2)
     limits = mean - margin, mean + margin, mean - reach, mean + reach
     typical = freedom / (fixed.sum() - np.sum(fixed**2) / fixed.sum())
-    i2, p = tau2 / (tau2 + typical), chdtrc(freedom, q)
+    i2, p = tau2 / (tau2 + typical), math.exp(log_p(q, freedom))
     return Pooled(mean, math.sqrt(variance), *limits, tau2, i2, q, p)
 
 
@@ -96,11 +97,15 @@ def student(
 ) -> tuple[Estimates, Floats]:
     """Return intervals on Student's t, and the p of each test against zero."""
     se = Estimates.wald(difference, variance, confidence).se
-    margin, p = (
-        se * stdtrit(freedom, (1 + confidence) / 2),
-        2 * stdtr(freedom, -np.abs(difference) / se),
-    )
+    margin, p = se * critical_t(freedom, confidence), np.array(difference / se, float, order="C")
+    to_p_values(np.full(p.shape, freedom, float).ravel(), p.reshape(-1))
     return Estimates(difference, se, difference - margin, difference + margin), p
+
+
+def critical_t(freedom: Any, confidence: float) -> Floats:
+    values = np.array(freedom, float, order="C")
+    to_critical_values(1 - confidence, critical_value(confidence), values.reshape(-1))
+    return values
 
 
 def holm(p: Floats) -> Floats:
