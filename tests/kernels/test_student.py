@@ -7,9 +7,9 @@ from scipy import stats
 from oddsmill.evaluation.pooling import critical_t
 from oddsmill.kernels.student import to_p_values
 
-FREEDOMS = np.array([np.nan, 0, 1, 1.3, 2, 3, 7.5, 59, 60, 61, 999, 1e4, 1e6, 1e8])
+FREEDOMS = np.array([np.nan, 0, 1, 1.3, 2, 3, 7.5, 59, 60, 61, 999, 1e4, 1e6, 1e8, np.inf])
 # The fraction's first terms nearly cancel, by as many digits as the degrees of freedom have.
-TOLERANCES = 1e-12 + 1e-15 * np.nan_to_num(FREEDOMS)
+TOLERANCES = 1e-12 + 1e-15 * np.nan_to_num(FREEDOMS, posinf=0)
 
 
 def assert_close(found, expected):

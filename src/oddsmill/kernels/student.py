@@ -6,6 +6,8 @@ from oddsmill.kernels.arrays import ConstFloats, Floats
 from oddsmill.kernels.compile import kernel, routine
 
 MOST_TERMS, MOST_STEPS = 1000, 50
+# With more degrees of freedom, the fraction would lose more digits than the normal does.
+AS_NORMAL = 1e9
 
 
 @kernel
@@ -46,6 +48,9 @@ def to_critical_values(tails: float, normal: float, freedoms: Floats) -> None:
 @routine
 def _log_tails(t: float, freedom: float) -> tuple[float, float]:
     """Return the log of both tails, an incomplete beta function, and its slope in the log of t."""
+    if freedom > AS_NORMAL:
+        log_chance = math.log(math.erfc(t / math.sqrt(2)))
+        return log_chance, -t * math.sqrt(2 / math.pi) * math.exp(-t * t / 2 - log_chance)
     a, odds = freedom / 2, t * t / freedom
     x, y = 1 / (1 + odds), odds / (1 + odds)
     front = _log_gamma_ratio(a) + math.log(y / math.pi) / 2 - a * math.log1p(odds)
