@@ -39,6 +39,9 @@ SMALL_JOBS = {
     "score": "score records --model model.json --keep record_id --threshold 0.02 --out OUT",
     "explain": "explain records --model model.json --where record_id=17",
     "worklist": "worklist scores --out OUT.csv",
+    "history": "history scores --where record_id=17",
+    "monitor": "monitor scores --outcomes records --outcome cancer --out OUT",
+    "export": "export scores --to OUT",
     "verify": "verify records",
     "fit": "fit records --outcome cancer --predictor age --predictor mass_shape "
     "--not-present mass_shape --out OUT",
@@ -63,7 +66,7 @@ def write_small_inputs(folder: Path) -> None:
     oddsmill.match(drawn.out, out=folder / "matched", quiet=True, **registry)
     terms = [{"column": "age", "slope": 0.03}]
     oddsmill.Model(intercept=-4, prevalence=0.1, terms=terms).save(folder / "model.json")
-    job = {"model": folder / "model.json", "keep": "record_id", "quiet": True}
+    job = {"model": folder / "model.json", "key": "record_id", "quiet": True}
     oddsmill.score(drawn.out, out=folder / "scores", **job)
     (folder / "table.csv").write_text("term,coefficient\nintercept,-4\nage,0.03\n")
     grid = "true_prevalences = 0.1\nrecords = 1000\nreplicates = 100\nclassifiers.x.a = 2\n"

@@ -1,7 +1,9 @@
 """Which libraries each command imports, since that is most of what a small job costs."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -31,6 +33,9 @@ ALLOWED = {
     "verify": set(),
     "score": DECODING,
     "worklist": DECODING,
+    "history": {*DECODING, "pyarrow.compute"},
+    "export": {*DECODING, "pyarrow.compute"},
+    "monitor": READING,
     "import": READING,
     "explain": READING,
     "fit": READING,
@@ -84,6 +89,12 @@ def test_a_command_imports_only_what_it_uses(verb, inputs):
     # The first run may have to compile.
     found = first if "numba" not in (first := imported()) else imported()
     assert found - ALLOWED[verb] == set()
+
+
+def test_no_module_pays_for_the_standard_dataclass_decorator():
+    slow = re.compile(r"^from dataclasses import .*\bdataclass\b|@dataclasses\.dataclass", re.M)
+    modules = Path(oddsmill.__file__).parent.rglob("*.py")
+    assert [path.name for path in modules if slow.search(path.read_text())] == []
 
 
 @pytest.mark.parametrize(

@@ -242,6 +242,7 @@ def test_spare_text_is_coded_only_if_it_is_short(tmp_path, monkeypatch, length, 
     findings, registry = crowded(0)
     notes = pl.int_range(pl.len()).cast(pl.String).str.pad_end(length, "x")
     findings.with_columns(report=notes).write_parquet(tmp_path / "a.parquet")
+    monkeypatch.setattr("oddsmill.registry.inputs.FEW_ROWS", 0)
     asked, coded = set(), Batch.coded
     monkeypatch.setattr(Batch, "coded", lambda batch, name: asked.add(name) or coded(batch, name))
     result = oddsmill.match(tmp_path / "a.parquet", registry=registry, complete_through=THROUGH)

@@ -24,6 +24,8 @@ from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.classes import dataclass
 
 LONGEST_CODED_BYTES, SAMPLED_SOURCES = 100, 8
+# With fewer rows, measuring the texts would take longer than coding long ones.
+FEW_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -108,5 +110,6 @@ def _pays_to_code(store: Store, name: str, known: Sequence[str]) -> bool:
     if dtype is None or name.lower().endswith("id"):
         return False
     sampled = store.sources[:: len(store.sources) // SAMPLED_SOURCES + 1]
+    sampled = sampled if store.rows > FEW_ROWS else []
     widths = (width for source in sampled for width in source.row_bytes([name]))
     return name in known or (dtype == pl.String and max(widths, default=0) <= LONGEST_CODED_BYTES)
