@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from oddsmill.results import flat_parquet
-from oddsmill.results.parts import write_records
+from oddsmill.results.parts import write_draft, write_records
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.source import Needs
@@ -45,8 +45,9 @@ def every_kind(rows, blank):
 def test_every_reader_gets_what_pyarrow_would_write(tmp_path, monkeypatch, rows, blank):
     monkeypatch.setattr(flat_parquet, "PAGE_ROWS", 100)
     monkeypatch.setattr(flat_parquet, "GROUP_ROWS", 403)
+    monkeypatch.setattr(flat_parquet, "SAMPLED_CELLS", 50)
     table, twin = every_kind(rows + 3, blank)[3:], tmp_path / "twin"
-    path = tmp_path / write_records(table, tmp_path, is_coded=True)["file"]
+    path = tmp_path / write_records(table, tmp_path)["file"]
     pq.write_table(table, twin, row_group_size=403, store_schema=False)
     ours, theirs = pq.read_metadata(path), pq.read_metadata(twin)
     assert ours.created_by == "oddsmill"
@@ -69,7 +70,7 @@ def test_every_reader_gets_what_pyarrow_would_write(tmp_path, monkeypatch, rows,
 
 def test_a_nan_leaves_no_range_and_damage_is_seen(tmp_path):
     table = pa.table({"x": [1.0, np.nan, 2.0]})
-    path = tmp_path / write_records(table, tmp_path, is_coded=True)["file"]
+    path = tmp_path / write_records(table, tmp_path)["file"]
     chunk = pq.read_metadata(path).row_group(0).column(0)
     assert not chunk.statistics.has_min_max
     data = bytearray(path.read_bytes())
@@ -77,3 +78,69 @@ def test_a_nan_leaves_no_range_and_damage_is_seen(tmp_path):
     path.write_bytes(data)
     with pytest.raises(OSError, match="CRC"):
         pq.read_table(path, page_checksum_verification=True)
+
+
+def test_a_stored_schema_brings_back_times_and_categories(tmp_path):
+    moments = np.random.default_rng(0).integers(-(10**12), 10**12, 50)
+    kinds = [pa.timestamp(u, zone) for u in ("ms", "us", "ns") for zone in (None, "Asia/Tokyo")]
+    columns = {str(kind): pa.array(moments, kind, mask=moments % 5 == 0) for kind in kinds}
+    columns["file"] = pa.array(["b", None] * 25, pa.large_string()).dictionary_encode()
+    table = pa.table(columns | {"text": ["a", ""] * 25})
+    table = pa.concat_tables([table[:7], table[7:]])
+    path = tmp_path / write_draft(table, tmp_path, "parquet")["file"]
+    pq.write_table(table, twin := tmp_path / "twin")
+    assert pq.read_metadata(path).created_by == "oddsmill"
+    assert pq.read_table(path).equals(pq.read_table(twin))
+    assert pl.read_parquet(path).schema == pl.read_parquet(twin).schema
+    found, wanted = (duckdb.read_parquet(str(file)).to_arrow_table() for file in (path, twin))
+    assert found.equals(wanted)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([[1], None]),
+        pa.array([1, 2], pa.duration("s")),
+        pa.array([1, 2], pa.decimal128(5, 2)),
+        pa.array([b"\xff", None]),
+        pa.nulls(2),
+    ],
+)
+def test_other_types_are_left_to_pyarrow(tmp_path, column):
+    table = pa.table({"x": column, "y": [1, 2]})
+    assert pq.read_table(tmp_path / write_draft(table, tmp_path, "parquet")["file"]).equals(table)
+
+
+def test_equal_numbers_with_other_bits_keep_them(tmp_path):
+    bits = np.tile(np.array([0.0, -0.0, np.nan, -np.nan]), 20).view(np.int64)
+    part = write_draft(pa.table({"x": bits.view(np.float64)}), tmp_path, "parquet")
+    assert (pq.read_table(tmp_path / part["file"])["x"].to_numpy().view(np.int64) == bits).all()
+
+
+@pytest.mark.parametrize("longest", [3, 30, 100, 3000])
+@pytest.mark.parametrize("changes", [0, 0.02, 0.3, 1])
+def test_the_library_expands_cells_that_copy_their_neighbours(longest, changes):
+    generator = np.random.default_rng(longest)
+    letters = np.where(
+        generator.random((60, longest)) < changes, generator.integers(97, 123, (60, longest)), 65
+    )
+    lengths = generator.integers(longest + 1, size=20).repeat(3)
+    texts = [row[:n].astype(np.uint8).tobytes() for row, n in zip(letters, lengths, strict=True)]
+    plain = b"head" + b"".join(len(text).to_bytes(4, "little") + text for text in texts)
+    page = flat_parquet._plain(b"head", pa.array(texts).cast(pa.string()))
+    packed = flat_parquet._compress_cells(0, page, 4)
+    assert pa.decompress(packed, len(plain), "snappy", asbytes=True) == plain
+
+
+@pytest.mark.parametrize("kind", ["serial", "text", "words"])
+def test_a_file_is_about_as_small_as_pyarrows(tmp_path, kind):
+    generator, rows = np.random.default_rng(1), np.arange(20_000)
+    words = generator.choice(["spiculated", "round", "mass", "left breast", "no"], (len(rows), 9))
+    columns = {
+        "serial": rows + 10**9,
+        "text": [f"EXAM-2026-{row:09d}" for row in rows],
+        "words": list(map(" ".join, words.tolist())),
+    }
+    table = pa.table({"id": columns[kind]})
+    pq.write_table(table, twin := tmp_path / "twin", use_dictionary=False)
+    assert write_draft(table, tmp_path, "parquet")["bytes"] < 1.3 * twin.stat().st_size

@@ -103,7 +103,7 @@ class LabelFindings(Accounting[list[Labelled]]):
             {input_name(name): to_arrow(cells) for name, cells in columns.items()} | added
         )
         counts = np.array([np.count_nonzero(status == code) for code in range(len(CODES))])
-        return [Labelled(write_records(table, self.drafts, is_coded=True), counts, listed)]
+        return [Labelled(write_records(table, self.drafts), counts, listed)]
 
     def _leave_unlabelled(
         self, status: NDArray[np.uint8], batch: Batch, columns: Columns, diagnosed: Integers

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import xxhash
 
 from oddsmill.results.filesystem import write_file
-from oddsmill.system.imports import compute, deferred, pq
+from oddsmill.system.imports import deferred, pq
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +22,6 @@ else:
 
 flat_parquet = deferred("oddsmill.results.flat_parquet")
 
-FEW_INTEGERS = 1 << 12
 # Ends each file of a kept or held night, so that not even `DIR/**/*.parquet` takes it.
 KEPT = ".kept"
 
@@ -54,26 +53,15 @@ class _Pieces(io.RawIOBase):
 
 
 def write_part(
-    table: pa.Table,
-    folder: Path,
-    name: str,
-    disk: Disk | None = None,
-    stores_schema: bool = True,
-    is_coded: bool = False,
+    table: pa.Table, folder: Path, name: str, disk: Disk | None = None, stores_schema: bool = True
 ) -> Part:
-    """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says."""
+    """Write an uncompressed Arrow IPC file, or Parquet with page checksums, as the suffix says.
+
+    Unless Parquet `stores_schema`, its coded text is read back as plain text.
+    """
     file = _Pieces()
-    if is_coded and flat_parquet.is_flat(table):
-        flat_parquet.write_flat(table, file)
-    elif name.endswith(".parquet"):
-        coded = [column for column in table.column_names if _repeats(table[column])]
-        # With no Arrow schema stored, coded text is read back as plain text.
-        options = {"write_page_checksum": True, "store_schema": stores_schema}
-        # The least and greatest of a text would take up to a third of the time to write it.
-        ranged = [field.name for field in table.schema if pa.types.is_primitive(field.type)]
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, use_dictionary=coded, write_statistics=ranged, **options)
-        file.write(sink.getvalue())
+    if name.endswith(".parquet"):
+        flat_parquet.write_parquet(table, file, stores_schema)
     else:
         with pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
@@ -81,25 +69,12 @@ def write_part(
     return Part(file=name, rows=len(table), bytes=file.size, digest=file.digest.hexdigest())
 
 
-def _repeats(column: pa.ChunkedArray) -> bool:
-    """Tell whether a dictionary pays. Ids and risks are seldom repeated enough."""
-    if not pa.types.is_integer(column.type):
-        return not pa.types.is_primitive(column.type)
-    low, high = compute.call_function("min_max", [column]).as_py().values()
-    return low is None or high - low < FEW_INTEGERS
-
-
-def write_records(table: pa.Table, drafts: Path | None, is_coded: bool = False) -> Any:
-    """Do as `write_draft` for a store of records, whose coded text stands for plain text.
-
-    If its repeated text `is_coded` already, it is written from those codes.
-    """
+def write_records(table: pa.Table, drafts: Path | None) -> Any:
+    """Do as `write_draft` for a store of records, whose coded text stands for plain text."""
     if drafts:
         # Parquet's own types have no durations, and no time zones but UTC.
         is_special = any(hasattr(kind, "unit") for kind in table.schema.types)
-        return write_part(
-            table, drafts, f"{os.urandom(8).hex()}.parquet", None, is_special, is_coded
-        )
+        return write_part(table, drafts, f"{os.urandom(8).hex()}.parquet", None, is_special)
     fields = (
         field.with_type(pa.large_string()) if pa.types.is_dictionary(field.type) else field
         for field in table.schema
