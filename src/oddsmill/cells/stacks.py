@@ -29,15 +29,19 @@ class Stack:
 
     def where(self, is_kept: Any) -> "Stack":
         mask = np.asarray(is_kept)
+        first, count = int(mask.argmax()) if len(mask) else 0, int(np.count_nonzero(mask))
+        if mask[(run := slice(first, first + count))].all():
+            return Stack(self.names, self.values[run], self.owners[run], self.places[run])
         values = self.values.filter(pl.Series(mask))
         return Stack(self.names, values, self.owners[mask], self.places[mask])
 
     def of_columns(self, names: Container[str]) -> "Stack":
-        return self.where(np.array([name in names for name in self.names])[self.owners])
+        return self.where(np.repeat([name in names for name in self.names], np.diff(self.starts())))
 
     def head(self, count: int) -> "Stack":
         """Keep the first values of each column."""
-        return self.where(np.arange(len(self.owners)) < self.starts()[self.owners] + count)
+        starts = self.starts()
+        return self.where(np.arange(len(self.owners)) < (starts[:-1] + count).repeat(np.diff(starts)))
 
     def count(self, is_counted: Any = None) -> dict[str, int]:
         """Count the values of each column, or only some."""

@@ -22,7 +22,7 @@ def number_cells(words: ConstIntegers, base: int, slots: Codes, firsts: Codes, c
     """
     mask, count = len(slots) - 1, 0
     for row in range(len(words)):
-        slot = mix(words[row] * GOLDEN, 0) & mask
+        slot = mix(0, words[row]) & mask
         while slots[slot] and words[firsts[slots[slot] - 1]] != words[row]:
             slot = (slot + 1) & mask
         if not slots[slot]:

@@ -1,6 +1,7 @@
 """How each column of text is read, given what its values were seen to be."""
 
 import collections
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any
@@ -101,7 +102,10 @@ class Plan:
 
     def describe(self, files: Sequence[str]) -> list[Any]:
         """Return what it says of some files, as JSON."""
-        readings = [{c: _listed(vars(r)) for c, r in self.readings[f].items()} for f in files]
+        readings = [
+            [len(list(alike)), {column: _listed(vars(r)) for column, r in of_file.items()}]
+            for of_file, alike in itertools.groupby(self.readings[file] for file in files)
+        ]
         return [readings, sorted(_listed(self.descriptors).items())]
 
 

@@ -158,14 +158,15 @@ def pack(
     starts earlier, and less fresh memory is touched.
     """
     rows, size, left = 0, 0, sum(piece.rows for stretch in stretches for piece in stretch)
-    fair, packed = max(-(-left // workers), FEWEST_ROWS), []
+    fewest = -(-left // -(-left // FEWEST_ROWS)) if left else 1  # so that a few are equal
+    fair, packed = max(-(-left // workers), fewest), []
     for stretch in stretches:
         partitions: list[list[Piece]] = []
         blocks = (pair for piece in stretch for pair in _blocks(piece, needs, fair, cuts_blocks))
         for block, width in blocks:
             source, last = block.source, partitions[-1] if partitions else []
             share = max(
-                left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, FEWEST_ROWS
+                left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, fewest
             )
             fits = last and rows < share and rows + block.rows <= source.partition_rows
             fits = fits and size + width * block.rows <= PARTITION_BYTES

@@ -1,6 +1,7 @@
 """Columns of CSV text as codes and distinct values, so that each value is read only once."""
 
 import collections
+import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
@@ -63,15 +64,17 @@ class CodedCells:
         Equal readers are called once, for all their columns.
         """
         chosen = {column: [piece[column] for piece in readers] for column in readers[0]}
+        # Most pieces share one reader, and `groupby` sees that without hashing it.
+        used = {c: dict.fromkeys(r for r, _ in itertools.groupby(chosen[c])) for c in chosen}
         users, made, converted = collections.defaultdict(set), {}, {}
-        for column, of_pieces in chosen.items():
-            for reader in of_pieces:
+        for column in chosen:
+            for reader in used[column]:
                 users[reader].add(column)
         for reader, columns in users.items():
             part = self.stack.of_columns(columns)
             made[reader] = part.split(reader(part.values))
         for column, of_pieces in chosen.items():
-            distinct, codes = list(dict.fromkeys(of_pieces)), self.codes[column]
+            distinct, codes = list(used[column]), self.codes[column]
             values, *others = (made[reader][column] for reader in distinct)
             if others:
                 shifts = np.array([len(values) * distinct.index(r) for r in of_pieces], np.int32)

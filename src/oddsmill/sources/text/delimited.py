@@ -4,6 +4,7 @@ import codecs
 import collections
 import copy
 import functools
+import io
 import itertools
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -83,7 +84,8 @@ class TextSource(FileSource):
             self._lay_out()
         else:
             with self.reading(), self._open_text() as file:
-                self._is_seekable, head = file.seekable(), file.read(BLOCK_BYTES + FOOTER_BYTES)
+                self._is_seekable, most = file.seekable(), BLOCK_BYTES + FOOTER_BYTES
+                head = file.read(min(most, file.size()) if self._is_seekable else most)
                 self.bounds, self._offsets = [0], [self._find_header(head[:BLOCK_BYTES])]
                 self._lay_out()
                 if not self.lacking(needs):
@@ -136,7 +138,9 @@ class TextSource(FileSource):
     ) -> CodedCells:
         """Return the cells as they are, from this file and others with its layout."""
         texts = [cast(TextSource, p.source)._read_rows(p.start, p.stop) for p in pieces]
-        text = np.concatenate(texts) if texts[1:] else texts[0]
+        text = texts[0]
+        if texts[1:]:
+            text = np.concatenate(texts, out=allocate(sum(map(len, texts)), np.uint8))
         bounds = [0, *itertools.accumulate(piece.rows for piece in pieces)]
         if cells := code_cells(text, self._separator, self.names, columns, bounds, unique):
             return cells
@@ -286,8 +290,10 @@ class TextSource(FileSource):
         if not head:
             raise InputError(f"{self.name} is empty. Restore it, or remove it.")
         most = 2 * SAMPLE_LINES
-        lines = b"\n".join(head.split(b"\n", most + 1)[: most + 1]).splitlines(keepends=True)[:most]
-        texts = [to_text(line) for line in lines]
+        lines = list(itertools.islice(io.BytesIO(head), most))
+        if b"\r" in (sample := b"".join(lines)):
+            lines = sample.splitlines(keepends=True)[:most]
+        texts = _decoded(lines)
         header = find_header(texts, [] if given else needs.columns)
         self._separator, self.names = header.separator, given or header.names
         self.unnamed = {f"column_{n}" for n, name in enumerate(self.names, 1) if not name}
@@ -366,7 +372,7 @@ class TextSource(FileSource):
     def _footer_bytes(self, ending: bytearray) -> int:
         lines = bytes(ending[-FOOTER_BYTES:]).splitlines(keepends=True)
         lines = lines[len(ending) > FOOTER_BYTES :]
-        footer = lines[find_footer(list(map(to_text, lines)), self._separator, len(self.names)) :]
+        footer = lines[find_footer(_decoded(lines), self._separator, len(self.names)) :]
         if footer:
             self._note(f"ends with a {len(footer)}-line footer, which was passed over.")
         return sum(map(len, footer))
@@ -394,6 +400,10 @@ class TextSource(FileSource):
             f"{BLOCK_BYTES >> 20} MiB. Correct it",
         }[verdict]
         return InputError(f"Line {line:,} of {self.name} {cause}.")
+
+
+def _decoded(lines: list[bytes]) -> list[str]:
+    return list(map(bytes.decode if b"".join(lines).isascii() else to_text, lines))
 
 
 def _is_utf8(text: Bytes, offsets: Integers) -> bool:

@@ -34,11 +34,11 @@ class Header:
     usual_width: int  # of the lines of the file
     above: Sequence[str] = ()  # the filled cells of the line just above
 
-    @property
+    @functools.cached_property
     def filled(self) -> int:
         return sum(map(bool, self.names))
 
-    @property
+    @functools.cached_property
     def fits(self) -> bool:
         """Tell whether it is as wide as the records, and fuller than a title."""
         is_label = any(name.endswith(":") for name in self.names) and self.filled < len(self.names)
@@ -86,23 +86,32 @@ def _merit(header: Header) -> tuple[int, ...]:
 
 def _headers(lines: list[str], separator: str, needed: Sequence[str]) -> Iterator[Header]:
     spellings, exact = {header_key(column): column for column in needed}, set(needed)
-    reader, rows = (
-        csv.reader(lines, delimiter=separator, skipinitialspace=True),
-        list[tuple[list[str], int]](),
-    )
-    widths: list[int] = []
-    with contextlib.suppress(csv.Error):  # a cell too long to be a name
-        for cells in itertools.islice(reader, SAMPLE_LINES):
-            rows += [(cells, reader.line_num)] if len(rows) < TITLE_LINES else []
-            widths += [len(cells)] if any(map(str.strip, cells)) else []
-            if len(widths) == SAMPLE_LINES // 2 + 1 == widths.count(widths[0] if widths else 0):
-                break  # no other width can be the usual one
-    usual, line, widest = statistics.mode(widths[::-1] or [0]), 0, 0
+    usual, line, widest = _usual_width(lines, separator), 0, 0
     above: list[str] = []
-    for cells, end in rows:
+    for cells, end in itertools.islice(_rows(lines, separator), TITLE_LINES):
         names = [c if c in exact else spellings.get(header_key(c), c.strip()) for c in cells]
         header = Header(separator, names, len(set(names) & exact), line, end, widest, usual, above)
         yield header
         above = [cell for cell in cells if cell.strip()]
         is_label = any(cell.rstrip().endswith(":") for cell in cells)
         line, widest = end, max(widest, 1 if is_label else header.filled)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
+    """Yield each record's cells, and the line after it."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    with contextlib.suppress(csv.Error):  # a cell too long to be a name
+        yield from ((cells, reader.line_num) for cells in reader)
+
+
+def _usual_width(lines: list[str], separator: str) -> int:
+    if '"' in "".join(lines[:SAMPLE_LINES]):
+        rows = itertools.islice(_rows(lines, separator), SAMPLE_LINES)
+        found = (len(cells) for cells, _ in rows if any(map(str.strip, cells)))
+    else:
+        filled = (x for x in lines[:SAMPLE_LINES] if x[:1].isalnum() or x.replace(separator, "").strip())
+        found = (line.count(separator) + 1 for line in filled)
+    widths = list(itertools.islice(found, SAMPLE_LINES // 2 + 1))
+    if len(set(widths)) == 1:  # No other width can be the usual one.
+        return widths[0]
+    return statistics.mode([*widths, *found][::-1] or [0])

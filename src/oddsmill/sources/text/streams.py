@@ -27,17 +27,23 @@ def wide_encoding(head: bytes) -> str | None:
     return next((name for name, marks in WIDE_ENCODINGS.items() if head.startswith(marks)), None)
 
 
-def open_unpacked(location: str) -> pa.NativeFile:
-    with open(location, "rb") as stored:  # noqa: PTH123
-        codec, file = codec_of(stored.read(4)), pa.OSFile(location)
+def _head(location: str) -> bytes:
+    with open(location, "rb", buffering=0) as stored:  # noqa: PTH123
+        return stored.read(4)
+
+
+def open_unpacked(location: str, head: bytes | None = None) -> pa.NativeFile:
+    codec, file = codec_of(head or _head(location)), pa.OSFile(location)
     return pa.CompressedInputStream(file, codec) if codec else file
 
 
 def open_text(location: str) -> pa.NativeFile:
     """Unpack a file, and turn a wide encoding into UTF-8. Only plain text is then seekable."""
-    with open_unpacked(location) as file:
-        encoding = wide_encoding(file.read(4))
-    file = open_unpacked(location)
+    file = open_unpacked(location, head := _head(location))
+    if not file.seekable():
+        with open_unpacked(location, head) as unpacked:
+            head = unpacked.read(4)
+    encoding = wide_encoding(head)
     return pa.transcoding_input_stream(file, encoding, "utf-8") if encoding else file
 
 
