@@ -41,7 +41,9 @@ class Stack:
     def head(self, count: int) -> "Stack":
         """Keep the first values of each column."""
         starts = self.starts()
-        return self.where(np.arange(len(self.owners)) < (starts[:-1] + count).repeat(np.diff(starts)))
+        return self.where(
+            np.arange(len(self.owners)) < (starts[:-1] + count).repeat(np.diff(starts))
+        )
 
     def count(self, is_counted: Any = None) -> dict[str, int]:
         """Count the values of each column, or only some."""

@@ -20,7 +20,7 @@ def pack_codes(codes: ConstCodes, bits: int, out: Integers) -> None:
     """Give each code so many bits, the lowest first. `out` needs a word more than they fill."""
     word = filled = at = 0
     for row in range(len(codes)):
-        code = np.int64(codes[row])
+        code: Any = np.int64(codes[row])
         word, filled = word | code << filled, filled + bits
         if filled >= 64:
             out[np.uint64(at)], at, filled = word, at + 1, filled - 64

@@ -59,9 +59,13 @@ class Disk:
 
     def sync_all(self, paths: Sequence[Path]) -> None:
         """Wait until these files and folders are on disk."""
-        shares = [map(sync, paths[first::SYNCS]) for first in range(SYNCS)]
-        others = [self._pool.submit(list[None], share) for share in shares[1:]]
-        list(shares[0])
+
+        def sync_share(first: int) -> None:
+            for path in paths[first::SYNCS]:
+                sync(path)
+
+        others = [self._pool.submit(sync_share, first) for first in range(1, SYNCS)]
+        sync_share(0)
         for other in others:
             other.result()
 

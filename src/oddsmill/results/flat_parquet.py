@@ -222,7 +222,7 @@ def _plain(head: bytes, values: pa.Array) -> Bytes:
         return _page(head, 0)[0]
     if _stored(values.type) == TEXT:
         _, places, texts = values.buffers()
-        offsets = np.frombuffer(places, np.int32 if values.type == pa.string() else np.int64)
+        offsets: Any = np.frombuffer(places, np.int32 if values.type == pa.string() else np.int64)
         offsets = np.require(offsets[values.offset :][: len(values) + 1], np.int64, "A")
         page, body = _page(head, 4 * len(values) + int(offsets[-1] - offsets[0]))
         lay_out_texts(offsets, np.frombuffer(texts or b"", np.uint8), body)

@@ -165,9 +165,7 @@ def pack(
         blocks = (pair for piece in stretch for pair in _blocks(piece, needs, fair, cuts_blocks))
         for block, width in blocks:
             source, last = block.source, partitions[-1] if partitions else []
-            share = max(
-                left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, fewest
-            )
+            share = max(left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, fewest)
             fits = last and rows < share and rows + block.rows <= source.partition_rows
             fits = fits and size + width * block.rows <= PARTITION_BYTES
             if fits and last[-1].source is source:

@@ -109,7 +109,9 @@ def _usual_width(lines: list[str], separator: str) -> int:
         rows = itertools.islice(_rows(lines, separator), SAMPLE_LINES)
         found = (len(cells) for cells, _ in rows if any(map(str.strip, cells)))
     else:
-        filled = (x for x in lines[:SAMPLE_LINES] if x[:1].isalnum() or x.replace(separator, "").strip())
+        filled = (
+            x for x in lines[:SAMPLE_LINES] if x[:1].isalnum() or x.replace(separator, "").strip()
+        )
         found = (line.count(separator) + 1 for line in filled)
     widths = list(itertools.islice(found, SAMPLE_LINES // 2 + 1))
     if len(set(widths)) == 1:  # No other width can be the usual one.
