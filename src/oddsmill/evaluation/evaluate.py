@@ -40,6 +40,11 @@ def evaluate(options: EvaluateOptions) -> Result:
         >>> oddsmill.evaluate(records, outcome="cancer", scores="rating")["auc"]["auc"].to_pylist()
         [0.75]
     """
+    return evaluation(options)
+
+
+def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
+    """If it is brief, groups get only their areas and calibration, and are not compared."""
     targets = Targets(options.max_fpf, options.specificity, options.sensitivity)
     replicates = USUAL_REPLICATES if options.bootstrap is None else options.bootstrap
     replicates *= not options.is_analytic
@@ -62,7 +67,7 @@ def evaluate(options: EvaluateOptions) -> Result:
         if by:
             from oddsmill.evaluation.groups import GroupStudy
 
-            groups = GroupStudy(survey, options, targets)
+            groups = GroupStudy(survey, options, targets, is_brief)
         pairs = len(names) > 1 and options.bootstrap != 0
         if pairs and not by_unit and options.bootstrap is None and gathered.rows > MOST_PAIRED_ROWS:
             pairs = False

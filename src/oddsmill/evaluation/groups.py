@@ -39,9 +39,11 @@ MOST_DRAWN = 100_000_000
 class GroupStudy:
     """The groups that the first pass found, in the order of their keys."""
 
-    def __init__(self, survey: Survey, options: EvaluateOptions, targets: Targets) -> None:
+    def __init__(
+        self, survey: Survey, options: EvaluateOptions, targets: Targets, is_brief: bool
+    ) -> None:
         self._survey, self._options, self._targets = survey, options, targets
-        columns = survey.counts.columns
+        self._is_brief, columns = is_brief, survey.counts.columns
         keys = [key.split(JOINT) for key in sorted(survey.counts.groups)]
         rows = [[n[k] or None for n, k in zip(columns.values(), key, strict=True)] for key in keys]
         self._columns = pl.DataFrame(rows, dict.fromkeys(columns, pl.String), orient="row")
@@ -91,7 +93,7 @@ class GroupStudy:
         areas = accuracy.areas().with_columns(reason := accuracy.reasons())
         tables, calibration = {"groups": areas.insert_column(0, self._labels)}, None
         every = np.arange(len(areas))
-        if accuracy.points:
+        if accuracy.points and not self._is_brief:
             groups = np.tile(every, len(accuracy.points))
             points = accuracy.operating_points().with_columns(reason.gather(groups))
             tables |= self._by_group("operating_points", groups, points)
@@ -99,6 +101,9 @@ class GroupStudy:
             calibration = sample.calibrate(score, sample.groups.risks.pop(score), units, options)
             table = calibration.table().with_columns(calibration.reasons())
             tables |= self._by_group("calibration", every, table)
+        if self._is_brief:
+            return tables
+        if calibration:
             tables |= self._by_group("calibration_table", *calibration.bins.bands())
             tables |= self._by_group("calibration_curve", *calibration.smooth())
         measures = list(self._measures(accuracy, calibration))

@@ -13,11 +13,12 @@ from oddsmill.cells.levels import level_key
 from oddsmill.engine.executors import Workers
 from oddsmill.engine.runs import Run, start_run
 from oddsmill.errors import InputError, ResultWarning, SetAsideWarning, UsageError
-from oddsmill.evaluation.evaluate import evaluate
+from oddsmill.evaluation.evaluate import evaluation
 from oddsmill.follow_up.given import first_risks
 from oddsmill.follow_up.joining import AWAITED, GROUP, PENDING, PERIOD, RISK, Joiner
 from oddsmill.follow_up.stored import StoredScores
 from oddsmill.options.declaring import takes
+from oddsmill.options.evaluation import EvaluateOptions
 from oddsmill.options.follow_up import MonitorOptions
 from oddsmill.results.nights import kept_runs, read_log
 from oddsmill.results.result import Result
@@ -148,7 +149,8 @@ def _evaluate(known: Any, by: list[str], joiner: Joiner, options: MonitorOptions
         # The result raises them, once.
         warnings.simplefilter("ignore", ResultWarning)
         warnings.simplefilter("ignore", SetAsideWarning)
-        found = evaluate(known, scores=RISK, by=by, bootstrap=0, max_rejected=1, **shared)
+        asked = EvaluateOptions(known, scores=RISK, by=by, bootstrap=0, max_rejected=1, **shared)
+        found = evaluation(asked, is_brief=True)
     if lost := found.summary["set_aside"]:
         raise InputError(
             f"{lost:,} records with an outcome have no {joiner.patient!r}. Fill it in."
