@@ -91,6 +91,19 @@ def test_a_command_imports_only_what_it_uses(verb, inputs):
     assert found - ALLOWED[verb] == set()
 
 
+def test_a_postponed_module_works_however_it_is_imported(tmp_path):
+    program = """
+import sys
+from oddsmill.cli.head_start import postpone_standard_modules
+postpone_standard_modules()
+import importlib.metadata, socket
+assert not {"email", "selectors"} & set(sys.modules)
+from subprocess import list2cmdline
+print(importlib.metadata.version("polars"), socket.AF_INET.name, list2cmdline(["a b"]))
+"""
+    assert python(program, "", tmp_path).stdout == f'{pl.__version__} AF_INET "a b"\n'
+
+
 def test_no_module_pays_for_the_standard_dataclass_decorator():
     slow = re.compile(r"^from dataclasses import .*\bdataclass\b|@dataclasses\.dataclass", re.M)
     modules = Path(oddsmill.__file__).parent.rglob("*.py")

@@ -4,7 +4,6 @@ import collections
 import os
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -22,6 +21,7 @@ from oddsmill.errors import (
     without_passwords,
 )
 from oddsmill.options.declaring import REQUIRED, Option
+from oddsmill.system.paths import DATA
 from oddsmill.version import __version__
 
 HELP = """Label records, fit logistic risk models, score with them, and report. Start with the demo.
@@ -111,7 +111,7 @@ def _printing_switch(flag: str, help: str, text: Callable[[], str]) -> click.Opt
 
 
 def _r_function() -> str:
-    return Path(oddsmill.__file__).with_name("data").joinpath("export_glm.R").read_text()
+    return (DATA / "export_glm.R").read_text()
 
 
 def _parameter(option: Option, verb: str) -> click.Parameter:

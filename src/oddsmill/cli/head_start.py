@@ -1,4 +1,4 @@
-"""Load two compiled libraries sooner than `import` would. If either fails, `import` still tries."""
+"""Ways for a command, in a process of its own, to spend less time importing its libraries."""
 
 import contextlib
 import ctypes
@@ -7,9 +7,14 @@ import importlib.util
 import os
 import sys
 import threading
+import types
+from typing import Any
 
 # The commands are built with these. Loading one would have to wait until Arrow was loaded.
 COMPILED = ("_datetime", "_decimal", "_json", "_opcode", "_uuid", "math")
+SELDOM_USED = ("importlib.metadata", "socket", "statistics", "subprocess", "tempfile")
+
+_giving_way = threading.Lock()
 
 
 def load_arrow_while_importing(module: str) -> None:
@@ -31,6 +36,24 @@ def import_validators_alone() -> None:
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)  # type: ignore[union-attr]
             sys.modules[spec.name] = module
+
+
+def postpone_standard_modules() -> None:
+    """Modules import these as they load, for functions that few commands come to call."""
+    for name in {*SELDOM_USED} - sys.modules.keys():
+        sys.modules[name] = _Postponed(name)
+        if package := name.rpartition(".")[0]:
+            setattr(sys.modules[package], name.rpartition(".")[2], sys.modules[name])
+
+
+class _Postponed(types.ModuleType):
+    """Gives way to the real module as soon as one of its names is asked for."""
+
+    def __getattr__(self, name: str) -> Any:
+        with _giving_way:
+            if sys.modules.get(self.__name__) is self:
+                del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), name)
 
 
 def _find(module: str) -> importlib.machinery.ModuleSpec | None:

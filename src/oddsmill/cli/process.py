@@ -48,6 +48,7 @@ def run_alone(program: Callable[[], object]) -> None:
     # Dask compares its libraries with those of the cluster.
     if not any(word.startswith("--scheduler") for word in sys.argv):
         sys.meta_path.insert(0, _WithoutUnused())
+        head_start.postpone_standard_modules()
     signalled, exited = _exit_at_signals(), list[int]()
     # Handlers run last to first, so every later one still runs.
     atexit.register(_skip_teardown, exited)

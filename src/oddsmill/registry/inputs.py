@@ -34,6 +34,7 @@ class Opener:
 
     run: Run
     date_order: Any
+    most_held: int = 0  # up to so many rows are converted into memory even so
 
     def open(
         self,
@@ -91,8 +92,9 @@ class Opener:
         recipe = Recipe(date_order=self.date_order, types=dict.fromkeys(as_text, "text"))
         tidier = Tidier(places, recipe, None, needed=known)
         tidier.require(required)
-        drafts, quiet = self.run.drafts, self.run.settings.quiet
+        quiet = self.run.settings.quiet
         engine = Engine(tidier.store, self.run.engine(tidier.store).workers, quiet=quiet)
+        drafts = self.run.drafts if tidier.store.rows > self.most_held else None
         parts = tidier.run_whole(engine, drafts)
         self.run.notes.extend(tidier.store.notes)
         if not parts:

@@ -1,7 +1,6 @@
 """`oddsmill.match`."""
 
 import datetime
-import importlib.resources
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -38,7 +37,10 @@ from oddsmill.sources.places import as_places, table_of
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store, open_store
 from oddsmill.studies.statuses import AMBIGUOUS, STATUSES
+from oddsmill.system.paths import DATA
 
+# A registry of text that has no more entries is not worth writing as a draft.
+HELD_ENTRIES = 100_000
 EXAM_COLUMNS = ("exam_id", "exam_type")
 # With this many on both sides and no patient in common, the ids are of two kinds.
 MANY_TUMOURS, MANY_FINDINGS = 20, 1000
@@ -165,7 +167,7 @@ def _read_registry(
         raise UsageError("`registry_query=` and a database as `registry=` need each other.")
     names = MatchColumns(options.patient, options.diagnosis_date, options.side, options.quadrant)
     known = [*names.keys, "stage", "size_mm"]
-    store, inputs = Opener(run, options.date_order).open(
+    store, inputs = Opener(run, options.date_order, HELD_ENTRIES).open(
         options.registry,
         names.keys,
         known,
@@ -264,5 +266,5 @@ def _day(given: Any, order: str | None) -> datetime.date:
 
 
 def _lexicon() -> list[str]:
-    shipped = importlib.resources.files("oddsmill") / "data" / "mammography.toml"
+    shipped = DATA / "mammography.toml"
     return list(tomllib.loads(shipped.read_text())["predictors"])

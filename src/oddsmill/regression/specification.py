@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.resources
 import itertools
 import math
 import os
@@ -35,11 +34,11 @@ from oddsmill.model.terms import Bands, Factor
 from oddsmill.model.transforms import HIGHEST_POWER
 from oddsmill.options.checks import listed
 from oddsmill.regression.knots import FEWEST_KNOTS, MOST_KNOTS, USUAL_KNOTS
+from oddsmill.system.paths import DATA
 
 MOST_PREDICTORS = 500
 DEEPEST_INCLUDE = 8
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
-SHIPPED = importlib.resources.files("oddsmill") / "data"
 # The options of `fit` that only list columns, and what each says in a specification.
 FLAGS = {
     "categorical": ("kind", "factor"),
@@ -324,7 +323,7 @@ def read_specification(place: str | os.PathLike[str], depth: int = 0) -> dict[st
     """Return the content of a file, or of the shipped one of that name, with what it includes."""
     path: Any = Path(place)
     if str(place) in shipped_names():
-        path = SHIPPED / f"{place}.toml"
+        path = DATA / f"{place}.toml"
     if not path.exists():
         raise ModelError(
             f"Cannot read the specification {place}: there is no such file. Those that ship with "
@@ -349,7 +348,7 @@ def read_specification(place: str | os.PathLike[str], depth: int = 0) -> dict[st
 
 
 def shipped_names() -> list[str]:
-    return sorted(file.name[:-5] for file in SHIPPED.iterdir() if file.name.endswith(".toml"))
+    return sorted(file.name[:-5] for file in DATA.iterdir() if file.name.endswith(".toml"))
 
 
 def _names(content: dict[str, Any], key: str, place: object) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import xxhash
 
 from oddsmill.results.filesystem import write_file
-from oddsmill.system.imports import deferred, pq
+from oddsmill.system.imports import compute, deferred, pq
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -75,11 +75,12 @@ def write_records(table: pa.Table, drafts: Path | None) -> Any:
         # Parquet's own types have no durations, and no time zones but UTC.
         is_special = any(hasattr(kind, "unit") for kind in table.schema.types)
         return write_part(table, drafts, f"{os.urandom(8).hex()}.parquet", None, is_special)
-    fields = (
-        field.with_type(pa.large_string()) if pa.types.is_dictionary(field.type) else field
-        for field in table.schema
-    )
-    return table.cast(pa.schema(fields))
+    as_text = compute.CastOptions(pa.large_string())
+    for at, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            text = compute.call_function("cast", [table[at]], as_text)
+            table = table.set_column(at, field.with_type(text.type), text)
+    return table
 
 
 def write_draft(table: pa.Table, drafts: Path | None, format: str, disk: Disk | None = None) -> Any:

@@ -1,6 +1,5 @@
 """The scenario file of `simulate sweep`, and the grid that it spans."""
 
-import importlib.resources
 import itertools
 import math
 import os
@@ -25,8 +24,9 @@ from oddsmill.model.schema import (
 from oddsmill.options.checks import listed
 from oddsmill.risks.utilities import Utilities
 from oddsmill.system.classes import dataclass
+from oddsmill.system.paths import DATA
 
-SHIPPED = Path(str(importlib.resources.files("oddsmill") / "data" / "scenarios"))
+SHIPPED = DATA / "scenarios"
 MOST_SCENARIOS, MOST_RECORDS, MOST_CASES = 1_000_000, 10**9, 10**7
 MOST_FROM_RECORDS = 20_000
 CALIBRATION = ("observed_over_expected", "slope")

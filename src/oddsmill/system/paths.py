@@ -1,8 +1,11 @@
-"""Resolve links for many files at once."""
+"""Where the shipped data are, and a way to resolve links for many files at once."""
 
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 def folder_resolver() -> Callable[[str], str]:
