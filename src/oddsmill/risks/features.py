@@ -55,7 +55,7 @@ def add_effects(
             elif fills:
                 _check_numbers(term, encoded.floats(term.column), batch, left)
             elif len(rows := np.flatnonzero(np.isnan(total))):
-                _set_aside(term, rows, batch, left)
+                set_aside_refused(term, rows, batch, left)
 
 
 def read_features(term: Any, batch: Batch) -> Any:
@@ -104,10 +104,10 @@ def _check_numbers(term: Any, numbers: Floats, batch: Batch, counter: LevelCount
     stored = as_stored(term, batch.partition.kinds.get(term.column))
     if term.blanks or count_outside(numbers, *stored.limits):
         rows = np.flatnonzero(~stored.takes(numbers) | stored.is_blank(numbers))
-        _set_aside(term, rows, batch, counter)
+        set_aside_refused(term, rows, batch, counter)
 
 
-def _set_aside(term: Any, rows: Integers, batch: Batch, counter: LevelCounter | None) -> None:
+def set_aside_refused(term: Any, rows: Integers, batch: Batch, counter: LevelCounter | None = None) -> None:
     """Set aside those of some rows whose value the term does not take. Count blank numbers."""
     column, found = term.column, batch.faults
     if term.reads_levels:

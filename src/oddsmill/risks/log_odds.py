@@ -16,7 +16,9 @@ from oddsmill.risks.features import add_effects, read_features
 from oddsmill.risks.level_counts import LevelCounter
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
-from oddsmill.system.imports import pl
+from oddsmill.system.imports import deferred, pl
+
+frame_sums = deferred("oddsmill.risks.frame_sums")
 
 NO_PROBABILITY = "outside [0, 1]"
 OVERFLOW = "log-odds overflow"
@@ -63,9 +65,11 @@ class LogOdds:
     def compute(
         self, batch: Batch, counter: LevelCounter | None = None
     ) -> tuple[Floats, Floats | None]:
-        rows = batch.partition.rows
-        total = filled(rows, self.model.intercept)
-        add_effects(total, self.model.terms, batch, counter)
+        rows, is_frame = batch.partition.rows, batch.partition.pieces[0].source.is_frame
+        total = frame_sums.add_frame(self.model, batch) if is_frame and not counter else None
+        if total is None:
+            total = filled(rows, self.model.intercept)
+            add_effects(total, self.model.terms, batch, counter)
         if not self._joined and self._covariance is None:
             return total, None
         values = {number: read_features(term, batch) for number, term in self._joined.items()}

@@ -80,7 +80,7 @@ def to_readable(series: pl.Series, as_levels: bool) -> list[pa.Array]:
     return to_chunks(series.to_physical() if kind in STORED_AS_INTEGERS else series.cast(pl.String))
 
 
-def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
+def whole_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
     """Return the columns' pages, and where each one's begin. `held` receives what they point at."""
     listed: list[tuple[int, ...]] = []
     firsts = []
@@ -94,7 +94,12 @@ def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Page
                 kind, chunk = layouts.INDICES, chunk.indices
             listed.append(_page(chunk, kind, row, held))
             row += len(chunk)
-    pages, block = np.array(listed, np.int64).reshape(-1).view(layouts.PAGE), layouts.BLOCK_ROWS
+    return np.array(listed, np.int64).reshape(-1).view(layouts.PAGE), firsts
+
+
+def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
+    """Do as `whole_pages`, and cut each array into blocks."""
+    (pages, firsts), block = whole_pages(columns, held), layouts.BLOCK_ROWS
     if pages["count"].max(initial=0) <= block:
         return pages, firsts
     is_cut = pages["kind"] != layouts.DICTIONARY

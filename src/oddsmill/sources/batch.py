@@ -129,8 +129,8 @@ class Batch:
             return [pa.concat_arrays(chunks)] if source.lends_memory else chunks
 
         found: dict[str, Chunks] = {name: [array] for name, array in self.from_pages(alike).items()}
-        for name in (name for name in alike if name in self._arrays):
-            chunks, kind = self._arrays[name], kept_in_arrow(types, name, kinds[name])
+        for name in (name for name in alike if name in self.arrays):
+            chunks, kind = self.arrays[name], kept_in_arrow(types, name, kinds[name])
             # A file's text may be damaged, and is checked as it is copied.
             is_sound = not source.path or pa.types.is_primitive(kind)
             if is_sound and all(chunk.type == kind for chunk in chunks):
@@ -171,7 +171,7 @@ class Batch:
         if self.pages.takes(column := use.column):
             return self.pages.sizes[column] // (STREAMED_SHARE if self.pages.streams(use) else 1)
         is_text = self.partition.kinds.get(column) == TEXT
-        if column in self._arrays:
+        if column in self.arrays:
             return self.partition.rows * CODE_BYTES * is_text
         return self.partition.rows * (TEXT_CELL if is_text else OTHER_CELL) // READ_SHARE
 
@@ -181,7 +181,7 @@ class Batch:
             [u for u in uses if u.as_levels or kinds.get(u.column) in PLAIN_NUMBERS]
         )
         others = [use for use in uses if use not in paged.uses]
-        held = self._arrays if others else {}
+        held = self.arrays if others else {}
         chunks: dict[Use, Chunks] = {
             use: held[use.column]
             for use in others
@@ -238,7 +238,8 @@ class Batch:
             return partition.pieces[0].source.read_coded(partition.pieces, held) if held else {}
 
     @_ReadOnce
-    def _arrays(self) -> dict[str, list[pa.Array]]:
+    def arrays(self) -> dict[str, list[pa.Array]]:
+        """The chunks of the columns that lie in Arrow's buffers."""
         if self._coded:
             return {name: [array] for name, array in self._coded.items()}
         with stage("read"):

@@ -49,7 +49,7 @@ class FrameSource(Source):
     Past a limit, they go to a temporary file, if the run has a result folder to put it beside.
     """
 
-    partition_rows, is_columnar = 1 << 19, True
+    partition_rows, is_columnar, is_frame = 1 << 19, True, True
 
     def __init__(
         self, records: Any, needs: Needs, out: Path | None, name: str = "The frame"

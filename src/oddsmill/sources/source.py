@@ -142,6 +142,7 @@ class Source(abc.ABC):
     is_compressed = False
     # If so, what it has read can change later, as a mapped file can. A result needs a copy.
     lends_memory = False
+    is_frame = False  # if so, `read_arrow` gives what is in memory already
     modified = 0  # the time of its file in nanoseconds, if that is known
     filtered = 0  # rows that a filter has left out, beside `rows`
     superseded = Marks()  # rows whose key a later row has, once `score` has found them

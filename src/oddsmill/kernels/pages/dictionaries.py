@@ -14,13 +14,16 @@ from oddsmill.kernels.machine import address_of, array_at, begin_alike, copy_byt
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import find_text, is_arrow, read_integers, span_of
+from oddsmill.kernels.vectors import prefetch
 
 # A cell that was met lately is known by its key, without a search for its text. An entry of that
 # table has the code, what the key belongs to, and the key: one or two words, or a text's bytes.
 MOST_RECENT_BITS, RECENT_FIELDS = 14, 8
 KEY_BYTES = 32
 WORD_MASKS = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(KEY_BYTES)], np.uint64)
-OTHER_FACTOR = 0x2545F4914F6CDD1D
+LAST_WORDS = np.arange(-8, KEY_BYTES - 8).clip(0)
+# A loop asks for the memory that is so many bytes ahead of it.
+AHEAD, LINE = 1 << 11, 64
 
 # The counts in `used`.
 DISTINCT, SPELLED, COLUMN, LAST_CODE = range(4)
@@ -74,10 +77,39 @@ def code_of(vocabulary: Vocabulary, column: int, address: int, size: int) -> int
 
 
 @step
-def entry_of(recent: Integers, first: int, second: int) -> int:
+def entry_of(recent: Integers, owner: int, first: int, second: int) -> int:
     """Return the address of the entry that two words hash to."""
-    hashed = np.uint64(first * GOLDEN + second * OTHER_FACTOR) >> np.uint64(64 - MOST_RECENT_BITS)
+    hashed = np.uint64((first + 2 * second + owner) * GOLDEN) >> np.uint64(64 - MOST_RECENT_BITS)
     return int(address_of(recent) + 8 * (RECENT_FIELDS * np.int64(hashed) & len(recent) - 1))
+
+
+@step
+def recall_words(at: int, size: int, owner: int, cells: Any, recent: Integers, out: Codes) -> int:
+    """Code cells of `size` bytes until one is not recent, and return its index."""
+    rows, start, stop = cells
+    for index in range(start, stop):
+        cell = rows[np.uint64(index)] if len(rows) else index
+        prefetch(at + size * cell + AHEAD)
+        words = array_at(at + size * cell, size >> 3, np.int64)
+        first, second = words[0], words[1] if size > 8 else 0
+        entry = array_at(entry_of(recent, owner, first, second), 4, np.int64)
+        if entry[1] != owner or entry[2] != first or entry[3] != second:
+            return index
+        out[np.uint64(cell)] = entry[0]
+    return int(stop)
+
+
+@routine
+def recall_any_words(
+    at: int, is_view: bool, owner: int, cells: Any, recent: Integers, out: Codes
+) -> int:
+    """Each case is a loop of its own, short enough to keep all its values in registers."""
+    rows, start, stop = cells
+    if is_view and len(rows):
+        return recall_words(at, 16, owner, cells, recent, out)
+    if is_view:
+        return recall_words(at, 16, owner, (rows[:0], start, stop), recent, out)
+    return recall_words(at, 8, owner, cells, recent, out)
 
 
 @step
@@ -87,24 +119,26 @@ def code_words(
     """Code numbers, which are in the scratch's words, or Arrow's views."""
     (rows, present, words), column, skip = cells, vocabulary[3][COLUMN], page["skip"]
     data = array_at(page["at"], page["size"], np.uint8)
-    has_gaps = is_arrow(page) and present < page["count"]
+    rows = rows[: present * (is_arrow(page) and present < page["count"])]
     # A view names its text by a place in the buffers of its own array.
     owner = page["texts_at"] if is_view else -KEY_BYTES * (column + 1)
-    for index in range(present):
-        cell = rows[np.uint64(index)] if has_gaps else index
+    at, index = page["at"] + 16 * skip if is_view else address_of(words), 0
+    while True:
+        index = recall_any_words(at, is_view, owner, (rows, index, present), recent, out)
+        if index == present:
+            return 0
+        cell = rows[np.uint64(index)] if len(rows) else index
         first = load(data, 16 * (skip + cell), 8) if is_view else words[np.uint64(cell)]
         second = load(data, 16 * (skip + cell) + 8, 8) if is_view else 0
-        entry = array_at(entry_of(recent, first, second), 4, np.int64)
-        if (entry[1] ^ owner) | (entry[2] ^ first) | (entry[3] ^ second):
-            address, size = address_of(words) + 8 * cell, 8
-            if is_view:
-                address, size = find_text(page, layouts.VIEWS, data, skip + cell)
-            code = code_of(vocabulary, column, address, size)
-            if code < 0:
-                return code
-            entry[0], entry[1], entry[2], entry[3] = code, owner, first, second
-        out[np.uint64(cell)] = entry[0]
-    return 0
+        address, size = address_of(words) + 8 * cell, 8
+        if is_view:
+            address, size = find_text(page, layouts.VIEWS, data, skip + cell)
+        out[np.uint64(cell)] = code = code_of(vocabulary, column, address, size)
+        if code < 0:
+            return code
+        entry = array_at(entry_of(recent, owner, first, second), 4, np.int64)
+        entry[0], entry[1], entry[2], entry[3] = code, owner, first, second
+        index += 1
 
 
 @step
@@ -124,45 +158,69 @@ def code_small_words(words: Integers, vocabulary: Vocabulary, known: Codes, out:
 
 
 @step
-def code_texts(
-    page: Record, kind: int, cells: Any, vocabulary: Vocabulary, recent: Integers, out: Codes
-) -> int:
+def text_entry(recent: Integers, owner: int, address: int, size: int) -> int:
+    """Return the address of the entry for a short text, which has KEY_BYTES from its start."""
+    text, mask = array_at(address, KEY_BYTES, np.uint8), np.int64(WORD_MASKS[np.uint64(size)])
+    last = load(text, LAST_WORDS[np.uint64(size)], 8)
+    return entry_of(recent, owner, load(text, 0, 8) & mask, last & mask)
+
+
+@step
+def recall_texts(kind: int, buffers: Any, cells: Any, recent: Integers, out: Codes) -> Any:
+    """Code texts until one is not recent. Return its index, and its byte if it is Parquet's."""
+    (data, base, length, skip, column), (rows, start, stop, at) = buffers, cells
+    for index in range(start, stop):
+        cell = rows[np.uint64(index)] if len(rows) else index
+        begin, size = span_of(kind, data, at if kind == layouts.TEXT else skip + cell)
+        if not (0 <= size < KEY_BYTES and 0 <= begin <= length - KEY_BYTES):
+            return index, at
+        prefetch(base + begin + AHEAD)
+        owner = size - KEY_BYTES * (column + 1)
+        entry_at = text_entry(recent, owner, base + begin, size)
+        entry, key = array_at(entry_at, 2, np.int64), array_at(entry_at + 16, KEY_BYTES, np.uint8)
+        text = array_at(base + begin, KEY_BYTES, np.uint8)
+        if entry[1] != owner or not begin_alike(text, key, size):
+            return index, at
+        out[np.uint64(cell)], at = entry[0], begin + size
+    return stop, at
+
+
+@routine
+def recall_any_texts(kind: int, buffers: Any, cells: Any, recent: Integers, out: Codes) -> Any:
+    if kind == layouts.TEXT:
+        return recall_texts(layouts.TEXT, buffers, cells, recent, out)
+    if kind == layouts.STRINGS:
+        return recall_texts(layouts.STRINGS, buffers, cells, recent, out)
+    return recall_texts(layouts.LARGE_STRINGS, buffers, cells, recent, out)
+
+
+@step
+def code_texts(page: Record, cells: Any, vocabulary: Vocabulary, recent: Integers, out: Codes) -> int:
     """Code texts that lie end to end: Parquet's, or Arrow's with offsets."""
     (rows, present, _), column, skip = cells, vocabulary[3][COLUMN], page["skip"]
-    data = array_at(page["at"], page["size"], np.uint8)
-    has_gaps = is_arrow(page) and present < page["count"]
-    base, length, at = page["at"], page["size"], 0
+    kind, data = page["type"], array_at(page["at"], page["size"], np.uint8)
+    rows = rows[: present * (is_arrow(page) and present < page["count"])]
+    base, length, index, at = page["at"], page["size"], 0, 0
     if kind != layouts.TEXT:
         texts = array_at(page["texts_at"], 2, np.int64)
         base, length = texts[0], texts[1]
-    for index in range(present):
-        cell = rows[np.uint64(index)] if has_gaps else index
-        place = at if kind == layouts.TEXT else skip + cell
-        start, size = span_of(kind, data, place)
-        at, entry_at = start + size, 0
-        if 0 <= size < KEY_BYTES and 0 <= start <= length - KEY_BYTES:
-            text, mask = array_at(base + start, KEY_BYTES, np.uint8), np.int64(WORD_MASKS[size])
-            entry_at = entry_of(
-                recent, load(text, 0, 8) & mask, load(text, max(size - 8, 0), 8) & mask
-            )
-            entry, key = (
-                array_at(entry_at, 2, np.int64),
-                array_at(entry_at + 16, KEY_BYTES, np.uint8),
-            )
-            owner = size - KEY_BYTES * (column + 1)
-            if entry[1] == owner and begin_alike(text, key, size):
-                out[np.uint64(cell)] = entry[0]
-                continue
-        address, size = find_text(page, kind, data, place)
+    buffers = data, base, length, skip, column
+    while True:
+        index, at = recall_any_texts(kind, buffers, (rows, index, present, at), recent, out)
+        if index == present:
+            return 0
+        cell = rows[np.uint64(index)] if len(rows) else index
+        address, size = find_text(page, kind, data, at if kind == layouts.TEXT else skip + cell)
         out[np.uint64(cell)] = code = code_of(vocabulary, column, address, size)
         if code < 0:
             return code
-        if entry_at:
-            entry = array_at(entry_at, 2, np.int64)
-            entry[0], entry[1] = code, size - KEY_BYTES * (column + 1)
-            key = array_at(entry_at + 16, KEY_BYTES, np.uint8)
+        if size < KEY_BYTES and address - base <= length - KEY_BYTES:
+            owner = size - KEY_BYTES * (column + 1)
+            entry = array_at(text_entry(recent, owner, address, size), 2, np.int64)
+            entry[0], entry[1] = code, owner
+            key = array_at(address_of(entry) + 16, KEY_BYTES, np.uint8)
             copy_bytes(key, 0, array_at(address, KEY_BYTES, np.uint8), 0, 32)
-    return 0
+        index, at = index + 1, at + 4 + size
 
 
 @step
@@ -174,16 +232,11 @@ def code_page(page: Record, scratch: Any, vocabulary: Vocabulary, out: Codes) ->
     cells = page["count"] if is_arrow(page) else present
     if present < cells:
         out[:cells] = 0
-    # With a kind that is a constant, each call becomes a loop of its own.
     some = rows, present, words
-    if kind == layouts.TEXT:
-        return code_texts(page, layouts.TEXT, some, vocabulary, recent, out)
-    if kind == layouts.STRINGS:
-        return code_texts(page, layouts.STRINGS, some, vocabulary, recent, out)
-    if kind == layouts.LARGE_STRINGS:
-        return code_texts(page, layouts.LARGE_STRINGS, some, vocabulary, recent, out)
     if kind == layouts.VIEWS:
         return code_words(page, True, some, vocabulary, recent, out)
+    if kind >= layouts.TEXT:
+        return code_texts(page, some, vocabulary, recent, out)
     if not read_integers(page, cells, words, spare):
         return DAMAGED
     bits = 0

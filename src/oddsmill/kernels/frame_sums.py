@@ -1,0 +1,232 @@
+"""Add up a model's terms in one pass over arrays in memory, where no levels are counted.
+
+Such a pass waits for memory. So all columns advance together, a few rows at a time, and each asks
+for its next cells ahead of their use. A value that a term does not take adds NaN.
+"""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers, Record
+from oddsmill.kernels.compile import kernel, routine, step
+from oddsmill.kernels.machine import address_of, array_at
+from oddsmill.kernels.pages import layouts
+from oddsmill.kernels.pages.bending import bend
+from oddsmill.kernels.pages.bits import find_rows
+from oddsmill.kernels.pages.cells import cells_at, read_arrow_indices, read_floats, set_rows
+from oddsmill.kernels.pages.dictionaries import AHEAD, LINE, COLUMN, DISTINCT, LAST_CODE, code_page
+from oddsmill.kernels.pages.slopes import BLANKS, HIGH, LOW, SLOPE
+from oddsmill.kernels.term_sums import place_in_bands
+from oddsmill.kernels.vectors import prefetch
+
+ADDEND = np.dtype(
+    [
+        (field, np.int64)
+        for field in (
+            *("form", "marks_at", "blanks", "cuts", "doubtful", "has_blanks"),  # as in a TERM
+            "effects_at",  # those of a blank and of each code, or of each band
+            "most_codes",
+            "codes",  # how many it has given out
+            "page",  # the one that it has come to
+            "dictionary",  # the page of its latest, or -1
+            "table_at",  # room for the effects of that dictionary's entries, and then of a blank
+        )
+    ],
+    align=True,
+)
+Addends = Annotated[NDArray[Any], ADDEND]
+
+BLOCK, STRIDE = 1 << 11, 64
+# A pass goes on for this many rows after a new value, so that it finds others too.
+SEARCHED_ROWS = 1 << 14
+# So many terms' effects are looked up in one loop.
+GROUP = 4
+GIVEN_UP = -1
+
+
+@routine
+def add_group(total: Floats, codes: Codes, tables: Any, count: int) -> None:
+    """Add the first `count` blocks of `codes`, each through the table at its address."""
+    if count == GROUP:
+        a, b = array_at(tables[0], 1 << 31, np.float64), array_at(tables[1], 1 << 31, np.float64)
+        c, d = array_at(tables[2], 1 << 31, np.float64), array_at(tables[3], 1 << 31, np.float64)
+        w, x, y, z = codes, codes[BLOCK:], codes[2 * BLOCK :], codes[3 * BLOCK :]
+        for row in range(len(total)):
+            first = total[row] + a[np.uint32(w[row])] + b[np.uint32(x[row])]
+            total[row] = first + c[np.uint32(y[row])] + d[np.uint32(z[row])]
+        return
+    for number in range(count):
+        table, its_codes = array_at(tables[number], 1 << 31, np.float64), codes[number * BLOCK :]
+        for row in range(len(total)):
+            total[row] += table[np.uint32(its_codes[row])]
+
+
+@routine
+def code_levels(term: Record, page: Record, scratch: Any, vocabulary: Any, out: Codes) -> bool:
+    """Return whether the page is sound, and the term has room for its codes."""
+    used = vocabulary[3]
+    used[COLUMN], used[LAST_CODE] = term["effects_at"], term["codes"]
+    is_sound = code_page(page, scratch, vocabulary, out) >= 0
+    term["codes"] = used[LAST_CODE]
+    return bool(is_sound and term["codes"] <= term["most_codes"])
+
+
+@step
+def turn_pages(term: Record, pages: layouts.Pages, row: int) -> bool:
+    """Come to the page that has a row. Return whether a dictionary lay on the way."""
+    page, has_passed = pages[term["page"]], False
+    while page["kind"] == layouts.DICTIONARY or page["first_row"] + page["count"] <= row:
+        if page["kind"] == layouts.DICTIONARY:
+            term["dictionary"], has_passed = term["page"], True
+        term["page"] += 1
+        page = pages[term["page"]]
+    return has_passed
+
+
+@step
+def add_few(total: Floats, cells: Any, count: int, slope: float, low: float, high: float) -> bool:
+    """Return whether all lie within the limits."""
+    are_inside = True
+    for row in range(count):
+        number = np.float64(cells[row])
+        is_inside = (number >= low) & (number <= high)
+        total[row] += slope * number if is_inside else math.nan
+        are_inside &= is_inside
+    return are_inside
+
+
+@step
+def add_cells(total: Floats, at: int, dtype: Any, marks: ConstFloats) -> bool:
+    cells, whole = array_at(at, len(total), dtype), len(total) & -STRIDE
+    slope, low, high, are_inside = marks[SLOPE], marks[LOW], marks[HIGH], True
+    for row in range(0, whole, STRIDE):
+        for line in range(0, STRIDE * cells.itemsize, LINE):
+            prefetch(at + row * cells.itemsize + line + AHEAD)
+        are_inside &= add_few(total[row:], cells[row:], STRIDE, slope, low, high)
+    return are_inside & add_few(total[whole:], cells[whole:], len(total) - whole, slope, low, high)
+
+
+@routine
+def add_slope(total: Floats, at: int, kind: int, marks: ConstFloats) -> bool:
+    if kind == layouts.INT64:
+        return add_cells(total, at, np.int64, marks)
+    if kind == layouts.FLOAT32:
+        return add_cells(total, at, np.float32, marks)
+    return add_cells(total, at, np.float64, marks)
+
+
+@step
+def add_numbers(
+    total: Floats, term: Record, page: Record, marks: ConstFloats, effects: Floats, scratch: Any
+) -> bool:
+    """Return whether the page is sound."""
+    (rows, codes, numbers), count, form = scratch, len(total), term["form"]
+    at, kind, blanks = cells_at(page, count), page["type"], term["blanks"]
+    is_usual = kind == layouts.INT64 or kind == layouts.FLOAT32 or kind == layouts.FLOAT64
+    if not (at and is_usual and form == layouts.SLOPE and not blanks):
+        if not read_floats(page, count, numbers, codes):
+            return False
+        at, kind = address_of(numbers), layouts.FLOAT64
+    numbers, nulls = numbers[:count], find_rows(page, True, rows)
+    if form != layouts.CURVE:
+        for blank in marks[BLANKS : BLANKS + blanks]:
+            for row in range(count):
+                numbers[row] = math.nan if numbers[row] == blank else numbers[row]
+    if form == layouts.SLOPE:
+        term["doubtful"] |= not add_slope(total, at, kind, marks)
+        set_rows(total, rows, nulls, math.nan)
+        return True
+    set_rows(numbers, rows, nulls, math.nan)
+    if form == layouts.CURVE:
+        bend(term, numbers, marks, nulls, codes)
+        for row in range(count):
+            total[row] += numbers[row]
+        return True
+    low, high = marks[LOW], marks[HIGH]
+    place_in_bands(numbers, marks[BLANKS + blanks : BLANKS + blanks + term["cuts"]], codes, 1)
+    for row in range(count):
+        codes[row] *= (numbers[row] >= low) & (numbers[row] <= high)
+    lowest = np.int32(1)
+    for row in range(count):
+        total[row] += effects[np.uint32(codes[row])]
+        lowest = min(lowest, codes[row])
+    term["doubtful"] |= lowest == 0
+    return True
+
+
+@kernel
+def add_frame(
+    total: Floats,
+    start: int,
+    intercept: float,
+    terms: Addends,
+    pages: layouts.Pages,
+    effects: Floats,
+    marks: ConstFloats,
+    tables: Floats,
+    slots: Codes,
+    values: layouts.Values,
+    spellings: Bytes,
+    used: Integers,
+    recent: Integers,
+    room: Codes,
+    words: Integers,
+    numbers: Floats,
+) -> int:
+    """Fill `total` from the row `start`. Return the row up to which it is right, or GIVEN_UP.
+
+    It stops short if it adds values to the vocabulary, which is that of `code_pages`, since their
+    effects are yet to be found. `pages` ends in a spare one. `words` and `numbers` hold a block or the
+    longest dictionary, and `room` three times that and then a GROUP of blocks.
+    """
+    size, known, end, right = len(words), used[DISTINCT], len(total), len(total)
+    rows, spare, entries, codes = room[:size], room[size:], room[2 * size :], room[3 * size :]
+    vocabulary, scratch = (slots, values, spellings, used), (rows, spare, words, recent)
+    waiting_tables, window = array_at(address_of(tables), GROUP, np.int64), pages[len(pages) - 1]
+    while start < end:
+        stop = min(start + BLOCK, end)
+        for term in terms:
+            if turn_pages(term, pages, start):
+                page, table = pages[term["dictionary"]], tables[term["table_at"] :]
+                if not code_levels(term, page, scratch, vocabulary, entries):
+                    return GIVEN_UP
+                entries[page["count"]] = 0
+                for entry in range(page["count"] + 1):
+                    table[entry] = effects[term["effects_at"] + entries[entry]]
+            stop = min(stop, pages[term["page"]]["first_row"] + pages[term["page"]]["count"])
+
+        some, waiting = total[start:stop], 0
+        some[:] = intercept
+        for term in terms:
+            pages[len(pages) - 1] = pages[term["page"]]
+            window["skip"] += start - window["first_row"]
+            window["count"], table = len(some), effects[term["effects_at"] :]
+            if waiting == GROUP or (waiting and term["form"] != layouts.LEVELS):
+                add_group(some, codes, waiting_tables, waiting)
+                waiting = 0
+            if term["form"] != layouts.LEVELS:
+                its_marks = marks[term["marks_at"] :]
+                is_sound = add_numbers(some, term, window, its_marks, table, (rows, spare, numbers))
+            elif window["kind"] == layouts.INDICES:
+                table, length = tables[term["table_at"] :], pages[term["dictionary"]]["count"]
+                nulls, after = find_rows(window, True, rows), cells_at(window, 0)
+                after += len(some) * layouts.CELL_SIZES[window["type"]]
+                for line in range(0, AHEAD // 2, LINE):
+                    prefetch(after + line)
+                is_sound = read_arrow_indices(window, length, codes[waiting * BLOCK :], rows, nulls)
+            else:
+                is_sound = code_levels(term, window, scratch, vocabulary, codes[waiting * BLOCK :])
+            if not is_sound:
+                return GIVEN_UP
+            term["has_blanks"] |= window["nulls"] > 0
+            waiting_tables[waiting] = address_of(table)
+            waiting += term["form"] == layouts.LEVELS
+        add_group(some, codes, waiting_tables, waiting)
+
+        if used[DISTINCT] > known and start < right:
+            right, end = start, min(start + SEARCHED_ROWS, end)
+        start = stop
+    return right

@@ -1,0 +1,159 @@
+"""Find the log-odds of records in memory, with all that depends only on the model prepared once.
+
+The sums have the bits of `add_effects`, which takes over where this gives up.
+"""
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oddsmill.kernels import frame_sums
+from oddsmill.kernels.arrays import Floats, allocate
+from oddsmill.kernels.pages import dictionaries, layouts
+from oddsmill.model.model import Model
+from oddsmill.risks.adding import as_stored
+from oddsmill.risks.features import set_aside_refused
+from oddsmill.sources.arrays import are_readable, whole_pages
+from oddsmill.sources.batch import Batch
+from oddsmill.sources.source import Chunks
+from oddsmill.sources.types import INTEGERS, PLAIN_NUMBERS, TEXTS
+
+LEVEL_KINDS = {*INTEGERS, "Boolean", *TEXTS}
+# A term has room for two spellings of each level, and for this many other values.
+SPARE_CODES, MOST_CODES, BYTES_PER_VALUE = 64, 1 << 18, 64
+CELLS_PER_RECENT, FEW_RECENT = 32, 1 << 8
+
+# For each living model, by its identity and the kinds of its columns: the adders not in use.
+_idle: dict[int, dict[tuple[Any, ...], list["_Adder"]]] = {}
+
+
+def add_frame(model: Model, batch: Batch) -> Floats | None:
+    """Return the intercept plus the terms, or None if some column or term needs `add_effects`."""
+    kinds = tuple(batch.partition.kinds.get(term.column) for term in model.terms)
+    if (own := _idle.get(id(model))) is None:
+        own = _idle[id(model)] = {}
+        weakref.finalize(model, _idle.pop, id(model), None)
+    if kinds not in own and not _fit(model.terms, kinds):
+        return None
+    columns = [batch.arrays.get(term.column) for term in model.terms]
+    if not all(map(_are_plain, model.terms, columns)):
+        return None
+    idle = own.setdefault(kinds, [])
+    try:
+        adder = idle.pop()
+    except IndexError:
+        adder = _Adder(model.terms, kinds)
+    total = allocate(batch.partition.rows, np.float64)
+    if (doubtful := adder.add(total, model.intercept, columns)) is None:
+        return None
+    idle.append(adder)
+    if doubtful and len(rows := np.flatnonzero(np.isnan(total))):
+        for term in doubtful:
+            set_aside_refused(term, rows, batch)
+    return total
+
+
+def _fit(terms: Sequence[Any], kinds: Sequence[Any]) -> bool:
+    return 0 < len(terms) and sum(map(_most_codes, terms)) <= MOST_CODES and all(
+        kind in LEVEL_KINDS
+        if term.reads_levels
+        else kind in PLAIN_NUMBERS and term.shape and (term.shape.curve or term.missing is None)
+        for term, kind in zip(terms, kinds, strict=True)
+    )
+
+
+def _are_plain(term: Any, chunks: Chunks | None) -> bool:
+    if not chunks or not term.reads_levels:
+        return bool(chunks and not hasattr(chunks[0], "indices") and are_readable(chunks, False))
+    return are_readable(chunks, True)
+
+
+def _most_codes(term: Any) -> int:
+    return 2 * len(term.coefficients) + SPARE_CODES if term.reads_levels else 0
+
+
+class _Adder:
+    """The kernel's tables for some terms, with the effect of each value that it has met."""
+
+    def __init__(self, terms: Sequence[Any], kinds: Sequence[Any]) -> None:
+        self._terms, self._kinds, rows = terms, kinds, []
+        effects, marks = list[float](), list[float]()
+        for term, kind in zip(terms, kinds, strict=True):
+            where, most = (len(effects), len(marks)), _most_codes(term)
+            if term.reads_levels:
+                form, blanks, cuts = layouts.LEVELS, 0, 0
+                effects += [*term.effects_of([""]), *[math.nan] * most]
+            else:
+                shape = (stored := as_stored(term, kind)).shape if term.shape.cuts else term.shape
+                stored, slope = as_stored(term, kind), shape.slope
+                form = layouts.BANDS if shape.cuts else layouts.SLOPE
+                if shape.curve:
+                    form, slope = layouts.CURVE, math.nan if term.missing is None else term.missing
+                blanks, cuts = len(stored.blanks or ()), len(shape.cuts)
+                effects += [math.nan if term.missing is None else 0, *shape.effects]
+                marks += [*stored.limits, slope, *(stored.blanks or ()), *shape.cuts, *shape.curve]
+            rows.append((form, where[1], blanks, cuts, 0, 0, where[0], most, 0, 0, -1, 0))
+        self._described = described = np.array(rows, frame_sums.ADDEND)
+        self._effects, self._marks = np.array(effects), np.array(marks)
+        self._numbers = {at: n for n, at in enumerate(described["effects_at"].tolist())}
+        self._refuses_blanks = np.isnan(self._effects[described["effects_at"]])
+        self._has_unknown = np.zeros(len(terms), np.bool_)
+        most = int(described["most_codes"].sum())
+        self._vocabulary = (
+            np.zeros(2 << most.bit_length(), np.int32),
+            np.empty(most, layouts.VALUE),
+            np.empty(most * BYTES_PER_VALUE, np.uint8),
+            np.zeros(4, np.int64),
+        )
+
+    def add(self, total: Floats, intercept: float, columns: Sequence[Any]) -> list[Any] | None:
+        """Return the terms that may have added NaN. After None, the adder is of no further use."""
+        held: list[Any] = []
+        pages, firsts = whole_pages([*columns, columns[0][:1]], held)
+        terms, used, start = self._described, self._vocabulary[3], 0
+        longest = int((pages["count"] * (pages["kind"] == layouts.DICTIONARY)).max()) + 1
+        terms["table_at"] = range(frame_sums.GROUP, frame_sums.GROUP + longest * len(terms), longest)
+        terms["doubtful"], terms["has_blanks"] = 0, 0
+        size = max(longest, frame_sums.BLOCK) + layouts.MARGIN
+        bits = (len(total) * len(terms) // CELLS_PER_RECENT + FEW_RECENT).bit_length()
+        recent = allocate(
+            dictionaries.RECENT_FIELDS << min(bits, dictionaries.MOST_RECENT_BITS), np.int64
+        )
+        recent.fill(0)
+        tables = self._effects, self._marks, np.empty(frame_sums.GROUP + longest * len(terms))
+        room = np.empty(3 * size + frame_sums.GROUP * frame_sums.BLOCK + layouts.MARGIN, np.int32)
+        others = *tables, *self._vocabulary, recent, room, np.empty(size, np.int64), np.empty(size)
+        while start < len(total):
+            terms["page"], known = firsts[:-1], int(used[dictionaries.DISTINCT])
+            start = frame_sums.add_frame(total, start, intercept, terms, pages, *others)
+            if start == frame_sums.GIVEN_UP or (start < len(total) and not self._learn(known)):
+                return None
+        is_doubtful = terms["doubtful"] | terms["has_blanks"] & self._refuses_blanks
+        return [self._terms[n] for n in (is_doubtful | self._has_unknown).nonzero()[0].tolist()]
+
+    def _learn(self, known: int) -> bool:
+        """Find the effects of the vocabulary's latest values. Return whether they are all UTF-8."""
+        _, values, spellings, used = self._vocabulary
+        found: dict[int, list[str]] = {}
+        for column, _, _, at, size in values[known : used[dictionaries.DISTINCT]].tolist():
+            kind, spelled = self._kinds[self._numbers[column]], spellings[at : at + size].tobytes()
+            try:
+                text = spelled.decode().strip() if kind in TEXTS else _spell(spelled, kind)
+            except UnicodeDecodeError:
+                return False
+            found.setdefault(column, []).append(text)
+        for column, texts in found.items():
+            number = self._numbers[column]
+            added = self._terms[number].effects_of(texts)
+            end = column + self._described["codes"][number] + 1
+            self._effects[end - len(texts) : end] = added
+            self._has_unknown[number] |= math.isnan(added.sum())
+        return True
+
+
+def _spell(word: bytes, kind: str) -> str:
+    number = int.from_bytes(word, "little", signed=kind != "UInt64")
+    return ("true" if number else "false") if kind == "Boolean" else str(number)
