@@ -214,7 +214,7 @@ def add_frame(
                 table, length = tables[term["table_at"] :], pages[term["dictionary"]]["count"]
                 nulls, after = find_rows(window, True, rows), cells_at(window, 0)
                 after += len(some) * layouts.CELL_SIZES[window["type"]]
-                for line in range(0, AHEAD // 2, LINE):
+                for line in range(0, len(some), LINE):
                     prefetch(after + line)
                 is_sound = read_arrow_indices(window, length, codes[waiting * BLOCK :], rows, nulls)
             else:

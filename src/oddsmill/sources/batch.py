@@ -126,7 +126,9 @@ class Batch:
         source = partition.pieces[0].source
 
         def detached(chunks: Chunks) -> Chunks:
-            return [pa.concat_arrays(chunks)] if source.lends_memory else chunks
+            # pandas changes numbers in place, but never Arrow's text.
+            is_fixed = source.is_frame and chunks[0].type == pa.large_string()
+            return [pa.concat_arrays(chunks)] if source.lends_memory and not is_fixed else chunks
 
         found: dict[str, Chunks] = {name: [array] for name, array in self.from_pages(alike).items()}
         for name in (name for name in alike if name in self.arrays):

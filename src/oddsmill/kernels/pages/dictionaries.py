@@ -23,7 +23,7 @@ KEY_BYTES = 32
 WORD_MASKS = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(KEY_BYTES)], np.uint64)
 LAST_WORDS = np.arange(-8, KEY_BYTES - 8).clip(0)
 # A loop asks for the memory that is so many bytes ahead of it.
-AHEAD, LINE = 1 << 11, 64
+AHEAD, LINE = 1 << 13, 64
 
 # The counts in `used`.
 DISTINCT, SPELLED, COLUMN, LAST_CODE = range(4)
@@ -175,6 +175,8 @@ def recall_texts(kind: int, buffers: Any, cells: Any, recent: Integers, out: Cod
         if not (0 <= size < KEY_BYTES and 0 <= begin <= length - KEY_BYTES):
             return index, at
         prefetch(base + begin + AHEAD)
+        if kind != layouts.TEXT:
+            prefetch(address_of(data) + (skip + cell) * layouts.CELL_SIZES[kind] + AHEAD)
         owner = size - KEY_BYTES * (column + 1)
         entry_at = text_entry(recent, owner, base + begin, size)
         entry, key = array_at(entry_at, 2, np.int64), array_at(entry_at + 16, KEY_BYTES, np.uint8)
