@@ -1,7 +1,7 @@
 """Add up a model's terms in one pass over arrays in memory, where no levels are counted.
 
-Such a pass waits for memory. So all columns advance together, a few rows at a time, and each asks
-for its next cells ahead of their use. A value that a term does not take adds NaN.
+Such a pass waits for memory. So each column asks for its cells well ahead of their use.
+A value that a term does not take adds NaN.
 """
 
 import math
@@ -14,13 +14,13 @@ from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers,
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import address_of, array_at
 from oddsmill.kernels.pages import layouts
+from oddsmill.kernels.vectors import prefetch
 from oddsmill.kernels.pages.bending import bend
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import cells_at, read_arrow_indices, read_floats, set_rows
-from oddsmill.kernels.pages.dictionaries import AHEAD, LINE, COLUMN, DISTINCT, LAST_CODE, code_page
+from oddsmill.kernels.pages.dictionaries import COLUMN, DISTINCT, LAST_CODE, code_page
 from oddsmill.kernels.pages.slopes import BLANKS, HIGH, LOW, SLOPE
 from oddsmill.kernels.term_sums import place_in_bands
-from oddsmill.kernels.vectors import prefetch
 
 ADDEND = np.dtype(
     [
@@ -103,8 +103,8 @@ def add_cells(total: Floats, at: int, dtype: Any, marks: ConstFloats) -> bool:
     cells, whole = array_at(at, len(total), dtype), len(total) & -STRIDE
     slope, low, high, are_inside = marks[SLOPE], marks[LOW], marks[HIGH], True
     for row in range(0, whole, STRIDE):
-        for line in range(0, STRIDE * cells.itemsize, LINE):
-            prefetch(at + row * cells.itemsize + line + AHEAD)
+        for line in range(0, STRIDE * cells.itemsize, layouts.LINE):
+            prefetch(at + row * cells.itemsize + line + layouts.AHEAD)
         are_inside &= add_few(total[row:], cells[row:], STRIDE, slope, low, high)
     return are_inside & add_few(total[whole:], cells[whole:], len(total) - whole, slope, low, high)
 
@@ -166,26 +166,27 @@ def add_frame(
     pages: layouts.Pages,
     effects: Floats,
     marks: ConstFloats,
-    tables: Floats,
     slots: Codes,
     values: layouts.Values,
     spellings: Bytes,
     used: Integers,
     recent: Integers,
+    tables: Floats,
     room: Codes,
     words: Integers,
     numbers: Floats,
+    spare_page: layouts.Pages,
 ) -> int:
     """Fill `total` from the row `start`. Return the row up to which it is right, or GIVEN_UP.
 
     It stops short if it adds values to the vocabulary, which is that of `code_pages`, since their
-    effects are yet to be found. `pages` ends in a spare one. `words` and `numbers` hold a block or the
+    effects are yet to be found. `words` and `numbers` hold a block or the
     longest dictionary, and `room` three times that and then a GROUP of blocks.
     """
     size, known, end, right = len(words), used[DISTINCT], len(total), len(total)
     rows, spare, entries, codes = room[:size], room[size:], room[2 * size :], room[3 * size :]
     vocabulary, scratch = (slots, values, spellings, used), (rows, spare, words, recent)
-    waiting_tables, window = array_at(address_of(tables), GROUP, np.int64), pages[len(pages) - 1]
+    waiting_tables, window = array_at(address_of(tables), GROUP, np.int64), spare_page[0]
     while start < end:
         stop = min(start + BLOCK, end)
         for term in terms:
@@ -201,7 +202,7 @@ def add_frame(
         some, waiting = total[start:stop], 0
         some[:] = intercept
         for term in terms:
-            pages[len(pages) - 1] = pages[term["page"]]
+            spare_page[0] = pages[term["page"]]
             window["skip"] += start - window["first_row"]
             window["count"], table = len(some), effects[term["effects_at"] :]
             if waiting == GROUP or (waiting and term["form"] != layouts.LEVELS):
@@ -214,7 +215,7 @@ def add_frame(
                 table, length = tables[term["table_at"] :], pages[term["dictionary"]]["count"]
                 nulls, after = find_rows(window, True, rows), cells_at(window, 0)
                 after += len(some) * layouts.CELL_SIZES[window["type"]]
-                for line in range(0, len(some), LINE):
+                for line in range(0, len(some), layouts.LINE):
                     prefetch(after + line)
                 is_sound = read_arrow_indices(window, length, codes[waiting * BLOCK :], rows, nulls)
             else:

@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from oddsmill.cells.levels import LOOSE_MARKERS, level_key
 from oddsmill.model.ranges import Ends, Range, limits, widened
 from oddsmill.model.schema import BeforeValidator, Field, Frozen, Number, model_validator
 from oddsmill.system.imports import pl
@@ -91,6 +92,11 @@ class Basis(Frozen):
     def blank_label(self) -> str | None:
         """The feature that a blank means, if a blank is scored."""
         return None
+
+    @functools.cached_property
+    def marker_levels(self) -> frozenset[str]:
+        """The keys of those labels, such as NA, that could be taken for blanks."""
+        return LOOSE_MARKERS.intersection(map(level_key, self.labels()))
 
     @property
     def reference(self) -> str | None:

@@ -55,6 +55,8 @@ def select_rows(
 def unrepeated_steps(model: Model, store: Store) -> list[str]:
     """Return notes on the columns that were changed in place for the fit, and are not now."""
     then, now = model.provenance or {}, steps_of(store)
+    if not any(step == "recode" or step.startswith("derive ") for step in then):
+        return []
     recoded, recodes = (str(steps.get("recode", "")).split(", ") for steps in (then, now))
     return [
         f"The model {model.name!r} was fitted on a {kind} {column!r}, which this run reads as it "

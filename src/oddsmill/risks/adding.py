@@ -22,6 +22,22 @@ def as_stored(term: Any, kind: str | None) -> Any:
     return term.as_stored(PRECISIONS.get(kind))
 
 
+def describe_numbers(
+    term: Any, shape: Shape, kind: str | None
+) -> tuple[int, int, int, list[float], list[float]]:
+    """Return a term's form, how many blank codes and cuts it has, its effects and its marks."""
+    stored = as_stored(term, kind)
+    shape, blanks = stored.shape if shape.cuts else shape, stored.blanks or ()
+    form = layouts.BANDS if shape.cuts else layouts.SLOPE
+    slope, added = shape.slope, [math.nan, *shape.effects, *[math.nan] * len(shape.effects)]
+    if shape.curve:
+        form, slope = layouts.CURVE, math.nan
+    if term.missing is not None:
+        slope, added = term.missing, term.effects_of(np.array(added)).tolist()
+    marks = [*stored.limits, slope, *blanks, *shape.cuts, *shape.curve]
+    return form, len(blanks), len(shape.cuts), added, marks
+
+
 def add_encoded(
     total: Floats,
     terms: Sequence[tuple[Any, Shape | None]],
@@ -49,16 +65,9 @@ def add_encoded(
             is_blank = [text == "" for text in texts] if id(term) in counted else None
             places = is_blank and np.where(is_blank, BLANK_PLACE, places)
         else:
-            stored = as_stored(term, column.kind)
-            shape = stored.shape if shape.cuts else shape
-            form, cuts = layouts.BANDS if shape.cuts else layouts.SLOPE, len(shape.cuts)
-            blanks = len(stored.blanks or ())
-            slope, added = shape.slope, [math.nan, *shape.effects, *[math.nan] * len(shape.effects)]
-            if shape.curve:
-                form, slope = layouts.CURVE, math.nan
-            if term.missing is not None:
-                slope, added, fills = term.missing, term.effects_of(np.array(added)).tolist(), 1
-            marks += [*stored.limits, slope, *(stored.blanks or ()), *shape.cuts, *shape.curve]
+            form, blanks, cuts, added, its_marks = describe_numbers(term, shape, column.kind)
+            marks += its_marks
+            fills = term.missing is not None
             if cuts and id(term) in counted:
                 places = [BLANK_PLACE, *range(cuts + 1), *range(cuts + 1)]
         effects += added

@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from oddsmill.kernels import frame_sums
-from oddsmill.kernels.arrays import Floats, allocate
+from oddsmill.kernels.arrays import Floats, allocate, filled
 from oddsmill.kernels.pages import dictionaries, layouts
 from oddsmill.model.model import Model
-from oddsmill.risks.adding import as_stored
+from oddsmill.risks.adding import describe_numbers
 from oddsmill.risks.features import set_aside_refused
-from oddsmill.sources.arrays import are_readable, whole_pages
+from oddsmill.sources.arrays import CELL_TYPES, are_readable, whole_pages
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import INTEGERS, PLAIN_NUMBERS, TEXTS
@@ -38,7 +39,7 @@ def add_frame(model: Model, batch: Batch) -> Floats | None:
         weakref.finalize(model, _idle.pop, id(model), None)
     if kinds not in own and not _fit(model.terms, kinds):
         return None
-    columns = [batch.arrays.get(term.column) for term in model.terms]
+    columns = list(map(batch.arrays.get, [term.column for term in model.terms]))
     if not all(map(_are_plain, model.terms, columns)):
         return None
     idle = own.setdefault(kinds, [])
@@ -66,9 +67,10 @@ def _fit(terms: Sequence[Any], kinds: Sequence[Any]) -> bool:
 
 
 def _are_plain(term: Any, chunks: Chunks | None) -> bool:
-    if not chunks or not term.reads_levels:
-        return bool(chunks and not hasattr(chunks[0], "indices") and are_readable(chunks, False))
-    return are_readable(chunks, True)
+    """The column's kind has vouched for the type of its cells, unless those are indices."""
+    if chunks and isinstance(chunks[0], pa.DictionaryArray):
+        return bool(term.reads_levels and are_readable(chunks, as_levels=True))
+    return bool(chunks and chunks[0].type.id in CELL_TYPES)
 
 
 def _most_codes(term: Any) -> int:
@@ -79,7 +81,7 @@ class _Adder:
     """The kernel's tables for some terms, with the effect of each value that it has met."""
 
     def __init__(self, terms: Sequence[Any], kinds: Sequence[Any]) -> None:
-        self._terms, self._kinds, rows = terms, kinds, []
+        self._terms, self._kinds, self._entries, rows = terms, kinds, 0, []
         effects, marks = list[float](), list[float]()
         for term, kind in zip(terms, kinds, strict=True):
             where, most = (len(effects), len(marks)), _most_codes(term)
@@ -87,14 +89,9 @@ class _Adder:
                 form, blanks, cuts = layouts.LEVELS, 0, 0
                 effects += [*term.effects_of([""]), *[math.nan] * most]
             else:
-                shape = (stored := as_stored(term, kind)).shape if term.shape.cuts else term.shape
-                stored, slope = as_stored(term, kind), shape.slope
-                form = layouts.BANDS if shape.cuts else layouts.SLOPE
-                if shape.curve:
-                    form, slope = layouts.CURVE, math.nan if term.missing is None else term.missing
-                blanks, cuts = len(stored.blanks or ()), len(shape.cuts)
-                effects += [math.nan if term.missing is None else 0, *shape.effects]
-                marks += [*stored.limits, slope, *(stored.blanks or ()), *shape.cuts, *shape.curve]
+                form, blanks, cuts, added, its_marks = describe_numbers(term, term.shape, kind)
+                effects += added
+                marks += its_marks
             rows.append((form, where[1], blanks, cuts, 0, 0, where[0], most, 0, 0, -1, 0))
         self._described = described = np.array(rows, frame_sums.ADDEND)
         self._effects, self._marks = np.array(effects), np.array(marks)
@@ -112,27 +109,34 @@ class _Adder:
     def add(self, total: Floats, intercept: float, columns: Sequence[Any]) -> list[Any] | None:
         """Return the terms that may have added NaN. After None, the adder is of no further use."""
         held: list[Any] = []
-        pages, firsts = whole_pages([*columns, columns[0][:1]], held)
+        pages, firsts = whole_pages(columns, held)
         terms, used, start = self._described, self._vocabulary[3], 0
-        longest = int((pages["count"] * (pages["kind"] == layouts.DICTIONARY)).max()) + 1
-        terms["table_at"] = range(frame_sums.GROUP, frame_sums.GROUP + longest * len(terms), longest)
+        entries = (len(c.dictionary) for cs in columns if hasattr(cs[0], "indices") for c in cs)
+        if (longest := max(entries, default=0)) >= self._entries:
+            self._make_room(longest + 1)
         terms["doubtful"], terms["has_blanks"] = 0, 0
-        size = max(longest, frame_sums.BLOCK) + layouts.MARGIN
         bits = (len(total) * len(terms) // CELLS_PER_RECENT + FEW_RECENT).bit_length()
-        recent = allocate(
-            dictionaries.RECENT_FIELDS << min(bits, dictionaries.MOST_RECENT_BITS), np.int64
-        )
-        recent.fill(0)
-        tables = self._effects, self._marks, np.empty(frame_sums.GROUP + longest * len(terms))
-        room = np.empty(3 * size + frame_sums.GROUP * frame_sums.BLOCK + layouts.MARGIN, np.int32)
-        others = *tables, *self._vocabulary, recent, room, np.empty(size, np.int64), np.empty(size)
+        size = dictionaries.RECENT_FIELDS << min(bits, dictionaries.MOST_RECENT_BITS)
+        others = self._effects, self._marks, *self._vocabulary, filled(size, 0, np.int64), *self._room
         while start < len(total):
-            terms["page"], known = firsts[:-1], int(used[dictionaries.DISTINCT])
+            terms["page"], known = firsts, int(used[dictionaries.DISTINCT])
             start = frame_sums.add_frame(total, start, intercept, terms, pages, *others)
             if start == frame_sums.GIVEN_UP or (start < len(total) and not self._learn(known)):
                 return None
         is_doubtful = terms["doubtful"] | terms["has_blanks"] & self._refuses_blanks
         return [self._terms[n] for n in (is_doubtful | self._has_unknown).nonzero()[0].tolist()]
+
+    def _make_room(self, entries: int) -> None:
+        """Allow for a dictionary of fewer `entries` in each term."""
+        size, count = max(entries, frame_sums.BLOCK) + layouts.MARGIN, len(self._terms)
+        self._described["table_at"] = frame_sums.GROUP + entries * np.arange(count)
+        self._entries, self._room = entries, (
+            np.empty(frame_sums.GROUP + entries * count),
+            np.empty(3 * size + frame_sums.GROUP * frame_sums.BLOCK + layouts.MARGIN, np.int32),
+            np.empty(size, np.int64),
+            np.empty(size),
+            np.empty(1, layouts.PAGE),
+        )
 
     def _learn(self, known: int) -> bool:
         """Find the effects of the vocabulary's latest values. Return whether they are all UTF-8."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,19 +83,18 @@ def to_readable(series: pl.Series, as_levels: bool) -> list[pa.Array]:
 
 def whole_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
     """Return the columns' pages, and where each one's begin. `held` receives what they point at."""
-    listed: list[tuple[int, ...]] = []
-    firsts = []
+    fields, firsts, width = array.array("q"), [], len(layouts.PAGE)
     for chunks in columns:
-        firsts.append(len(listed))
+        firsts.append(len(fields) // width)
         row = 0
         for chunk in filter(len, chunks):
             kind = layouts.PLAIN
-            if chunk.type.id == DICTIONARY:
-                listed.append(_page(chunk.dictionary, layouts.DICTIONARY, row, held))
+            if isinstance(chunk, pa.DictionaryArray):
+                fields.fromlist(_page(chunk.dictionary, layouts.DICTIONARY, row, held))
                 kind, chunk = layouts.INDICES, chunk.indices
-            listed.append(_page(chunk, kind, row, held))
+            fields.fromlist(_page(chunk, kind, row, held))
             row += len(chunk)
-    return np.array(listed, np.int64).reshape(-1).view(layouts.PAGE), firsts
+    return np.frombuffer(fields, layouts.PAGE), firsts
 
 
 def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
@@ -135,19 +135,21 @@ def with_numbers(name: str, chunk: pa.DictionaryArray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(chunk.indices, entries, safe=False)
 
 
-def _page(array: pa.Array, kind: int, row: int, held: list[Any]) -> tuple[int, ...]:
+def _page(chunk: pa.Array, kind: int, row: int, held: list[Any]) -> list[int]:
     """Return the fields of a PAGE."""
-    validity, cells, *texts = array.buffers()
-    cell_type, levels, table = CELL_TYPES[array.type.id], (layouts.NO_BITMAP, 0, 0), (0, 0)
-    if array.null_count:
+    validity, cells, *texts = chunk.buffers()
+    cell_type, levels, table = CELL_TYPES[chunk.type.id], (layouts.NO_BITMAP, 0, 0), 0
+    if chunk.null_count:
         levels = layouts.BITMAP, validity.address, validity.size
     if cell_type > layouts.TEXT:
         # Its address also tells this array from any other, so it is never empty.
-        held.append(places := pa.py_buffer(np.array([*map(_place, texts), (0, 0)], np.int64)))
-        table = places.address, len(texts)
-    held.append(array)
-    head = -1, kind, cell_type, row, len(array), -1
-    return (*head, *_place(cells), 0, 0, *levels, array.offset, *table, 0, 0, 0, 0)
+        held.append(places := array.array("q"))
+        for buffer in (*texts, None):
+            places.extend(_place(buffer))
+        table = places.buffer_info()[0]
+    held.append(chunk)
+    head, tail = (-1, kind, cell_type, row, len(chunk), -1), (chunk.offset, table, len(texts))
+    return [*head, *_place(cells), 0, 0, *levels, *tail, 0, 0, 0, 0]
 
 
 def _place(buffer: pa.Buffer | None) -> tuple[int, int]:

@@ -88,15 +88,14 @@ class FrameSource(Source):
         if isinstance(rows, pa.Table):
             return {name: few_chunks(rows.column(name)) for name in columns}
         shared = [name for name in columns if self.kinds[name] in SHARED_TYPES]
-        if (
-            len(shared) < rows.width / 2
-            or not self._is_shared
-            or rows.n_chunks("all") != [1] * rows.width
+        if len(shared) < rows.width / 2 or not self._is_shared or (
+            len(rows) > BLOCK_ROWS and rows.n_chunks("all") != [1] * rows.width
         ):
             return {name: to_chunks(rows.get_column(name)) for name in shared}
         # One call for all columns takes a third of the time of one for each.
-        batch = pa.RecordBatchReader.from_stream(rows).read_next_batch()
-        return {name: [batch.column(name)] for name in shared}
+        batch = pa.RecordBatchReader.from_stream(rows.rechunk()).read_next_batch()
+        arrays = dict(zip(rows.columns, batch.columns, strict=True))
+        return {name: [arrays[name]] for name in shared}
 
     @functools.cached_property
     def _is_shared(self) -> bool:
@@ -125,17 +124,21 @@ class FrameSource(Source):
     def _from_polars(
         self, records: pl.DataFrame | pl.LazyFrame, needs: Needs, in_parts: bool
     ) -> Iterator[pl.DataFrame]:
-        schema = records.collect_schema()
-        needs = needs.of_frame(schema.names())
+        if isinstance(records, pl.DataFrame):
+            schema = dict(zip(records.columns, records.dtypes, strict=True))
+        else:
+            schema = dict(records.collect_schema())
+        needs = needs.of_frame(list(schema))
         wrapped = [n for n in needs.columns if isinstance(schema.get(n), pl.BaseExtension)]
         self.types = dict(schema)
         if wrapped:
             empty = pl.DataFrame(schema={name: schema[name] for name in wrapped})
             self.types |= self.polars_types(empty.to_arrow().schema, needs)
-        columns = _needed(list(self.types), needs)
         if isinstance(records, pl.DataFrame):
             yield records
-        elif in_parts:
+            return
+        columns = _needed(list(self.types), needs)
+        if in_parts:
             yield pl.DataFrame(schema={name: schema[name] for name in columns})
             yield from records.select(columns).collect_batches()
         else:

@@ -13,11 +13,11 @@ from oddsmill.sources.store import Store
 
 
 def is_pandas(records: Any) -> bool:
-    return hasattr(records, "iloc") and records.ndim == 2
+    return hasattr(type(records), "iloc") and records.ndim == 2
 
 
 def is_row(records: Any) -> bool:
-    return hasattr(records, "iloc") and records.ndim == 1
+    return hasattr(type(records), "iloc") and records.ndim == 1
 
 
 def column_names(frame: Any) -> list[str]:

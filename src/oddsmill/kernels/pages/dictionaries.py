@@ -12,9 +12,9 @@ from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.distinct_values import GOLDEN, mix
 from oddsmill.kernels.machine import address_of, array_at, begin_alike, copy_bytes, load
 from oddsmill.kernels.pages import layouts
+from oddsmill.kernels.vectors import prefetch
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import find_text, is_arrow, read_integers, span_of
-from oddsmill.kernels.vectors import prefetch
 
 # A cell that was met lately is known by its key, without a search for its text. An entry of that
 # table has the code, what the key belongs to, and the key: one or two words, or a text's bytes.
@@ -22,8 +22,6 @@ MOST_RECENT_BITS, RECENT_FIELDS = 14, 8
 KEY_BYTES = 32
 WORD_MASKS = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(KEY_BYTES)], np.uint64)
 LAST_WORDS = np.arange(-8, KEY_BYTES - 8).clip(0)
-# A loop asks for the memory that is so many bytes ahead of it.
-AHEAD, LINE = 1 << 13, 64
 
 # The counts in `used`.
 DISTINCT, SPELLED, COLUMN, LAST_CODE = range(4)
@@ -89,7 +87,7 @@ def recall_words(at: int, size: int, owner: int, cells: Any, recent: Integers, o
     rows, start, stop = cells
     for index in range(start, stop):
         cell = rows[np.uint64(index)] if len(rows) else index
-        prefetch(at + size * cell + AHEAD)
+        prefetch(at + size * cell + layouts.AHEAD)
         words = array_at(at + size * cell, size >> 3, np.int64)
         first, second = words[0], words[1] if size > 8 else 0
         entry = array_at(entry_of(recent, owner, first, second), 4, np.int64)
@@ -174,9 +172,9 @@ def recall_texts(kind: int, buffers: Any, cells: Any, recent: Integers, out: Cod
         begin, size = span_of(kind, data, at if kind == layouts.TEXT else skip + cell)
         if not (0 <= size < KEY_BYTES and 0 <= begin <= length - KEY_BYTES):
             return index, at
-        prefetch(base + begin + AHEAD)
+        prefetch(base + begin + layouts.AHEAD)
         if kind != layouts.TEXT:
-            prefetch(address_of(data) + (skip + cell) * layouts.CELL_SIZES[kind] + AHEAD)
+            prefetch(address_of(data) + (skip + cell) * layouts.CELL_SIZES[kind] + layouts.AHEAD)
         owner = size - KEY_BYTES * (column + 1)
         entry_at = text_entry(recent, owner, base + begin, size)
         entry, key = array_at(entry_at, 2, np.int64), array_at(entry_at + 16, KEY_BYTES, np.uint8)

@@ -7,8 +7,9 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Integers, Record
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import array_at, copy_bytes
+from oddsmill.kernels.machine import address_of, array_at, copy_bytes
 from oddsmill.kernels.pages import layouts
+from oddsmill.kernels.vectors import prefetch
 from oddsmill.kernels.pages.bits import find_rows, rows_inside
 from oddsmill.kernels.pages.cells import (
     convert,
@@ -196,6 +197,23 @@ def append_texts(
     return True
 
 
+@routine
+def append_views(page: Record, ends: Integers, out: Bytes) -> bool:
+    """Do as `append_texts` for views with no blank, in a loop that asks for its memory ahead."""
+    data, skip, made = array_at(page["at"], page["size"], np.uint8), page["skip"], ends[0]
+    for cell in range(page["count"]):
+        address, size = find_text(page, layouts.VIEWS, data, skip + cell)
+        if size < 0:
+            return False
+        prefetch(address_of(data) + 16 * (skip + cell) + layouts.AHEAD)
+        prefetch(address + layouts.AHEAD)
+        if made + size <= len(out):
+            prefetch(address_of(out) + made + layouts.AHEAD)
+            copy_text(out, made, array_at(address, size, np.uint8))
+        ends[cell + 1] = made = made + size
+    return True
+
+
 @kernel
 def gather_texts(
     offsets: Integers, out: Bytes, pages: layouts.Pages, table: Integers, rows: Codes, codes: Codes
@@ -227,6 +245,8 @@ def gather_texts(
             )
         elif is_sound and page["type"] == layouts.TEXT:
             is_sound = append_texts(page, layouts.TEXT, present, scratch, offsets, out)
+        elif present == page["count"] and page["type"] == layouts.VIEWS:
+            is_sound = append_views(page, offsets[page["first_row"] :], out)
         elif is_sound and page["type"] == layouts.VIEWS:
             is_sound = append_texts(page, layouts.VIEWS, present, scratch, offsets, out)
         elif is_sound:

@@ -96,6 +96,8 @@ LEVELS, SLOPE, BANDS, CURVE = range(4)
 BLOCK_ROWS = 1 << 11
 # Loops move several cells at a time, so the room that they fill is this much longer.
 MARGIN = 64
+# A line of the cache, and how many bytes ahead a loop must ask for memory to have it in time.
+LINE, AHEAD = 64, 1 << 13
 
 SOUND, TABLE_FULL = range(2)
 BAD_FOOTER, BAD_HEADER, BAD_SIZE, BAD_CHECKSUM, BAD_COUNT, BAD_STREAM, BAD_VALUES = range(2, 9)

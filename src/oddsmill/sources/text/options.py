@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from oddsmill.cells.levels import LOOSE_MARKERS, level_key
 from oddsmill.model.basis import Term
 from oddsmill.system.classes import dataclass
 
@@ -21,6 +20,5 @@ class TextOptions:
     @classmethod
     def of_terms(cls, terms: Iterable[Term]) -> Self:
         """Keep the levels, such as NA, that would otherwise be read as blanks."""
-        factors = (term for term in terms if term.reads_levels)
-        keys = ((term.column, level_key(level)) for term in factors for level in term.labels())
-        return cls(marker_levels=frozenset(pair for pair in keys if pair[1] in LOOSE_MARKERS))
+        pairs = [(t.column, key) for t in terms if t.reads_levels for key in t.marker_levels]
+        return cls(marker_levels=frozenset(pairs))
