@@ -14,13 +14,13 @@ from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers,
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import address_of, array_at
 from oddsmill.kernels.pages import layouts
-from oddsmill.kernels.vectors import prefetch
 from oddsmill.kernels.pages.bending import bend
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import cells_at, read_arrow_indices, read_floats, set_rows
 from oddsmill.kernels.pages.dictionaries import COLUMN, DISTINCT, LAST_CODE, code_page
 from oddsmill.kernels.pages.slopes import BLANKS, HIGH, LOW, SLOPE
 from oddsmill.kernels.term_sums import place_in_bands
+from oddsmill.kernels.vectors import prefetch
 
 ADDEND = np.dtype(
     [

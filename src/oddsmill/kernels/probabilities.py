@@ -84,6 +84,16 @@ def scale_risks(
 
 
 @kernel
+def scale_unchecked(risks: ConstFloats, odds_ratio: float, out: Floats) -> int:
+    """Do as `scale_risks` for what may be no risks. Return how many are NaN or outside [0, 1]."""
+    outside = 0
+    for row in range(len(risks)):
+        outside += not (risks[row] >= 0) & (risks[row] <= 1)
+        out[row] = scaled(risks[row], odds_ratio)
+    return outside
+
+
+@kernel
 def find_cuts(thresholds: ConstFloats, odds_ratio: float, cuts: Floats) -> None:
     """Give each threshold the lowest risk that reaches it when scaled, or NO_CUT if none does."""
     # Risks sort as their bits do, and the inverse formula is close. The first loops run in vectors.

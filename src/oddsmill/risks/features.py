@@ -107,7 +107,9 @@ def _check_numbers(term: Any, numbers: Floats, batch: Batch, counter: LevelCount
         set_aside_refused(term, rows, batch, counter)
 
 
-def set_aside_refused(term: Any, rows: Integers, batch: Batch, counter: LevelCounter | None = None) -> None:
+def set_aside_refused(
+    term: Any, rows: Integers, batch: Batch, counter: LevelCounter | None = None
+) -> None:
     """Set aside those of some rows whose value the term does not take. Count blank numbers."""
     column, found = term.column, batch.faults
     if term.reads_levels:

@@ -58,11 +58,15 @@ def add_frame(model: Model, batch: Batch) -> Floats | None:
 
 
 def _fit(terms: Sequence[Any], kinds: Sequence[Any]) -> bool:
-    return 0 < len(terms) and sum(map(_most_codes, terms)) <= MOST_CODES and all(
-        kind in LEVEL_KINDS
-        if term.reads_levels
-        else kind in PLAIN_NUMBERS and term.shape and (term.shape.curve or term.missing is None)
-        for term, kind in zip(terms, kinds, strict=True)
+    return (
+        len(terms) > 0
+        and sum(map(_most_codes, terms)) <= MOST_CODES
+        and all(
+            kind in LEVEL_KINDS
+            if term.reads_levels
+            else kind in PLAIN_NUMBERS and term.shape and (term.shape.curve or term.missing is None)
+            for term, kind in zip(terms, kinds, strict=True)
+        )
     )
 
 
@@ -117,7 +121,13 @@ class _Adder:
         terms["doubtful"], terms["has_blanks"] = 0, 0
         bits = (len(total) * len(terms) // CELLS_PER_RECENT + FEW_RECENT).bit_length()
         size = dictionaries.RECENT_FIELDS << min(bits, dictionaries.MOST_RECENT_BITS)
-        others = self._effects, self._marks, *self._vocabulary, filled(size, 0, np.int64), *self._room
+        others = (
+            self._effects,
+            self._marks,
+            *self._vocabulary,
+            filled(size, 0, np.int64),
+            *self._room,
+        )
         while start < len(total):
             terms["page"], known = firsts, int(used[dictionaries.DISTINCT])
             start = frame_sums.add_frame(total, start, intercept, terms, pages, *others)
@@ -130,12 +140,15 @@ class _Adder:
         """Allow for a dictionary of fewer `entries` in each term."""
         size, count = max(entries, frame_sums.BLOCK) + layouts.MARGIN, len(self._terms)
         self._described["table_at"] = frame_sums.GROUP + entries * np.arange(count)
-        self._entries, self._room = entries, (
-            np.empty(frame_sums.GROUP + entries * count),
-            np.empty(3 * size + frame_sums.GROUP * frame_sums.BLOCK + layouts.MARGIN, np.int32),
-            np.empty(size, np.int64),
-            np.empty(size),
-            np.empty(1, layouts.PAGE),
+        self._entries, self._room = (
+            entries,
+            (
+                np.empty(frame_sums.GROUP + entries * count),
+                np.empty(3 * size + frame_sums.GROUP * frame_sums.BLOCK + layouts.MARGIN, np.int32),
+                np.empty(size, np.int64),
+                np.empty(size),
+                np.empty(1, layouts.PAGE),
+            ),
         )
 
     def _learn(self, known: int) -> bool:

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from oddsmill.errors import UsageError
 from oddsmill.kernels.arrays import Floats
-from oddsmill.kernels.probabilities import scale_risks
-from oddsmill.kernels.term_sums import count_outside
+from oddsmill.kernels.probabilities import scale_risks, scale_unchecked
 from oddsmill.options.kinds import PREVALENCE
 from oddsmill.stats.odds import odds_ratio
 from oddsmill.system.cores import available_cores
@@ -43,8 +42,7 @@ def scale(risk: ArrayLike, *, from_prevalence: float, to_prevalence: float) -> f
 
     def scale_block(start: int) -> int:
         some, out = (each.reshape(-1)[start : start + BLOCK] for each in (risks, scaled))
-        scale_risks(some, ONE_SITE, np.array([ratio]), out)
-        return count_outside(some, 0.0, 1.0)
+        return scale_unchecked(some, ratio, out)
 
     starts = range(0, risks.size, BLOCK)
     with concurrent.futures.ThreadPoolExecutor(available_cores()) as pool:

@@ -116,7 +116,7 @@ class Batch:
     def kept_arrays(self, types: Mapping[str, pl.DataType]) -> dict[str, pa.ChunkedArray]:
         """Return the kept columns for a result, which gives them these types."""
         partition, stored, kinds = self.partition, self.partition.kinds, kinds_of(types)
-        is_long = partition.rows > layouts.BLOCK_ROWS  # Polars copies a few texts sooner
+        is_long = partition.rows > layouts.BLOCK_ROWS  # a library copies a few texts sooner
         alike = [
             name
             for name, kind in kinds.items()
@@ -139,6 +139,8 @@ class Batch:
                 found[name] = detached(chunks)
             elif is_long and stored[name] == TEXT and arrays.are_readable(chunks, as_levels=True):
                 found[name] = [self._as_offsets(name, chunks)]
+            elif is_sound and chunks[0].type == pa.string_view():
+                found[name] = [_as_text(chunk) for chunk in chunks]
         for name, series in self._read([name for name in types if name not in found]).items():
             series = cast_kept(series, types[name], partition)
             if types[name] == pl.String and is_long:
@@ -219,12 +221,7 @@ class Batch:
             if self.partition.is_columnar:
                 self.pages.check(names)
                 return self.partition.read(list(dict.fromkeys(names)))
-            as_text = compute.CastOptions(pa.large_string())
-            coded = (name for name in names if name in self._coded)
-            held = {
-                n: to_series(n, compute.call_function("cast", [self._coded[n]], as_text))
-                for n in coded
-            }
+            held = {n: to_series(n, _as_text(self._coded[n])) for n in names if n in self._coded}
             held = held if self._coded else self._held_columns
             return {
                 name: (held if name in held else self.partition.read([name]))[name]
@@ -251,6 +248,10 @@ class Batch:
     def _held_columns(self) -> dict[str, pl.Series]:
         partition = self.partition
         return partition.read([name for name in partition.needs.columns if name in partition.types])
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    return compute.call_function("cast", [array], compute.CastOptions(pa.large_string()))
 
 
 def to_coded(series: pl.Series) -> Coded:

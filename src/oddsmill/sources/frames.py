@@ -88,8 +88,10 @@ class FrameSource(Source):
         if isinstance(rows, pa.Table):
             return {name: few_chunks(rows.column(name)) for name in columns}
         shared = [name for name in columns if self.kinds[name] in SHARED_TYPES]
-        if len(shared) < rows.width / 2 or not self._is_shared or (
-            len(rows) > BLOCK_ROWS and rows.n_chunks("all") != [1] * rows.width
+        if (
+            len(shared) < rows.width / 2
+            or not self._is_shared
+            or (len(rows) > BLOCK_ROWS and rows.n_chunks("all") != [1] * rows.width)
         ):
             return {name: to_chunks(rows.get_column(name)) for name in shared}
         # One call for all columns takes a third of the time of one for each.

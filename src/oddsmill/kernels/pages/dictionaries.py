@@ -12,9 +12,9 @@ from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.distinct_values import GOLDEN, mix
 from oddsmill.kernels.machine import address_of, array_at, begin_alike, copy_bytes, load
 from oddsmill.kernels.pages import layouts
-from oddsmill.kernels.vectors import prefetch
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import find_text, is_arrow, read_integers, span_of
+from oddsmill.kernels.vectors import prefetch
 
 # A cell that was met lately is known by its key, without a search for its text. An entry of that
 # table has the code, what the key belongs to, and the key: one or two words, or a text's bytes.
@@ -195,7 +195,9 @@ def recall_any_texts(kind: int, buffers: Any, cells: Any, recent: Integers, out:
 
 
 @step
-def code_texts(page: Record, cells: Any, vocabulary: Vocabulary, recent: Integers, out: Codes) -> int:
+def code_texts(
+    page: Record, cells: Any, vocabulary: Vocabulary, recent: Integers, out: Codes
+) -> int:
     """Code texts that lie end to end: Parquet's, or Arrow's with offsets."""
     (rows, present, _), column, skip = cells, vocabulary[3][COLUMN], page["skip"]
     kind, data = page["type"], array_at(page["at"], page["size"], np.uint8)

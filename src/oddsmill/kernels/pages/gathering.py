@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Integers, Record
-from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import address_of, array_at, copy_bytes
 from oddsmill.kernels.pages import layouts
-from oddsmill.kernels.vectors import prefetch
 from oddsmill.kernels.pages.bits import find_rows, rows_inside
 from oddsmill.kernels.pages.cells import (
     convert,
@@ -23,6 +22,7 @@ from oddsmill.kernels.pages.cells import (
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
 from oddsmill.kernels.pages.opening import fetch
+from oddsmill.kernels.vectors import prefetch
 
 
 @step

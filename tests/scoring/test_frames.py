@@ -1,0 +1,128 @@
+"""A frame is scored in one prepared pass, which must agree with a file of the same records."""
+
+import math
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import oddsmill
+from oddsmill.risks import log_odds
+from tests import samples, twins
+
+ROWS = 21_000
+WORDS = ["none", "coarse heterogeneous", "fine linear branching and pleomorphic", "round"]
+TERMS = [
+    *samples.MODEL["terms"],
+    *(
+        {"column": f"shape{n}", "levels": dict(zip(WORDS, (0, n, -0.3, 0.7), strict=True))}
+        for n in range(5)
+    ),
+    {"column": "prior", "levels": {"no": 0, "yes": 0.4}, "missing": "no"},
+    {"column": "births", "slope": -0.1, "range": (0, 12), "blanks": (9,)},
+    {"column": "weight", "slope": 0.01, "range": (30, 150.1)},
+    {"column": "months", "slope": 0.2, "log": True, "missing": 12, "blanks": (99,)},
+]
+
+
+def spoiled(rows):
+    """Late rows bring new spellings, and each kind of fault."""
+    draw, frame = np.random.default_rng(3), samples.records(rows)
+    frame = frame.with_columns(
+        **{f"shape{n}": pl.Series(WORDS).gather(draw.integers(4, size=rows)) for n in range(5)},
+        prior=draw.random(rows) < 0.3,
+        births=draw.integers(8, size=rows, dtype=np.uint8),
+        weight=draw.uniform(40, 120, rows).astype(np.float32),
+        months=draw.integers(1, 100, rows),
+    )
+    changes = {
+        "margins": [" Spiculated", "fuzzy", "", "n/a"],
+        "shape1": [None, "ROUND", "coarse heterogeneouz"],
+        "density": [7, None],
+        "prior": [None],
+        "size": [None, math.inf],
+        "age": [None],
+        "births": [9, 13, None],
+        "weight": [150.1, 150.2],
+        "months": [None, 0, -4],
+    }
+    return frame.with_columns(
+        frame[name].scatter(np.sort(draw.choice(rows, len(values), replace=False)), values)
+        for name, values in changes.items()
+    )
+
+
+def in_uneven_chunks(frame):
+    table = frame.to_arrow()
+    columns = [
+        pa.chunked_array([whole[:0], whole[: 1001 * n + 3], whole[1001 * n + 3 :]])
+        for n, whole in enumerate(column.combine_chunks() for column in table.columns)
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def with_dictionaries(frame):
+    table = in_uneven_chunks(frame)
+    for name in ("margins", "shape1", "shape2", "density"):
+        chunks = [chunk.dictionary_encode() for chunk in table[name].chunks]
+        table = table.set_column(table.column_names.index(name), name, pa.chunked_array(chunks))
+    return table
+
+
+def with_enums(frame):
+    texts = frame.select(pl.col(pl.String))
+    return frame.cast({c.name: pl.Enum(c.drop_nulls().unique().sort()) for c in texts})
+
+
+@pytest.fixture(scope="module")
+def from_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("frames") / "records.parquet"
+    spoiled(ROWS).write_parquet(path)
+    return samples.run(path, model=samples.model(*TERMS), keep="id")
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pl.DataFrame, pl.DataFrame.to_arrow, in_uneven_chunks, with_dictionaries, with_enums],
+)
+def test_a_frame_has_the_bits_and_reasons_of_a_file(convert, from_file, monkeypatch):
+    monkeypatch.delattr(log_odds, "add_effects")
+    records, model = convert(spoiled(ROWS)), samples.model(*TERMS)
+    for _ in range(2):  # The second call knows every value.
+        found = samples.run(records, model=model, keep="id")
+        assert found.table.equals(from_file.table)
+        assert found.rejected.drop_columns("file").equals(from_file.rejected.drop_columns("file"))
+    assert len(from_file.rejected) == 15
+
+
+def test_one_model_serves_frames_whose_cells_and_types_differ():
+    model = samples.model()
+    for seed, density in enumerate([pl.Int64, pl.String, pl.UInt8, pl.Float64, pl.Int64]):
+        records = samples.records(40, seed)
+        expected = twins.risks(samples.MODEL, records.to_dicts())
+        found = samples.risks(records.cast({"density": density}), model=model)
+        assert found == samples.close(expected)
+
+
+def test_long_texts_at_the_same_place_in_another_frame_are_read_again():
+    names = [f"calcification {number}" for number in range(9)]
+    model = samples.model({"column": "kind", "levels": {n: i for i, n in enumerate(names)}})
+    for effect, name in enumerate(names):
+        found = samples.risks(pl.DataFrame({"kind": [name]}), model=model)
+        assert found == samples.close([1 / (1 + math.exp(-effect))])
+
+
+def test_a_column_with_very_many_unknown_values_is_still_scored():
+    model = samples.model({"column": "kind", "levels": {"a": 0}})
+    records = pl.DataFrame({"kind": [*map(str, range(500)), "a"]})
+    assert samples.risks(records, model=model) == [None] * 500 + [0.5]
+    assert samples.risks(records[-2:], model=model) == [None, 0.5]
+
+
+def test_a_new_model_takes_nothing_from_one_that_is_gone():
+    records = pl.DataFrame({"kind": ["a"]})
+    for effect in range(20):
+        model = oddsmill.Model(intercept=0, terms=[{"column": "kind", "levels": {"a": effect}}])
+        assert samples.risks(records, model=model) == samples.close([1 / (1 + math.exp(-effect))])
+        del model
