@@ -89,13 +89,13 @@ def turn_pages(term: Record, pages: layouts.Pages, row: int) -> bool:
 @step
 def add_few(total: Floats, cells: Any, count: int, slope: float, low: float, high: float) -> bool:
     """Return whether all lie within the limits."""
-    are_inside = True
+    are_inside: Any = True
     for row in range(count):
         number = np.float64(cells[row])
         is_inside = (number >= low) & (number <= high)
         total[row] += slope * number if is_inside else math.nan
         are_inside &= is_inside
-    return are_inside
+    return bool(are_inside)
 
 
 @step

@@ -83,7 +83,7 @@ def to_readable(series: pl.Series, as_levels: bool) -> list[pa.Array]:
 
 def whole_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
     """Return the columns' pages, and where each one's begin. `held` receives what they point at."""
-    fields, firsts, width = array.array("q"), [], len(layouts.PAGE)
+    fields, firsts, width = array.array("q"), [], layouts.PAGE.itemsize // 8
     for chunks in columns:
         firsts.append(len(fields) // width)
         row = 0
