@@ -155,7 +155,7 @@ class Source(abc.ABC):
     def __init__(self, name: str, location: str | None = None) -> None:
         """Messages use the `name`. A result records the `location`, which a frame lacks."""
         self.name, self.location = name, location
-        self.layout: object = self  # sources with equal layouts can share a partition
+        self.layout = object()  # sources with equal layouts can share a partition
         self.notes: list[str] = []
 
     @property
