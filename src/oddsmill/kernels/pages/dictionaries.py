@@ -19,7 +19,7 @@ from oddsmill.kernels.vectors import prefetch
 # A cell that was met lately is known by its key, without a search for its text. An entry of that
 # table has the code, what the key belongs to, and the key: one or two words, or a text's bytes.
 MOST_RECENT_BITS, RECENT_FIELDS = 14, 8
-KEY_BYTES = 32
+KEY_BYTES, STRIDE = 32, 64
 WORD_MASKS = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(KEY_BYTES)], np.uint64)
 LAST_WORDS = np.arange(-8, KEY_BYTES - 8).clip(0)
 
@@ -75,10 +75,15 @@ def code_of(vocabulary: Vocabulary, column: int, address: int, size: int) -> int
 
 
 @step
-def entry_of(recent: Integers, owner: int, first: int, second: int) -> int:
-    """Return the address of the entry that two words hash to."""
+def place_of(recent: Integers, owner: int, first: int, second: int) -> int:
+    """Return the place of the entry that two words hash to."""
     hashed = np.uint64((first + 2 * second + owner) * GOLDEN) >> np.uint64(64 - MOST_RECENT_BITS)
-    return int(address_of(recent) + 8 * (RECENT_FIELDS * np.int64(hashed) & len(recent) - 1))
+    return int(RECENT_FIELDS * np.int64(hashed) & len(recent) - 1)
+
+
+@step
+def entry_of(recent: Integers, owner: int, first: int, second: int) -> int:
+    return int(address_of(recent) + 8 * place_of(recent, owner, first, second))
 
 
 @step
@@ -97,17 +102,40 @@ def recall_words(at: int, size: int, owner: int, cells: Any, recent: Integers, o
     return int(stop)
 
 
+@step
+def recall_stride(at: int, owner: int, recent: Integers, out: Codes) -> bool:
+    """Code STRIDE views with no branch, and hash them in vectors. Return whether all are recent."""
+    words, difference = array_at(at, 2 * STRIDE, np.int64), 0
+    for line in range(0, 16 * STRIDE, layouts.LINE):
+        prefetch(at + line + layouts.AHEAD)
+    for cell in range(STRIDE):
+        out[cell] = place_of(recent, owner, words[2 * cell], words[2 * cell + 1])
+    for cell in range(STRIDE):
+        entry = array_at(address_of(recent) + 8 * np.int64(np.uint32(out[cell])), 4, np.int64)
+        difference |= (entry[1] ^ owner) | (entry[2] ^ words[2 * cell])
+        difference |= entry[3] ^ words[2 * cell + 1]
+        out[cell] = entry[0]
+    return difference == 0
+
+
 @routine
 def recall_any_words(
     at: int, is_view: bool, owner: int, cells: Any, recent: Integers, out: Codes
 ) -> int:
     """Each case is a loop of its own, short enough to keep all its values in registers."""
     rows, start, stop = cells
-    if is_view and len(rows):
+    if not is_view:
+        return recall_words(at, 8, owner, cells, recent, out)
+    if len(rows):
         return recall_words(at, 16, owner, cells, recent, out)
-    if is_view:
-        return recall_words(at, 16, owner, (rows[:0], start, stop), recent, out)
-    return recall_words(at, 8, owner, cells, recent, out)
+    while True:
+        # Strides begin only after some views were recent, since in some arrays none ever is.
+        end = min(start + STRIDE // 4, stop)
+        start = recall_words(at, 16, owner, (rows[:0], start, end), recent, out)
+        if start < end or start == stop:
+            return int(start)
+        while start + STRIDE <= stop and recall_stride(at + 16 * start, owner, recent, out[start:]):
+            start += STRIDE
 
 
 @step
