@@ -17,7 +17,7 @@ from oddsmill.kernels.arrays import (
     Floats,
 )
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.likelihood import weigh
+from oddsmill.kernels.likelihood import prefer_wide_vectors, weigh
 from oddsmill.kernels.machine import address_of, array_at, fma, ir
 from oddsmill.kernels.vectors import (
     WIDTH,
@@ -29,8 +29,11 @@ from oddsmill.kernels.vectors import (
     vector_at,
 )
 
-# So many rows are weighed at once, and so many are laid side by side for their products.
-STRETCH, TILE = 256, 64
+# So many rows are worked on at once. Each column is fetched so many bytes before it is needed: half
+# of its lines while the effects are added, and half with the gradient, so that memory never idles.
+STRETCH, AHEAD = 128, 2048
+# The products of so many columns with so many others stay in registers.
+TALL, WIDE = 2, 4
 
 
 @step
@@ -52,6 +55,8 @@ def add_columns(
         for column in range(len(addresses)):
             address = addresses[column] + 8 * (first + row)
             centre, slope = centres[column], slopes[column]
+            prefetch(address + AHEAD)
+            prefetch(address + AHEAD + 16 * WIDTH)
             a = multiply_add(centred(address, 0, centre), slope, a)
             b = multiply_add(centred(address, 1, centre), slope, b)
             c = multiply_add(centred(address, 2, centre), slope, c)
@@ -78,14 +83,22 @@ def add_gradient(address: int, centre: float, residuals: ConstFloats, out: Float
     even, odd = vector_at(out, 0), times(0.0, 0.0)
     for pair in range(whole // (2 * WIDTH)):
         row = 2 * WIDTH * pair
-        prefetch(address + 8 * (row + STRETCH))
-        prefetch(address + 8 * (row + STRETCH + WIDTH))
+        prefetch(address + AHEAD + 8 * (row + WIDTH))
         even = multiply_add(centred(address, 2 * pair, centre), vector_at(residuals, row), even)
         later = vector_at(residuals, row + WIDTH)
         odd = multiply_add(centred(address, 2 * pair + 1, centre), later, odd)
     store(out, 0, multiply_add(even, 1.0, odd))
     for row in range(whole, len(residuals)):
         out[0] += (values[row] - centre) * residuals[row]
+
+
+def _exchanged(builder: Any, pair: Any, bit: int) -> list[Any]:
+    """Swap the lanes of one vector that have this bit with those of the other that lack it."""
+    picks = (
+        [(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)]
+        for own in (0, bit)
+    )
+    return [builder.shuffle_vector(*pair, ir.VectorType(ir.IntType(32), WIDTH)(p)) for p in picks]
 
 
 @operation
@@ -96,37 +109,83 @@ def transposed(typing: Any, vectors: Any) -> Any:
         rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
         for bit in (1, 2, 4):
             for low in (row for row in range(WIDTH) if not row & bit):
-                picks = (
-                    [(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)]
-                    for own in (0, bit)
-                )
-                masks = map(ir.VectorType(ir.IntType(32), WIDTH), picks)
-                pair = rows[low], rows[low + bit]
-                rows[low], rows[low + bit] = (builder.shuffle_vector(*pair, m) for m in masks)
+                rows[low], rows[low + bit] = _exchanged(builder, rows[low :: bit][:2], bit)
         return context.make_tuple(builder, vectors, rows)
 
     return vectors(vectors), emit
 
 
+@operation
+def lane_sums(typing: Any, vectors: Any) -> Any:
+    """Return a vector that has the sum of each of eight in a lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
+        for bit in (1, 2, 4):
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*_exchanged(builder, pair, bit)) for pair in pairs]
+        return rows[0]
+
+    return vectors.dtype(vectors), emit
+
+
+@step
+def fill_column(address: int, centre: float, roots: ConstFloats, out: Floats) -> None:
+    """Write a centred column times the roots of the weights, and zeros to fill its last vector."""
+    values, whole = array_at(address, len(roots), np.float64), len(roots) & -WIDTH
+    for row in range(0, whole, WIDTH):
+        store(out, row, times(centred(address + 8 * row, 0, centre), vector_at(roots, row)))
+    for row in range(whole, (len(roots) + WIDTH - 1) & -WIDTH):
+        out[row] = (values[row] - centre) * roots[row] if row < len(roots) else 0.0
+
+
 @routine
-def fill_tile(
-    addresses: ConstIntegers, centres: ConstFloats, first: int, rows: int, tile: Floats
+def add_products(tile: ConstFloats, columns: int, rows: int, squares: Floats) -> None:
+    """Add the products of the tile's columns, on and below the diagonal, a block to a vector."""
+    side = len(tile) // STRETCH
+    for left in range(0, columns, WIDE):
+        for top in range(left, columns, TALL):
+            a = b = c = d = e = f = g = h = times(0.0, 0.0)
+            ours, theirs = tile[top * STRETCH :], tile[left * STRETCH :]
+            for row in range(0, rows, WIDTH):
+                one, other = vector_at(ours, row), vector_at(ours, row + STRETCH)
+                x = vector_at(theirs, row)
+                a, e = multiply_add(one, x, a), multiply_add(other, x, e)
+                x = vector_at(theirs, row + STRETCH)
+                b, f = multiply_add(one, x, b), multiply_add(other, x, f)
+                x = vector_at(theirs, row + 2 * STRETCH)
+                c, g = multiply_add(one, x, c), multiply_add(other, x, g)
+                x = vector_at(theirs, row + 3 * STRETCH)
+                d, h = multiply_add(one, x, d), multiply_add(other, x, h)
+            add_product(squares, left * side + top * WIDE, lane_sums((a, b, c, d, e, f, g, h)), 1.0)
+
+
+@routine
+def add_crosses(
+    tile: ConstFloats,
+    roots: ConstFloats,
+    starts: ConstCodes,
+    places: ConstShorts,
+    values: ConstFloats,
+    lines: Floats,
+    crosses: Floats,
 ) -> None:
-    """Lay some rows of the centred columns side by side. The last column pads each line."""
-    side, last = len(tile) // TILE, len(addresses) - 1
-    for left in range(0, side, WIDTH):
-        for row in range(0, rows & -WIDTH, WIDTH):
+    """Add the tile's products with the listed features, but for the intercept."""
+    side = len(tile) // STRETCH
+    for first in range(0, len(roots), WIDTH):
+        for left in range(0, side, WIDTH):
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
             for lane in range(WIDTH):
-                column = np.uint64(min(left + lane, last))
-                vector = centred(addresses[column] + 8 * (first + row), 0, centres[column])
+                vector = vector_at(tile, (left + lane) * STRETCH + first)
                 a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, vector
             for line, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
-                store(tile, (row + line) * side + left, vector)
-    for row in range(rows & -WIDTH, rows):
-        for place in range(len(addresses)):
-            number = array_at(addresses[place] + 8 * (first + row), 1, np.float64)[0]
-            tile[row * side + place] = number - centres[place]
+                store(lines, line * side + left, vector)
+        for row in range(np.uint64(first), np.uint64(min(first + WIDTH, len(roots)))):
+            for left in range(0, side, WIDTH):
+                weighed = times(vector_at(lines, (np.int64(row) - first) * side + left), roots[row])
+                for i in range(np.uint64(starts[row] + 1), np.uint64(starts[row + np.uint64(1)])):
+                    value = values[i] if len(values) else 1.0
+                    add_product(crosses, places[i] * side + left, weighed, value)
 
 
 @routine
@@ -156,41 +215,61 @@ def sum_columns(
     values: ConstFloats,
     outcomes: ConstBytes,
     counts: ConstFloats,
+    intercept: float,
     log_odds: Floats,
     residuals: Floats,
     weights: Floats,
-    tile: Floats,
+    room: Floats,
     deviances: Floats,
     gradient: Floats,
+    means: Floats,
     crosses: Floats,
     squares: Floats,
 ) -> None:
     """Add the columns' effects to `log_odds`, `weigh` the rows, and add to the sums.
 
-    `gradient` has a vector for each column. With `squares`, the columns' weighted products go
-    there, and those with a selection of `kernels.sparse` go to `crosses`. In both, and in the
-    zeroed `tile`, a line is padded to whole vectors.
+    Given an `intercept` that is not NaN, the log-odds start from that, and they, the residuals and
+    the weights hold only one stretch.
+
+    `gradient` has a vector for each column, and a last one for the intercept. With `squares`, the
+    columns' weighted products go there, their weighted sums to `means`, which is laid out like the
+    gradient, and their products with a selection of `kernels.sparse` to `crosses`. The side of
+    those two is padded to whole vectors. `room` is zeroed, and as `room_for` that side says.
     """
-    side = len(tile) // TILE
-    for first in range(0, len(log_odds), STRETCH):
-        stop = min(first + STRETCH, len(log_odds))
-        some = log_odds[first:stop]
+    prefer_wide_vectors()
+    side, last = (len(room) - 2 * STRETCH) // (STRETCH + WIDTH), len(addresses) * WIDTH
+    ones, tile = room[:STRETCH], room[2 * STRETCH : (2 + side) * STRETCH]
+    ones[:], lines = 1.0, room[(2 + side) * STRETCH :]
+    for first in range(0, len(outcomes), STRETCH):
+        size = min(STRETCH, len(outcomes) - first)
+        at = first if np.isnan(intercept) else 0
+        some, errors = log_odds[at : at + size], residuals[at : at + size]
+        shares, roots = weights[at : at + size], room[STRETCH : STRETCH + size]
+        for row in range(0 if np.isnan(intercept) else size):
+            some[row] = intercept
         add_columns(addresses, centres, slopes, first, some)
-        errors = residuals[first:stop]
-        weigh(
-            some, outcomes[first:stop], counts[first:stop], errors, weights[first:stop], deviances
-        )
-        for column in range(len(gradient) // WIDTH):
-            out = gradient[WIDTH * column :]
-            add_gradient(addresses[column] + 8 * first, centres[column], errors, out)
-        for start in range(first, stop if len(squares) else first, TILE):
-            size = min(TILE, stop - start)
-            fill_tile(addresses, centres, start, size, tile)
-            add_squares(tile, weights[start : start + size], side, squares)
-            for row in range(np.uint64(start), np.uint64(start + size)):
-                line, weight = (np.int64(row) - start) * side, weights[row]
-                for left in range(0, side, WIDTH):
-                    weighed = times(vector_at(tile, line + left), weight)
-                    for i in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
-                        value = values[i] if len(values) else 1.0
-                        add_product(crosses, places[i] * side + left, weighed, value)
+        weigh(some, outcomes[first:], counts[first:], errors, shares, deviances)
+        add_gradient(address_of(ones), 0.0, errors, gradient[last:])
+        for row in range(size if side else 0):
+            roots[row] = np.sqrt(shares[row])
+        for column in range(len(addresses)):
+            address, centre = addresses[column] + 8 * first, centres[column]
+            add_gradient(address, centre, errors, gradient[WIDTH * column :])
+            if side:
+                add_gradient(address, centre, shares, means[WIDTH * column :])
+                fill_column(address, centre, roots, tile[column * STRETCH :])
+        if len(means):
+            add_gradient(address_of(ones), 0.0, shares, means[last:])
+            add_products(tile, len(addresses), size, squares)
+        if side and len(starts):
+            add_crosses(tile, roots, starts[first:], places, values, lines, crosses)
+
+
+def room_for(side: int) -> int:
+    return (2 + side) * STRETCH + side * WIDTH
+
+
+def as_matrix(squares: Floats) -> Floats:
+    """Return the lower half of the matrix whose blocks `sum_columns` summed."""
+    side = len(squares)
+    return np.tril(squares.reshape(side // WIDE, side, WIDE).transpose(1, 0, 2).reshape(side, side))

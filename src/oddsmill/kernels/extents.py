@@ -2,45 +2,94 @@
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, ConstFloats, ConstShorts, Floats, Integers
-from oddsmill.kernels.compile import kernel
-from oddsmill.kernels.machine import bits_of
+from oddsmill.kernels.arrays import Bytes, ConstFloats, Floats, Integers, Shorts
+from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.likelihood import prefer_wide_vectors
+from oddsmill.kernels.machine import address_of, array_at, bits_of
+from oddsmill.kernels.term_sums import band_of
+from oddsmill.kernels.vectors import WIDTH, add_product, multiply_add, prefetch, times, vector_at
 
-# Numbers that differ only in so many last bits are within 2% of each other.
-LAST_BITS = 46
-SOME_ROWS = 1024
+# Numbers that differ only in so many last bits are within 2% of each other, and share a guess.
+LAST_BITS, GUESSES = 46, 1 << 13
+SOME_ROWS = 256
+# A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Neighbouring
+# rows often share a span, and counting them apart keeps each from waiting on the last.
+LOW, REACH, COUNTS, FIELDS = 0, 1, 2, 6
+
+
+@step
+def count_within(values: int, keys: int, guesses: Shorts, tallies: Integers) -> int:
+    """Count a vector of values, up to the first that is outside its guess. Return how many."""
+    words, slots = array_at(values, WIDTH, np.uint64), array_at(keys, WIDTH, np.uint16)
+    done = WIDTH
+    for lane in range(WIDTH):
+        tally = array_at(address_of(tallies) + 8 * guesses[slots[lane]], FIELDS, np.uint64)
+        if words[lane] - tally[LOW] > tally[REACH]:
+            done = lane
+            break
+        tally[COUNTS + lane % (FIELDS - COUNTS)] += np.uint64(1)
+    return done
 
 
 @kernel
 def find_spans(
     values: ConstFloats,
-    marks: ConstFloats,
-    index: ConstShorts,
+    edges: ConstFloats,
+    room: Shorts,
+    tallies: Integers,
     least: Floats,
     most: Floats,
     rows: Integers,
-) -> tuple[float, bool]:
-    """Extend and count the span of each value. Return the sum, and whether all values are whole.
+    totals: Floats,
+) -> bool:
+    """Extend and count the span of each value, and sum them in a vector. Tell if all are whole.
 
-    Span 2i holds those below `marks[i]`, and span 2i + 1 those on it. The marks rise, and the last
-    is infinite. For a value's leading bits, `index` gives a mark that is not past its own.
+    Span i ends just below `edges[i]`, which rise through 0 to infinity. A value is first tried in the
+    span of the last one with its leading bits. Nearly always it lies between that span's ends,
+    which one comparison of its bits shows. `room` holds GUESSES and SOME_ROWS.
     """
-    total = 0.0
-    for row in range(len(values)):
-        value = values[row]
-        mark = np.uint64(index[np.uint64(bits_of(value)) >> np.uint64(LAST_BITS)])
-        mark += np.uint64(marks[mark] < value)
-        while marks[mark] < value:
-            mark += np.uint64(1)
-        span = mark + mark + np.uint64(marks[mark] == value)
-        rows[span] += 1
-        if (value < least[span]) | (value > most[span]):
-            least[span], most[span] = min(least[span], value), max(most[span], value)
-        total += value
-    for row in range(len(values)):
-        if values[row] != np.floor(values[row]):
-            return total, False
-    return total, True
+    prefer_wide_vectors()
+    guesses, keys, are_whole = room[:GUESSES], room[GUESSES:], True
+    guesses[:], tallies[:], total = 0, 0, times(0.0, 0.0)
+    for span in range(len(edges)):
+        tallies[span * FIELDS + LOW] = -1  # No number has these bits.
+    for first in range(0, len(values), SOME_ROWS):
+        some = values[first : first + SOME_ROWS]
+        for row in range(len(some)):
+            bits = bits_of(some[row])
+            # A round number has a guess of its own, since it may be a span by itself.
+            key = (bits >> LAST_BITS) + ((bits - 1) >> LAST_BITS)
+            keys[row] = (key + (bits >> 63 & GUESSES // 2)) & (GUESSES - 1)
+            are_whole &= some[row] == np.floor(some[row])
+        for row in range(0, len(some) & -WIDTH, WIDTH):
+            total = multiply_add(vector_at(some, row), 1.0, total)
+        for row in range(len(some) & -WIDTH, len(some)):
+            totals[0] += some[row]
+        at = 0
+        while at < len(some):
+            row, at, done = at, at + WIDTH, 0
+            if at <= len(some):
+                line = address_of(some) + 8 * row
+                prefetch(line + 16 * SOME_ROWS)
+                done = count_within(line, address_of(keys) + 2 * row, guesses, tallies)
+            if done == WIDTH:
+                continue
+            at = row + done + 1
+            # Adding 0 makes -0 plain 0, so that a span's ends have one sign.
+            value, key = some[at - 1] + 0.0, keys[at - 1]
+            span = np.int64(guesses[key] // FIELDS)
+            if not (span and edges[span - 1] <= value < edges[span]):
+                span = band_of(value, edges)
+                guesses[key] = span * FIELDS
+            low, high = min(least[span], value), max(most[span], value)
+            tally, least[span], most[span] = tallies[span * FIELDS :], low, high
+            tally[LOW], tally[REACH] = min(bits_of(low), bits_of(high)), abs(bits_of(low) - bits_of(high))
+            tally[COUNTS] += 1
+    add_product(totals, 0, total, 1.0)
+    for span in range(len(edges)):
+        for field in range(COUNTS, FIELDS):
+            rows[span] += tallies[span * FIELDS + field]
+    return are_whole
 
 
 @kernel

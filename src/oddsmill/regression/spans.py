@@ -1,6 +1,5 @@
 """Where a predictor's numbers lie, and whether one of them is a code for a missing value."""
 
-import functools
 import itertools
 import math
 from dataclasses import field
@@ -9,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, Shorts
-from oddsmill.kernels.extents import LAST_BITS, find_spans
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, allocate
+from oddsmill.kernels.extents import FIELDS, GUESSES, SOME_ROWS, find_spans
+from oddsmill.kernels.vectors import WIDTH
 from oddsmill.model.ranges import Ends
 from oddsmill.system.classes import dataclass
 
@@ -25,9 +25,12 @@ _KIN = [
 _USUAL = [*_KIN, *(-code for code in _KIN), *range(-8, 0)]
 _USUAL += [2**15 - 1, -(2**15), 2**16 - 1, 2**31 - 1, -(2**31)]
 CODES = frozenset([*_USUAL, *np.array(_USUAL, np.float32).tolist()])
-# Further marks, about a tenth apart, show where the bulk of the values ends.
-_STEPS = np.round(np.geomspace(1, 1e10, 240))
+# Further marks, about a tenth apart, show where the bulk of the values ends. They have only
+# seven leading bits, by which `find_spans` tells numbers apart.
+_FRACTIONS, _EXPONENTS = np.frexp(np.round(np.geomspace(1, 1e10, 240)))
+_STEPS = np.ldexp(np.round(_FRACTIONS * 128) / 128, _EXPONENTS)
 MARKS = np.unique([*CODES, 0, *_STEPS, *-_STEPS, math.inf])
+_EDGES = np.column_stack([MARKS, np.nextafter(MARKS, math.inf)]).ravel()
 FEW_VALUES = 10
 # So many rows on one code are a pile, which a quarter as many values nearby do not explain.
 PILE, STRAYS = 5, 0.25
@@ -69,12 +72,16 @@ class Spans:
         return float((self.most if share > 0.5 else self.least)[span])
 
     def add(self, values: ConstFloats) -> None:
-        total, are_whole = find_spans(values, MARKS, _index(), self.least, self.most, self.rows)
-        self.are_whole &= are_whole
-        self.totals.append(total)
-        ends = {*self.least[self.rows > 0].tolist(), *self.most[self.rows > 0].tolist()}
-        if len(ends) <= FEW_VALUES and (self.least < self.most).any():
-            ends |= set(np.unique(values)[: FEW_VALUES + 1].tolist())
+        room = allocate(GUESSES + SOME_ROWS, np.uint16), allocate(FIELDS * len(_EDGES), np.int64)
+        spans, totals = (self.least, self.most, self.rows), np.zeros(WIDTH)
+        self.are_whole &= find_spans(values, _EDGES, *room, *spans, totals)
+        self.totals += totals.tolist()
+        filled = self.rows.nonzero()[0][: FEW_VALUES + 1]
+        ends = {*self.least[filled].tolist(), *self.most[filled].tolist()}
+        # The first rows mostly show that there are many, and spare a sort of all.
+        for some in (values[:SOME_ROWS], values):
+            if len(ends) <= FEW_VALUES and (self.least < self.most).any():
+                ends |= set(np.unique(some)[: FEW_VALUES + 1].tolist())
         self._note(ends)
 
     def merge(self, later: "Spans") -> None:
@@ -90,8 +97,8 @@ class Spans:
 
         On a side where a limit was `given`, every value inside it is meant.
         """
-        every = zip(self.least.tolist(), self.most.tolist(), self.rows.tolist(), strict=True)
-        spans = [Span(*span) for span in every if span[2]]
+        filled = self.rows.nonzero()
+        spans = list(map(Span, *(part[filled].tolist() for part in (self.least, self.most, self.rows))))
         middle = spans[np.searchsorted(np.cumsum([s.rows for s in spans]), self.rows.sum() / 2)]
         codes = [span for span in spans if span.least == span.most and span.least in CODES]
         if len(codes) == len(spans):
@@ -140,14 +147,6 @@ class Spans:
     def _note(self, more: set[float] | None) -> None:
         found = None if self.few is None or more is None else self.few | more
         self.few = found if found is not None and len(found) <= FEW_VALUES else None
-
-
-@functools.cache
-def _index() -> Shorts:
-    """Return the first mark that numbers can reach, by their leading bits."""
-    bits = np.arange(1 << (64 - LAST_BITS), dtype=np.uint64) << np.uint64(LAST_BITS)
-    bits[len(bits) // 2 :] += np.uint64((1 << LAST_BITS) - 1)  # Negative numbers fall as bits rise.
-    return MARKS[:-1].searchsorted(bits.view(np.float64)).astype(np.uint16)
 
 
 def _without_strays(outwards: list[Span], strays: float) -> list[Span]:

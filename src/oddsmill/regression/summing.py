@@ -1,7 +1,6 @@
 """What a pass sums over the rows: for one probe, or for a bundle of up to eight at once."""
 
 import abc
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from oddsmill.kernels.vectors import WIDTH
 from oddsmill.options.fitting import MOST_FOLDS
 from oddsmill.regression.rows import Rows
 from oddsmill.regression.sample import Subset
-from oddsmill.risks.design import NO_SELECTION, Encoding, Selection
+from oddsmill.risks.design import NO_SELECTION, Encoding
 from oddsmill.system.classes import dataclass
 
 # With more features, a bundle's matrices would be too far from the processor.
@@ -105,11 +104,14 @@ class Single(Summer):
         self._is_dense = encoding.is_dense[probe.features] & (not probe.needs_whole_rows)
         self._listed = probe.features[~self._is_dense]
         self._slots = encoding.slots(self._listed)
+        # Where all other features are dense columns, no row has to list any.
+        self._is_bare = len(self._listed) == 1 and not probe.needs_whole_rows
         size, columns = len(self._listed), len(probe.features) - len(self._listed)
         self._side = side = -(-columns // WIDTH) * WIDTH * ("I" in probe.matrices)
         self._shapes = {
             "deviances": (WIDTH,),
-            "slopes": (columns, WIDTH),
+            "slopes": (columns + 1, WIDTH),
+            "means": ((columns + 1) * ("I" in probe.matrices), WIDTH),
             "crosses": (size, side),
             "squares": (side, side),
             "gradient": (size if probe.matrices else len(self._effects),),
@@ -118,19 +120,19 @@ class Single(Summer):
 
     def _add(self, rows: Rows, totals: dict[str, Floats]) -> None:
         probe, block, counts = self._probe, rows.block, rows.counted(self._probe.subset)
-        if is_bare := len(self._listed) == 1 and not probe.needs_whole_rows:
-            design, log_odds = (
-                _intercepts(1 << len(rows).bit_length()),
-                filled(len(rows), self._effects[0]),
-            )
+        if self._is_bare:
+            design, intercept = NO_SELECTION, self._effects[0]
+            log_odds = allocate(dense.STRETCH, np.float64)
         else:
             design = block.select(self._slots) if probe.matrices else NO_SELECTION
-            log_odds = block.times_listed(self._effects)
-        residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
+            log_odds, intercept = block.times_listed(self._effects), math.nan
+        residuals, weights = (allocate(len(log_odds), np.float64) for _ in range(2))
         columns = self._columns.weighed(block, self._effects)
-        room = log_odds, residuals, weights, filled(dense.TILE * self._side, 0)
-        sums = (totals[name] for name in ("deviances", "slopes", "crosses", "squares"))
-        dense.sum_columns(*columns, *design, rows.outcomes, counts, *room, *sums)
+        room = log_odds, residuals, weights, filled(dense.room_for(self._side), 0)
+        sums = (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
+        dense.sum_columns(*columns, *design, rows.outcomes, counts, intercept, *room, *sums)
+        if self._is_bare:
+            return
         if probe.needs_whole_rows:
             errors = residuals / np.where(counts > 0, counts, 1)
         if rows.units and "M" in totals:
@@ -145,10 +147,7 @@ class Single(Summer):
             to_risks(risks)
             residuals += leverages * (0.5 - risks)
             weights += leverages * risks * (1 - risks)
-        if is_bare:
-            totals["gradient"][0] += residuals.sum()
-            totals.get("I", NOTHING)[:] += weights.sum() if probe.matrices else 0
-        elif "I" in totals:
+        if "I" in totals:
             sparse.add_cross_products(*design, residuals, weights, totals["gradient"], totals["I"])
         elif not probe.matrices:
             sparse.multiply_back(*block.listed, residuals, totals["gradient"])
@@ -156,6 +155,9 @@ class Single(Summer):
     def _finish(self, totals: dict[str, Floats]) -> list[Sums]:
         probe, size, gradient = self._probe, len(self._listed), totals["gradient"]
         gradient = gradient if probe.matrices else gradient[self._listed]
+        slopes, means = (totals[name].sum(axis=1) for name in ("slopes", "means"))
+        if self._is_bare:
+            gradient, totals["I"] = slopes[-1:], means[-1:, None]
         sums = Sums(
             float(totals["deviances"].sum()),
             gradient,
@@ -164,10 +166,10 @@ class Single(Summer):
         if not (columns := len(probe.features) - size):
             return [sums]
         scales = self._columns.scales
-        sums.gradient = np.append(gradient, totals["slopes"].sum(axis=1) / scales)
+        sums.gradient = np.append(gradient, slopes[:-1] / scales)
         if probe.matrices:
-            crosses = totals["crosses"][:, :columns] / scales
-            squares = _symmetric(np.tril(totals["squares"][:columns, :columns]))
+            crosses = np.vstack([means[:-1], totals["crosses"][1:, :columns]]) / scales
+            squares = _symmetric(dense.as_matrix(totals["squares"])[:columns, :columns])
             squares /= np.outer(scales, scales)
             sums.matrices["I"] = np.block([[sums.information, crosses], [crosses.T, squares]])
         return [sums.part(np.argsort(np.argsort(self._is_dense, kind="stable")))]
@@ -243,12 +245,6 @@ def summers(encoding: Encoding, probes: dict[int, Probe]) -> Iterator[tuple[list
                 yield numbers, Bundle(encoding, some, features)
             else:
                 yield from (([number], Single(encoding, probes[number])) for number in numbers)
-
-
-@functools.cache
-def _intercepts(rows: int) -> Selection:
-    """Where all other features are dense columns, no row has to list any."""
-    return Selection(np.arange(rows + 1, dtype=np.int32), np.zeros(rows, np.uint16), NOTHING)
 
 
 def _symmetric(halves: Floats) -> Floats:
