@@ -76,6 +76,16 @@ def add_slopes(
     add_columns(addresses, centres, slopes, 0, out)
 
 
+@kernel
+def take_rows(addresses: ConstIntegers, rows: ConstCodes, out: Floats) -> None:
+    """Write those rows of each column in turn."""
+    for column in range(len(addresses)):
+        address, taken = addresses[column], out[column * len(rows) :]
+        for at in range(len(rows)):
+            prefetch(address + 8 * rows[np.uint64(min(at + 64, len(rows) - 1))])
+            taken[at] = array_at(address + 8 * rows[at], 1, np.float64)[0]
+
+
 @step
 def add_gradient(address: int, centre: float, residuals: ConstFloats, out: Floats) -> None:
     """Add a column's products with the residuals to one vector, in any of its lanes."""

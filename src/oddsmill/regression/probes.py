@@ -197,13 +197,10 @@ class Records(Summable):
     @functools.cached_property
     def _pilot(self) -> list[list[Rows]]:
         size = max(PILOT_ROWS, PILOT_ROWS_A_FEATURE * len(self.vocabulary.features))
-        is_long = sum(map(len, self.blocks)) >= 8 * size
-        rows = (
-            draw_pilot(self.blocks, size, self.sample.totals, self.survey.run.executor.map)
-            if is_long
-            else None
-        )
-        return [[rows.packed()[0]]] if rows else []
+        if sum(map(len, self.blocks)) < 8 * size:
+            return []
+        each = self.survey.run.executor.map
+        return [[rows] for rows in draw_pilot(self.blocks, size, self.sample.totals, each)]
 
     @functools.cached_property
     def _merged(self) -> list[list[Rows]]:

@@ -15,6 +15,7 @@ from oddsmill.risks.design import Block
 from oddsmill.system.classes import dataclass
 
 MERGED_ROWS, MERGED_FOLDS = 1 << 21, 10
+PILOT_RUNS = 4
 
 
 class Units(NamedTuple):
@@ -110,23 +111,27 @@ def merged(blocks: Sequence[Rows], size: int, folds: int) -> Iterator[Rows]:
             yield replace(rows.take(some), by_fold=split)
 
 
-def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> Rows | None:
+def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> list[Rows]:
     """Draw about `size` controls and as many cases, whose weights add up to those `totals`.
 
-    `each` maps a function over the blocks, on several threads.
+    `each` maps a function over some runs of the blocks, on several threads.
     """
-    spacings, owed, parts = totals / size, np.zeros(2), []
-    for block in blocks:
-        rows, weights = allocate(len(block), np.int32), allocate(len(block), np.float64)
-        if count := draw_evenly(block.outcomes, block.counts, spacings, owed, rows, weights):
-            parts.append((block, rows[:count].copy(), weights[:count].copy()))
-    if not parts:
-        return None
-    pilot = join(list(each(lambda part: replace(part[0].take(part[1]), counts=part[2]), parts)))
-    drawn = np.bincount(pilot.outcomes, pilot.counts, 2)
-    if not drawn.all():
-        return None
-    return replace(pilot, counts=pilot.counts * (totals / drawn)[pilot.outcomes])
+
+    def draw(run: Sequence[Rows]) -> list[Rows]:
+        owed, parts = np.zeros(2), []
+        for block in run:
+            rows, weights = allocate(len(block), np.int32), allocate(len(block), np.float64)
+            count = draw_evenly(block.outcomes, block.counts, totals / size, owed, rows, weights)
+            parts.append(replace(block.take(rows[:count]), counts=weights[:count]))
+        return [join(parts).packed()[0]] if any(parts) else []
+
+    step = -(-len(blocks) // PILOT_RUNS)
+    runs = (blocks[at : at + step] for at in range(0, len(blocks), step))
+    pilot = list(itertools.chain.from_iterable(each(draw, runs)))
+    drawn = sum(np.bincount(rows.outcomes, rows.counts, 2) for rows in pilot)
+    if not np.all(drawn):
+        return []
+    return [replace(rows, counts=rows.counts * (totals / drawn)[rows.outcomes]) for rows in pilot]
 
 
 def pack_by_unit(parts: Iterator[Rows], units: Codes, size: int, packs: bool) -> Iterator[Rows]:
@@ -163,6 +168,8 @@ def pack_by_unit(parts: Iterator[Rows], units: Codes, size: int, packs: bool) ->
 
 def join(parts: Sequence[Rows]) -> Rows:
     columns = zip(*(part.arrays for part in parts), strict=True)
-    entries, lengths, numbers, outcomes, folds, counts, *dense = map(np.concatenate, columns)
+    entries, lengths, numbers, outcomes, folds, counts, *dense = (
+        np.concatenate(some, out=allocate(sum(map(len, some)), some[0].dtype)) for some in columns
+    )
     block = replace(parts[0].block, entries=entries, lengths=lengths, numbers=numbers, dense=dense)
     return Rows(block, outcomes, folds, counts)

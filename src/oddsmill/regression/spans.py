@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import field
 from typing import NamedTuple
 
@@ -66,10 +67,12 @@ class Spans:
     def mean(self) -> float:
         return math.fsum(self.totals) / int(self.rows.sum())
 
-    def near(self, share: float) -> float:
-        """Return a value near this quantile: the outer end of the span that holds it."""
-        span = np.searchsorted(np.cumsum(self.rows), share * self.rows.sum())
-        return float((self.most if share > 0.5 else self.least)[span])
+    def near(self, percentiles: Sequence[int]) -> dict[int, float]:
+        """Return a value near each percentile: the outer end of the span that holds it."""
+        totals, shares = self.rows.cumsum(), np.divide(percentiles, 100)
+        spans = totals.searchsorted(shares * totals[-1])
+        found = np.where(shares > 0.5, self.most[spans], self.least[spans])
+        return dict(zip(percentiles, found.tolist(), strict=True))
 
     def add(self, values: ConstFloats) -> None:
         room = allocate(GUESSES + SOME_ROWS, np.uint16), allocate(FIELDS * len(_EDGES), np.int64)
@@ -99,8 +102,10 @@ class Spans:
         """
         filled = self.rows.nonzero()
         spans = list(map(Span, *(part[filled].tolist() for part in (self.least, self.most, self.rows))))
-        middle = spans[np.searchsorted(np.cumsum([s.rows for s in spans]), self.rows.sum() / 2)]
         codes = [span for span in spans if span.least == span.most and span.least in CODES]
+        if not codes:
+            return
+        middle = spans[np.searchsorted(np.cumsum([s.rows for s in spans]), self.rows.sum() / 2)]
         if len(codes) == len(spans):
             codes.remove(middle)
         codes = [code for code in codes if not given or given[code > middle] is None]

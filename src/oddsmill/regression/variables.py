@@ -222,7 +222,7 @@ def describe_number(summary: ColumnSummary) -> Variable:
         basis,
         predictor,
         scalings=[(centre, scale or 1) for centre, scale in pairs],
-        percentiles=summary.percentiles or {p: spans.near(p / 100) for p in PERCENTILES},
+        percentiles=summary.percentiles or spans.near(PERCENTILES),
         bends=range(1, len(scales) if is_bent else 0),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels import dense, sparse
-from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate, filled
 from oddsmill.kernels.patterns import take_entries
 from oddsmill.system.classes import dataclass
 
@@ -120,9 +120,13 @@ class Block:
     def take(self, rows: Codes) -> "Block":
         lengths = self.lengths.take(rows)
         entries = np.empty(lengths.sum(dtype=np.int64), np.uint16)
-        take_entries(self.entries, self.starts, rows, entries)
+        if len(entries):
+            take_entries(self.entries, self.starts, rows, entries)
         numbers = self.numbers.reshape(len(self.lengths), -1).take(rows, axis=0).ravel()
-        columns = [column.take(rows) for column in self.dense]
+        taken = allocate(len(self.dense) * len(rows), np.float64)
+        if len(taken):
+            dense.take_rows(self.addresses, rows, taken)
+        columns = list(taken.reshape(len(self.dense), len(rows)))
         return replace(self, entries=entries, lengths=lengths, numbers=numbers, dense=columns)
 
     def times(self, effects: ConstFloats) -> Floats:
@@ -218,8 +222,9 @@ class Encoding:
             else:
                 out.fill(table)
         entries = allocate(int(np.count_nonzero(features)) + 1, np.uint16)
-        lengths = allocate(size, np.uint16)
-        sparse.list_features(features, entries, lengths)
+        lengths = filled(size, 0, np.uint16)
+        if sources:
+            sparse.list_features(features, entries, lengths)
         numbers = allocate(size * len(self._products), np.float64)
         with np.errstate(all="ignore"):
             for product, column in self._products.items():
