@@ -25,7 +25,7 @@ def test_small_tied_and_piled_samples_get_the_knots_of_rms(most_bins):
             np.array(sample["counts"]),
         )
         while ranks.doubts:
-            found = Bins.within(sorted(ranks.doubts), values, counts)
+            found = Bins.within(sorted(ranks.doubts), [values], counts)
             ranks.settle([bins.coarsened(most_bins) for bins in found])
             knots = place_knots(ranks, sample["count"])
         assert (knots if len(knots) > 2 else None) == pytest.approx(sample["knots"])

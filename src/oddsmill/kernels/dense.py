@@ -119,7 +119,7 @@ def transposed(typing: Any, vectors: Any) -> Any:
         rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
         for bit in (1, 2, 4):
             for low in (row for row in range(WIDTH) if not row & bit):
-                rows[low], rows[low + bit] = _exchanged(builder, rows[low :: bit][:2], bit)
+                rows[low], rows[low + bit] = _exchanged(builder, rows[low::bit][:2], bit)
         return context.make_tuple(builder, vectors, rows)
 
     return vectors(vectors), emit
@@ -140,24 +140,42 @@ def lane_sums(typing: Any, vectors: Any) -> Any:
 
 
 @step
-def fill_column(address: int, centre: float, roots: ConstFloats, out: Floats) -> None:
-    """Write a centred column times the roots of the weights, and zeros to fill its last vector."""
+def fill_column(address: int, centre: float, roots: ConstFloats, out: Floats, sums: Floats) -> None:
+    """Write a centred column times the roots of the weights, with zeros to end its last vector.
+
+    Add its products with the weights to one vector of `sums`.
+    """
     values, whole = array_at(address, len(roots), np.float64), len(roots) & -WIDTH
+    total = vector_at(sums, 0)
     for row in range(0, whole, WIDTH):
-        store(out, row, times(centred(address + 8 * row, 0, centre), vector_at(roots, row)))
+        scaled = times(centred(address + 8 * row, 0, centre), vector_at(roots, row))
+        total = multiply_add(scaled, vector_at(roots, row), total)
+        store(out, row, scaled)
+    store(sums, 0, total)
     for row in range(whole, (len(roots) + WIDTH - 1) & -WIDTH):
-        out[row] = (values[row] - centre) * roots[row] if row < len(roots) else 0.0
+        out[row] = 0.0
+    for row in range(whole, len(roots)):
+        out[row] = (values[row] - centre) * roots[row]
+        sums[0] += out[row] * roots[row]
 
 
 @routine
-def add_products(tile: ConstFloats, columns: int, rows: int, squares: Floats) -> None:
-    """Add the products of the tile's columns, on and below the diagonal, a block to a vector."""
-    side = len(tile) // STRETCH
+def add_products(
+    addresses: ConstIntegers, first: int, tile: ConstFloats, rows: int, squares: Floats
+) -> None:
+    """Add the products of the tile's columns, on and below the diagonal, a block to a vector.
+
+    Meanwhile fetch the columns' later rows, one column with each block.
+    """
+    side, columns, fetched = len(tile) // STRETCH, len(addresses), 0
     for left in range(0, columns, WIDE):
         for top in range(left, columns, TALL):
+            later = addresses[min(fetched, columns - 1)] + 8 * (first + STRETCH) + AHEAD
+            fetched += 1
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
             ours, theirs = tile[top * STRETCH :], tile[left * STRETCH :]
             for row in range(0, rows, WIDTH):
+                prefetch(later + 8 * row)
                 one, other = vector_at(ours, row), vector_at(ours, row + STRETCH)
                 x = vector_at(theirs, row)
                 a, e = multiply_add(one, x, a), multiply_add(other, x, e)
@@ -266,11 +284,12 @@ def sum_columns(
             address, centre = addresses[column] + 8 * first, centres[column]
             add_gradient(address, centre, errors, gradient[WIDTH * column :])
             if side:
-                add_gradient(address, centre, shares, means[WIDTH * column :])
-                fill_column(address, centre, roots, tile[column * STRETCH :])
+                fill_column(
+                    address, centre, roots, tile[column * STRETCH :], means[WIDTH * column :]
+                )
         if len(means):
             add_gradient(address_of(ones), 0.0, shares, means[last:])
-            add_products(tile, len(addresses), size, squares)
+            add_products(addresses, first, tile, size, squares)
         if side and len(starts):
             add_crosses(tile, roots, starts[first:], places, values, lines, crosses)
 

@@ -83,7 +83,10 @@ def find_spans(
                 guesses[key] = span * FIELDS
             low, high = min(least[span], value), max(most[span], value)
             tally, least[span], most[span] = tallies[span * FIELDS :], low, high
-            tally[LOW], tally[REACH] = min(bits_of(low), bits_of(high)), abs(bits_of(low) - bits_of(high))
+            tally[LOW], tally[REACH] = (
+                min(bits_of(low), bits_of(high)),
+                abs(bits_of(low) - bits_of(high)),
+            )
             tally[COUNTS] += 1
     add_product(totals, 0, total, 1.0)
     for span in range(len(edges)):
@@ -109,9 +112,10 @@ def count_bins(
 @kernel
 def mark_within(values: ConstFloats, lows: ConstFloats, highs: ConstFloats, marks: Bytes) -> None:
     """Set the zeroed mark of each value that lies between some pair of ends."""
+    prefer_wide_vectors()
     for first in range(0, len(values), SOME_ROWS):
         some, out = values[first : first + SOME_ROWS], marks[first : first + SOME_ROWS]
         for pair in range(len(lows)):
             low, high = lows[pair], highs[pair]
             for row in range(len(some)):
-                out[row] |= (low <= some[row]) & (some[row] <= high)
+                out[row] = 1 if (low <= some[row]) & (some[row] <= high) else out[row]

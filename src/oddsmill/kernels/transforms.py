@@ -1,4 +1,4 @@
-"""The two steps of a curve, each in place: a transform, and then a piecewise polynomial.
+"""The two steps of a curve: a transform, and then a piecewise polynomial.
 
 NaN stays NaN. The logarithm is our own, because the C library's takes one number at a time and
 its last bit differs between machines.
@@ -21,7 +21,7 @@ KNOTS, DEGREE, FIRST_KNOT = range(3)
 ATANH = tuple(2 / (2 * power + 3) for power in range(10))
 ROOT_OF_HALF = math.sqrt(0.5)
 TINY, TINY_EXPONENT = 2.0**-1000, 100.0
-BLOCK = 1 << 9
+BLOCK, FEW_KNOTS = 1 << 9, 12
 
 
 @step
@@ -88,13 +88,17 @@ def transform(values: Floats, steps: ConstFloats) -> None:
 
 
 @step
+def polynomial(value: float, table: Any, at: Any, degree: int) -> float:
+    offset, found = value - table[at], table[at + np.uint64(degree + 1)]
+    for place in range(degree):
+        found = fma(found, offset, table[at + np.uint64(degree - place)])
+    return float(found)
+
+
+@step
 def follow_block(values: Floats, starts: Codes, table: Any, degree: int) -> None:
     for row in range(len(values)):
-        at = np.uint64(np.uint32(starts[row]))
-        offset, found = values[row] - table[at], table[at + np.uint64(degree + 1)]
-        for place in range(degree):
-            found = fma(found, offset, table[at + np.uint64(degree - place)])
-        values[row] = found
+        values[row] = polynomial(values[row], table, np.uint64(np.uint32(starts[row])), degree)
 
 
 @routine
@@ -128,5 +132,20 @@ def apply_transform(values: Floats, steps: ConstFloats) -> None:
 
 
 @kernel
-def apply_pieces(values: Floats, pieces: ConstFloats, room: Codes) -> None:
-    follow_pieces(values, pieces, room)
+def apply_pieces(values: ConstFloats, pieces: ConstFloats, room: Codes, out: Floats) -> None:
+    """Vectors work out each of a few cubics for all values sooner than each value finds its own."""
+    count = int(pieces[KNOTS])
+    for at in range(0, len(values), BLOCK):
+        given, found = values[at : at + BLOCK], out[at : at + BLOCK]
+        if pieces[DEGREE] != 3 or count > FEW_KNOTS:
+            for row in range(len(given)):
+                found[row] = given[row]
+            follow_pieces(found, pieces, room)
+            continue
+        for piece in range(count + 1):
+            knot = pieces[FIRST_KNOT + piece - 1] if piece else math.nan
+            own = pieces[FIRST_KNOT + count + 5 * piece :]
+            cubic = own[0], own[1], own[2], own[3], own[4]
+            for row in range(len(given)):
+                if not given[row] < knot:
+                    found[row] = polynomial(given[row], cubic, np.uint64(0), 3)

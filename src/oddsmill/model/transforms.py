@@ -148,8 +148,8 @@ class Curve(NumberBasis):
 
 def _follow(t: Doubles, pieces: Sequence[float]) -> Doubles:
     found = allocate(len(t), np.float64)
-    found[:] = t
-    apply_pieces(found, np.array(pieces, np.float64), np.empty(BLOCK, np.int32))
+    given = np.ascontiguousarray(t, np.float64)
+    apply_pieces(given, np.array(pieces, np.float64), np.empty(BLOCK, np.int32), found)
     return found
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import allocate
 from oddsmill.regression.knots import place_knots
 from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
@@ -52,7 +51,7 @@ class ColumnSummary:
     def place_knots(self, numbers: Any) -> None:
         """Place them among numbers that are all at hand."""
         ranks, transformed = Ranks(), self.reader.terms[0].transformed(numbers)
-        ranks.settle(Bins.within([EVERYTHING], transformed, np.zeros(0, np.int64)))
+        ranks.settle(Bins.within([EVERYTHING], [transformed], np.zeros(0, np.int64)))
         self.knots = place_knots(ranks, self.reader.predictor.knot_count)
 
     def merge(self, later: "ColumnSummary") -> None:
@@ -117,7 +116,8 @@ class ColumnSummaries:
         return total
 
     def add(self, seen: Observations) -> None:
-        cases = np.flatnonzero(seen.is_case)
+        has_levels = any(isinstance(values, Cells) for values in seen.predictors)
+        cases = np.flatnonzero(seen.is_case) if has_levels else None
         for summary, values in zip(self.columns, seen.predictors, strict=True):
             summary.add(values, cases, seen.weights if len(seen.weights) else None)
         self.rows[seen.partition] = len(seen.is_case)
@@ -147,12 +147,11 @@ def _count_bins(
 ) -> list[Bins]:
     at, is_transformed = key
     numbers = [part.predictors[at] for part in parts]
-    values = np.concatenate(numbers, out=allocate(sum(map(len, numbers)), np.float64))
-    values = readers[at].terms[0].transformed(values) if is_transformed else values
+    numbers = list(map(readers[at].terms[0].transformed, numbers)) if is_transformed else numbers
     weights = np.concatenate([part.weights for part in parts])
-    if doubts[key] == [EVERYTHING] and not (most or len(weights)) and (even := Bins.even(values)):
+    if doubts[key] == [EVERYTHING] and not (most or len(weights)) and (even := Bins.even(numbers)):
         return [even]
-    bins = Bins.within(doubts[key], values, weights)
+    bins = Bins.within(doubts[key], numbers, weights)
     return [some.coarsened(most) for some in bins] if most else bins
 
 

@@ -88,6 +88,13 @@ class Problem:
         np.maximum.at(by_factor, self.vocabulary.factor_of[self.features], effects)
         return float(effects[0] + by_factor[1:].sum() + np.abs(effects[self.has_number]).sum())
 
+    def reach(self, step: Floats) -> float:
+        """Return the most that a step moves any effect. A curve's features may largely cancel."""
+        effects = self.vocabulary.spread(self.features, step)
+        for features, outline in self.vocabulary.outlines:
+            effects[features] = np.abs(effects[features] @ outline).max()
+        return float(np.abs(effects).max())
+
     def shortened(self, at: Floats, step: Floats) -> Floats:
         longest = max(LONGEST_STEP, np.abs(at[1:][~self.has_number[1:]]).max(initial=0))
         return np.asarray(step / max(np.abs(step[~self.has_number]).max() / longest, 1))
@@ -147,7 +154,7 @@ def maximise(
 ) -> Algorithm[Fit]:
     """Climb from `start`, whose sums are given. Only the `free` coefficients move.
 
-    A step shorter than `settled` is the last.
+    A step that reaches less far than `settled` is the last.
     """
     at, flat, last_gain, step = start, 0, math.inf, np.zeros(len(start))
     for _ in range(MOST_STEPS):
@@ -162,7 +169,8 @@ def maximise(
         if flat == FLAT_STEPS:
             return Fit(problem.features, at, sums.deviance, sums.information, step)
         # In an ill-conditioned problem, rounding can stop the gain short of CONVERGED.
-        if is_flat and not is_long and (size < settled or not CONVERGED < gain < last_gain / 2):
+        is_stuck = not CONVERGED < gain < last_gain / 2
+        if is_flat and not is_long and (is_stuck or (settled and problem.reach(step) < settled)):
             return Fit(problem.features, at + step, sums.deviance, sums.information)
         at, sums = yield from _descend(problem, at, sums, step, bends=at is start)
         last_gain = gain

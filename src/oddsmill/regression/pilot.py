@@ -1,8 +1,9 @@
 """A quick way to near the estimates on many rows.
 
 A fit of a small sample gives a start, and about the right information. With that, a step needs
-only the gradient of all rows, which takes a fraction of a whole pass. Only the start of Newton's
-method comes from here, so a sample that misleads costs time and nothing else.
+only the gradient of all rows, which takes a fraction of a whole pass. Where that would take many
+steps, one pass sums the information too. Only the start of Newton's method comes from here, so a
+sample that misleads costs time and nothing else.
 """
 
 import math
@@ -23,7 +24,7 @@ PRECISION = 0.05
 NEAR = 30.0
 # Steps go on while each promises less than this share of the one before.
 QUICK = 0.2
-# No feature lies far beyond 1, so a step this short changes the errors by a smaller share still.
+# A step that moves no term's effect by this much changes the errors by a smaller share still.
 SETTLED = 1e-6
 
 
@@ -33,19 +34,42 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
     sampled = replace(problem, subset=pilot)
     fit, *_ = yield from newton.maximise_penalised(sampled, start, null, penalty, NEAR, bends=True)
     at, step, curvature = start, fit.coefficients - start, fit.information
-    deviance, gradient, last_gain = null.deviance, None, math.inf
+    deviance, gradient, last_gain, renews = null.deviance, None, math.inf, False
     while True:
-        [sums] = yield [Probe(problem.features, at + step, matrices="")]
+        [sums] = yield [Probe(problem.features, at + step, matrices="I" * renews)]
         if not sums.deviance <= deviance * (1 + 1e-12):
             return at
-        if gradient is not None:
+        if renews:
+            curvature = sums.information
+        elif gradient is not None:
             curvature = newton.bfgs_update(curvature, step, gradient - sums.gradient)
         at, deviance, gradient = at + step, sums.deviance, sums.gradient
         step = newton.solve(curvature, gradient)
         if not 0 < (gain := float(step @ gradient)) < QUICK * last_gain:
             return at
-        step, size = problem.shortened(at, step), np.abs(step).max()
-        # The next step will be shorter by about as much as this one was.
-        if last_gain < math.inf and size * math.sqrt(gain / last_gain) < SETTLED / 2:
+        # Each step is shorter than the last by about one share. The first moves the log-odds by the
+        # pilot's error, which is about that share too.
+        share = math.sqrt(gain / (curvature[0, 0] if last_gain == math.inf else last_gain))
+        left = share * problem.reach(step)
+        if renews:
+            bend = yield from _bend(sampled, at, step, curvature)
+            step, left = step + bend, 3 * share * problem.reach(bend)
+        step = problem.shortened(at, step)
+        if left < SETTLED * (1 if renews else 0.5):
             return at + step
+        # The information is worth summing if as many gradients as it costs would not do.
+        renews = not renews and left * min(share, 1) ** _cost_of_information(problem) > SETTLED
         last_gain = gain
+
+
+def _bend(sampled: Problem, at: Floats, step: Floats, information: Floats) -> Algorithm[Floats]:
+    """Return what Chebyshev's method adds to Newton's step, by the pilot's third derivatives."""
+    points = (at - step, at, at + step)
+    sums = yield [Probe(sampled.features, point, sampled.subset, matrices="") for point in points]
+    return newton.solve(information, (sums[0].gradient + sums[2].gradient) / 2 - sums[1].gradient)
+
+
+def _cost_of_information(problem: Problem) -> float:
+    """Return about how many passes for the gradient take as long as one that sums it too."""
+    is_dense = problem.vocabulary.encoding.is_dense[problem.features[1:]]
+    return float(is_dense.sum() / 30 + (1 if is_dense.all() else 3))

@@ -21,7 +21,7 @@ from oddsmill.regression.rows import Rows, draw_pilot, merged, pack_by_unit
 from oddsmill.regression.sample import SampleDesign, Subset
 from oddsmill.regression.summing import Probe, Summer, Sums, summers
 from oddsmill.regression.variables import Vocabulary
-from oddsmill.risks.design import Encoding
+from oddsmill.risks.design import BLOCK_ROWS, Encoding
 from oddsmill.sources.partitions import Partition
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
@@ -93,16 +93,22 @@ class Encoder:
         return (self.fusion or self.vocabulary).encoding
 
     def rows(self, seen: Observations) -> list[Rows]:
-        size, outcomes = len(seen.is_case), seen.is_case.astype(np.uint8)
-        counts = seen.weights.astype(np.float64) if len(seen.weights) else np.ones(size)
+        size, outcomes, counts = len(seen.is_case), seen.is_case.view(np.uint8), seen.sampling
         if self.sampling_unit is not None:
-            counts = seen.sampling / self.sampling_unit
+            counts = counts / self.sampling_unit
+        elif len(seen.weights):
+            counts = seen.weights.astype(np.float64)
         folds = self.folds.get(seen.partition, np.zeros(size, np.uint8))
         read = (v.values(seen.predictors[v.reader]) for v in self.vocabulary.variables)
         values = dict(enumerate(read))
         values |= self.fusion.combined(values, size) if self.fusion else {}
         return [
-            Rows(block, outcomes[block.rows], folds[block.rows], counts[block.rows])
+            Rows(
+                block,
+                outcomes[block.rows],
+                folds[block.rows],
+                counts[block.rows] if len(counts) else _ones()[: len(block.lengths)],
+            )
             for block in self.encoding.encode(values, size)
         ]
 
@@ -258,6 +264,14 @@ class Records(Summable):
             for sums in summer.finish(total)
         )
         return dict(zip(itertools.chain(*numbers), sums, strict=True))
+
+
+@functools.cache
+def _ones() -> Floats:
+    """Blocks whose rows count once all share these, which so stay in the cache."""
+    ones = np.ones(BLOCK_ROWS)
+    ones.flags.writeable = False
+    return ones
 
 
 def _encode(encoder: Encoder, packs: bool, seen: Observations, *_: Any) -> list[Rows]:

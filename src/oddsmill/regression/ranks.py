@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, allocate
 from oddsmill.kernels.extents import count_bins, mark_within
 
 Window = tuple[float, float]
@@ -29,22 +29,24 @@ class Bins(NamedTuple):
 
     @classmethod
     def within(
-        cls, windows: Sequence[Window], values: ConstFloats, weights: Integers
+        cls, windows: Sequence[Window], parts: Sequence[ConstFloats], weights: Integers
     ) -> list["Bins"]:
         """Count each distinct value in each window. With no `weights`, each is one record."""
         if EVERYTHING not in windows:
-            marks = np.zeros(len(values), np.uint8)
             lows, highs = np.transpose(windows).copy()
-            mark_within(values, lows, highs, marks)
-            rows = np.flatnonzero(marks.view(np.bool_))
-            values, weights = values[rows], weights[rows] if len(weights) else weights
+            marks = [np.zeros(len(part), np.bool_) for part in parts]
+            for part, marked in zip(parts, marks, strict=True):
+                mark_within(part, lows, highs, marked.view(np.uint8))
+            parts = [part[marked.nonzero()] for part, marked in zip(parts, marks, strict=True)]
+            weights = weights[np.concatenate(marks)] if len(weights) else weights
+        values = np.concatenate(parts, out=allocate(sum(map(len, parts)), np.float64))
         if not len(values):
             return [cls(values, values, np.zeros(0, np.int64))] * len(windows)
         if len(weights):
             order = np.argsort(values)
             values, totals = values[order], np.append(0, np.cumsum(weights[order]))
         else:
-            values = np.sort(values)
+            values.sort()
         edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
         distinct = values if len(edges) > len(values) else values[edges[:-1]]
         distinct += 0.0  # That makes -0 plain 0, whose bits differ.
@@ -53,13 +55,15 @@ class Bins(NamedTuple):
         return [bins.part(int(find(low)), int(find(high, "right"))) for low, high in windows]
 
     @classmethod
-    def even(cls, values: ConstFloats) -> "Bins | None":
+    def even(cls, parts: Sequence[ConstFloats]) -> "Bins | None":
         """Count in bins of one width, with no sorting, unless a few would hide many values."""
-        low, high = float(values.min()), float(values.max())
+        low, high = float(min(map(np.min, parts))), float(max(map(np.max, parts)))
         if not 1e-300 < (width := (high - low) / EVEN_BINS) < math.inf:
             return None
         least, most = np.full(EVEN_BINS, math.inf), np.full(EVEN_BINS, -math.inf)
-        count_bins(values, low, width, least, most, counts := np.zeros(EVEN_BINS, np.int64))
+        counts = np.zeros(EVEN_BINS, np.int64)
+        for part in parts:
+            count_bins(part, low, width, least, most, counts)
         bins = cls(least[counts > 0] + 0.0, most[counts > 0] + 0.0, counts[counts > 0])
         return bins if len(bins.least) > ENOUGH_BINS or (bins.least == bins.most).all() else None
 

@@ -101,7 +101,9 @@ class Spans:
         On a side where a limit was `given`, every value inside it is meant.
         """
         filled = self.rows.nonzero()
-        spans = list(map(Span, *(part[filled].tolist() for part in (self.least, self.most, self.rows))))
+        spans = list(
+            map(Span, *(part[filled].tolist() for part in (self.least, self.most, self.rows)))
+        )
         codes = [span for span in spans if span.least == span.most and span.least in CODES]
         if not codes:
             return

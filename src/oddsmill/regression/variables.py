@@ -61,6 +61,7 @@ class Variable:
     reference: int | None = None
     places: dict[str, int] = field(default_factory=dict)  # each spelling's level
     scalings: Sequence[tuple[float, float]] = ()  # each feature's centre and scale
+    outline: Sequence[float] = ()  # a curve's numbers, all along it
     reader: int = 0  # the place of its column among the study's predictors
     percentiles: dict[int, float] = field(default_factory=dict)  # exact only for a curve
     preferred: Sequence[int] = ()  # the levels that come before the commonest as the reference
@@ -154,6 +155,14 @@ class Vocabulary:
         # The same number for the levels of one term, which exclude each other. Otherwise 0.
         self.factor_of = np.repeat(np.arange(len(sizes)), sizes) * ~self.has_number
 
+    @functools.cached_property
+    def outlines(self) -> list[tuple[Integers, Floats]]:
+        """The features of each curve, with their values all along it."""
+        curves = (
+            (n, v) for n, v in enumerate(self.variables) if v.outline and (n,) in self.of_group
+        )
+        return [(self.of_group[n,], curve.as_fitted(curve.outline)) for n, curve in curves]
+
     def of_groups(self, groups: Sequence[Group]) -> Integers:
         return np.concatenate([[0], *(self.of_group[group] for group in groups)])
 
@@ -222,6 +231,7 @@ def describe_number(summary: ColumnSummary) -> Variable:
         basis,
         predictor,
         scalings=[(centre, scale or 1) for centre, scale in pairs],
+        outline=values.tolist() if len(scales) > 1 else (),
         percentiles=summary.percentiles or spans.near(PERCENTILES),
         bends=range(1, len(scales) if is_bent else 0),
     )
