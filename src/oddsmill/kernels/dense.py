@@ -259,13 +259,13 @@ def sum_columns(
     Given an `intercept` that is not NaN, the log-odds start from that, and they, the residuals and
     the weights hold only one stretch.
 
-    `gradient` has a vector for each column, and a last one for the intercept. With `squares`, the
-    columns' weighted products go there, their weighted sums to `means`, which is laid out like the
-    gradient, and their products with a selection of `kernels.sparse` to `crosses`. The side of
-    those two is padded to whole vectors. `room` is zeroed, and as `room_for` that side says.
+    `gradient` has a vector for each column or for none, and a last one for the intercept. Any
+    `means` are laid out alike, and take the weighted sums. Any `squares` take the columns' weighted
+    products, and `crosses` those with a selection of `kernels.sparse`. The side of those two is
+    padded to whole vectors. `room` is zeroed, and as long as `room_for` that side.
     """
     prefer_wide_vectors()
-    side, last = (len(room) - 2 * STRETCH) // (STRETCH + WIDTH), len(addresses) * WIDTH
+    side, last = (len(room) - 2 * STRETCH) // (STRETCH + WIDTH), len(gradient) - WIDTH
     ones, tile = room[:STRETCH], room[2 * STRETCH : (2 + side) * STRETCH]
     ones[:], lines = 1.0, room[(2 + side) * STRETCH :]
     for first in range(0, len(outcomes), STRETCH):
@@ -280,7 +280,7 @@ def sum_columns(
         add_gradient(address_of(ones), 0.0, errors, gradient[last:])
         for row in range(size if side else 0):
             roots[row] = np.sqrt(shares[row])
-        for column in range(len(addresses)):
+        for column in range(last // WIDTH):
             address, centre = addresses[column] + 8 * first, centres[column]
             add_gradient(address, centre, errors, gradient[WIDTH * column :])
             if side:
@@ -289,6 +289,7 @@ def sum_columns(
                 )
         if len(means):
             add_gradient(address_of(ones), 0.0, shares, means[last:])
+        if side:
             add_products(addresses, first, tile, size, squares)
         if side and len(starts):
             add_crosses(tile, roots, starts[first:], places, values, lines, crosses)

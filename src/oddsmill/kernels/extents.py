@@ -12,8 +12,8 @@ from oddsmill.kernels.vectors import WIDTH, add_product, multiply_add, prefetch,
 # Numbers that differ only in so many last bits are within 2% of each other, and share a guess.
 LAST_BITS, GUESSES = 46, 1 << 13
 SOME_ROWS = 256
-# A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Neighbouring
-# rows often share a span, and counting them apart keeps each from waiting on the last.
+# A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Rows that
+# follow each other often share a span, and counting them apart keeps each from waiting on the last.
 LOW, REACH, COUNTS, FIELDS = 0, 1, 2, 6
 
 
@@ -44,8 +44,8 @@ def find_spans(
 ) -> bool:
     """Extend and count the span of each value, and sum them in a vector. Tell if all are whole.
 
-    Span i ends just below `edges[i]`, which rise through 0 to infinity. A value is first tried in the
-    span of the last one with its leading bits. Nearly always it lies between that span's ends,
+    Span i ends just below `edges[i]`, which rise through 0 to infinity. A value is first tried in
+    the span of the last one with its leading bits. Nearly always it lies between that span's ends,
     which one comparison of its bits shows. `room` holds GUESSES and SOME_ROWS.
     """
     prefer_wide_vectors()
