@@ -159,3 +159,17 @@ def test_a_cross_validation_with_barely_more_cases_than_coefficients_finishes(se
     assert (
         pl.Series(result.heldout["risk"]).is_between(0, 1).sum() == 150 - result.summary["unseen"]
     )
+
+
+@pytest.mark.parametrize(
+    ("is_blank", "most"),
+    [(pl.col("age") > 45, 0.01), (pl.col("age") > 0, 1), (pl.col("y") * pl.col("age") > 45, 0.3)],
+)
+def test_the_error_on_a_mostly_blank_factor_names_the_remedy(is_blank, most):
+    records = RECORDS.with_columns(shape=pl.when(~is_blank).then("shape"))
+    with pytest.raises(oddsmill.InputError, match="`not_present='shape'`"):
+        fit(records, predictors=["shape", "size"], max_rejected=most)
+    records = RECORDS.with_columns(size=pl.when(~is_blank).then("size"))
+    with pytest.raises(oddsmill.InputError) as raised:
+        fit(records, predictors=["shape", "size"], max_rejected=most)
+    assert "not_present" not in str(raised.value)

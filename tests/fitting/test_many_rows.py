@@ -25,7 +25,7 @@ def approaches(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("numbers", [1, 7, 8, 9, 17])
+@pytest.mark.parametrize("numbers", [1, 2, 7, 8, 9, 17])
 def test_dense_columns_of_any_number_give_statsmodels_fit(numbers):
     values = np.random.default_rng(numbers).normal(5, 3, (numbers, 777))
     columns = {f"x{at}": column for at, column in enumerate(values)}
@@ -41,6 +41,20 @@ def test_a_pilot_leads_to_the_same_fit_however_the_rows_lie(approaches, order):
     assert approaches
     assert_equal(result, expected)
     assert result.model.provenance["null_deviance"] == pytest.approx(-2 * expected.llnull, rel=1e-9)
+
+
+@pytest.mark.parametrize("curves", [{}, {"x0": [-1, 0, 1]}])
+def test_numbers_alone_take_few_passes_to_statsmodels_fit(approaches, curves):
+    generator = np.random.default_rng(7)
+    values = generator.normal(size=(6, 20_003)) + generator.normal(size=20_003)
+    is_case = generator.logistic(size=20_003) < values[:3].mean(axis=0) - 1
+    records = pl.DataFrame({f"x{at}": column for at, column in enumerate(values)})
+    terms, cubes = records.columns, [(values[0] - knot).clip(0) ** 3 for knot in (-1, 0, 1)]
+    records = records.with_columns(y=1 * is_case, bend=(cubes[0] - 2 * cubes[1] + cubes[2]) / 4)
+    result = fit(records, predictors=terms, spline=curves)
+    assert_equal(result, twin(records, terms + ["bend"] * len(curves)))
+    assert approaches
+    assert result.summary["passes"] <= 5
 
 
 def test_the_check_of_slopes_and_the_fit_share_a_start(approaches):

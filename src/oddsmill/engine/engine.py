@@ -10,7 +10,7 @@ from oddsmill.engine.account import Account
 from oddsmill.engine.executors import Workers
 from oddsmill.engine.progress import progress
 from oddsmill.engine.reducer import Accounting, Reducer, State
-from oddsmill.errors import OddsmillError
+from oddsmill.errors import InputError, OddsmillError
 from oddsmill.sources.ahead import ReadAhead
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition, plan_partitions
@@ -98,7 +98,8 @@ class Engine:
                 if isinstance(reducer, Accounting):
                     used += reducer.rows_used(part.state)
                     if reducer.rows_at_fault(account) / current > self._max_rejected:
-                        raise account.too_many(current, self._max_rejected, reducer.use)
+                        error = account.too_many(current, self._max_rejected, reducer.use)
+                        raise InputError(" ".join([str(error), *reducer.remedies(account)[:1]]))
                 advance(part.account.rows)
                 yield part
         for source in self.store.sources:

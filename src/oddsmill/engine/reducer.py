@@ -48,6 +48,10 @@ class Accounting(Reducer[State]):
         """Count the rows that `max_rejected` limits."""
         return account.at_fault
 
+    def remedies(self, account: Account) -> list[str]:
+        """Return sentences on how rows that were set aside might be used, the likeliest first."""
+        return []
+
 
 class Gather(Reducer[list[Item]]):
     """Lists what a function makes of each batch."""

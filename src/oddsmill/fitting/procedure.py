@@ -37,7 +37,6 @@ from oddsmill.regression.variables import (
     unmet_merges,
 )
 from oddsmill.results.result import Result
-from oddsmill.sources.faults import BLANK, BLANK_MARKER
 from oddsmill.studies.survey import Survey
 
 WALD_TESTS = ("wald_p", "nonlinear_df", "nonlinear_wald", "nonlinear_p")
@@ -84,12 +83,7 @@ class Fitting:
                 raise too_many_levels(variable.column)
         survey.run.warnings += unmet_merges(variables)
         survey.run.notes += unmet_knots(variables)
-        labelled = {variable.column for variable in variables if variable.basis.reads_levels}
-        for column, reason in survey.engine.account.causes:
-            if column in labelled and reason in (BLANK, BLANK_MARKER):
-                survey.run.notes.append(
-                    f"If a blank in {column!r} means 'not present', say so with `not_present=`."
-                )
+        survey.run.notes += survey.study.remedies(survey.engine.account)
         self._rows = collections.defaultdict[str, list[tables.Row]](list)
 
     def finish(self) -> Result:

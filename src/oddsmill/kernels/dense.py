@@ -216,23 +216,6 @@ def add_crosses(
                     add_product(crosses, places[i] * side + left, weighed, value)
 
 
-@routine
-def add_squares(tile: ConstFloats, weights: ConstFloats, side: int, squares: Floats) -> None:
-    """Add X' W X in squares of eight, those on and below the diagonal. Each stays in registers."""
-    for top in range(0, side, WIDTH):
-        for left in range(0, top + 1, WIDTH):
-            a = b = c = d = e = f = g = h = times(0.0, 0.0)
-            for row in range(len(weights)):
-                weighed = times(vector_at(tile, row * side + left), weights[row])
-                x = array_at(address_of(tile) + 8 * (row * side + top), WIDTH, np.float64)
-                a, b = multiply_add(weighed, x[0], a), multiply_add(weighed, x[1], b)
-                c, d = multiply_add(weighed, x[2], c), multiply_add(weighed, x[3], d)
-                e, f = multiply_add(weighed, x[4], e), multiply_add(weighed, x[5], f)
-                g, h = multiply_add(weighed, x[6], g), multiply_add(weighed, x[7], h)
-            for line, total in enumerate((a, b, c, d, e, f, g, h)):
-                add_product(squares, (top + line) * side + left, total, 1.0)
-
-
 @kernel
 def sum_columns(
     addresses: ConstIntegers,

@@ -77,7 +77,7 @@ def find_spans(
             at = row + done + 1
             # Adding 0 makes -0 plain 0, so that a span's ends have one sign.
             value, key = some[at - 1] + 0.0, keys[at - 1]
-            span = np.int64(guesses[key] // FIELDS)
+            span = int(guesses[key] // FIELDS)
             if not (span and edges[span - 1] <= value < edges[span]):
                 span = band_of(value, edges)
                 guesses[key] = span * FIELDS

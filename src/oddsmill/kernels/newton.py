@@ -12,10 +12,17 @@ import numpy as np
 from oddsmill.kernels.arrays import ConstBytes, ConstCodes, ConstFloats, ConstIntegers, Floats
 from oddsmill.kernels.cholesky import factorise, substitute
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.dense import add_squares
 from oddsmill.kernels.likelihood import weigh
-from oddsmill.kernels.machine import address_of, cgutils, ir, types
-from oddsmill.kernels.vectors import WIDTH, multiply_add, prefetch, store, times, vector_at
+from oddsmill.kernels.machine import address_of, array_at, cgutils, ir, types
+from oddsmill.kernels.vectors import (
+    WIDTH,
+    add_product,
+    multiply_add,
+    prefetch,
+    store,
+    times,
+    vector_at,
+)
 
 STRETCH, AHEAD = 128, 32
 # A matrix of more numbers is fetched ahead of its use.
@@ -29,6 +36,23 @@ DOUBTFUL, FLAT, LONG = 1e-9, 1e-5, 0.2
 # The information is kept from step to step once the gain is this small, and this share of the last.
 NEAR, QUICK = 2.0, 0.04
 SHORT = 1e-4
+
+
+@routine
+def add_squares(tile: ConstFloats, weights: ConstFloats, side: int, squares: Floats) -> None:
+    """Add X' W X in squares of eight, those on and below the diagonal. Each stays in registers."""
+    for top in range(0, side, WIDTH):
+        for left in range(0, top + 1, WIDTH):
+            a = b = c = d = e = f = g = h = times(0.0, 0.0)
+            for row in range(len(weights)):
+                weighed = times(vector_at(tile, row * side + left), weights[row])
+                x = array_at(address_of(tile) + 8 * (row * side + top), WIDTH, np.float64)
+                a, b = multiply_add(weighed, x[0], a), multiply_add(weighed, x[1], b)
+                c, d = multiply_add(weighed, x[2], c), multiply_add(weighed, x[3], d)
+                e, f = multiply_add(weighed, x[4], e), multiply_add(weighed, x[5], f)
+                g, h = multiply_add(weighed, x[6], g), multiply_add(weighed, x[7], h)
+            for line, total in enumerate((a, b, c, d, e, f, g, h)):
+                add_product(squares, (top + line) * side + left, total, 1.0)
 
 
 @operation

@@ -34,7 +34,7 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
     sampled = replace(problem, subset=pilot)
     fit, *_ = yield from newton.maximise_penalised(sampled, start, null, penalty, NEAR, bends=True)
     at, step, curvature = start, fit.coefficients - start, fit.information
-    deviance, gradient, last_gain, renews = null.deviance, None, math.inf, False
+    deviance, gradient, last_gain, renews, stale = null.deviance, None, math.inf, False, 0.0
     while True:
         [sums] = yield [Probe(problem.features, at + step, matrices="I" * renews)]
         if not sums.deviance <= deviance * (1 + 1e-12):
@@ -50,10 +50,12 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
         # Each step is shorter than the last by about one share. The first moves the log-odds by the
         # pilot's error, which is about that share too.
         share = math.sqrt(gain / (curvature[0, 0] if last_gain == math.inf else last_gain))
-        left = share * problem.reach(step)
+        left = max(share, stale) * problem.reach(step)
         if renews:
             bend = yield from _bend(sampled, at, step, curvature)
             step, left = step + bend, 3 * share * problem.reach(bend)
+            # However well this step lands, it leaves the information behind by its own length.
+            stale = math.sqrt(gain / curvature[0, 0])
         step = problem.shortened(at, step)
         if left < SETTLED * (1 if renews else 0.5):
             return at + step

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,8 +76,8 @@ class Spans:
 
     def add(self, values: ConstFloats) -> None:
         room = allocate(GUESSES + SOME_ROWS, np.uint16), allocate(FIELDS * len(_EDGES), np.int64)
-        spans, totals = (self.least, self.most, self.rows), np.zeros(WIDTH)
-        self.are_whole &= find_spans(values, _EDGES, *room, *spans, totals)
+        found: list[Any] = [*room, self.least, self.most, self.rows, totals := np.zeros(WIDTH)]
+        self.are_whole &= find_spans(values, _EDGES, *found)
         self.totals += totals.tolist()
         filled = self.rows.nonzero()[0][: FEW_VALUES + 1]
         ends = {*self.least[filled].tolist(), *self.most[filled].tolist()}

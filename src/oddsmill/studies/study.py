@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from oddsmill.cells.ids import is_named_like_ids
+from oddsmill.engine.account import Account
 from oddsmill.errors import UsageError
 from oddsmill.kernels.arrays import ConstFloats, Floats, Integers
 from oddsmill.model.basis import Term
@@ -19,6 +20,7 @@ from oddsmill.options.checks import check_distinct, listed, load_model
 from oddsmill.options.shared import Sampled
 from oddsmill.risks.log_odds import LogOdds, check_risks, model_risks
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.faults import BLANK, BLANK_MARKER
 from oddsmill.sources.kept import cast_kept
 from oddsmill.sources.source import Needs
 from oddsmill.sources.values import Coded
@@ -164,6 +166,16 @@ class Study:
             measures=(*self.columns, *_given(self.weight, self.sampling_weight)),
             optional=(STATUS,) if self.outcome else (),
         )
+
+    def remedies(self, account: Account) -> list[str]:
+        """Suggest a level for the blanks of each factor that lost rows to them."""
+        factors = {column for reader in self.predictors for column in reader.labels}
+        blank = (r.column for r in account.reasons if r.reason in (BLANK, BLANK_MARKER))
+        return [
+            f"If a blank in {column!r} means 'not present', say so with `not_present={column!r}`."
+            for column in dict.fromkeys(blank)
+            if column in factors
+        ]
 
     def describe(self) -> dict[str, Any]:
         """Return the options for `_run.json`."""

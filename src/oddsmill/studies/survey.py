@@ -123,6 +123,9 @@ class _CollectFirst(_Collect[Collected], Accounting[tuple[Collected, Counts]]):
         """A known cancer is left out by design, and is no sign of wrong input."""
         return account.set_aside - account.causes[self.study.birads, KNOWN_CANCER]
 
+    def remedies(self, account: Account) -> list[str]:
+        return self.study.remedies(account)
+
 
 class Survey:
     """A study of one store, from its first pass to its result."""
@@ -191,6 +194,7 @@ class Survey:
 
     def _check_usable(self) -> None:
         counts, reasons = self.counts, "; ".join(map(str, self.engine.account.reasons[:3]))
+        remedy = "".join(f" {text}" for text in self.study.remedies(self.engine.account)[:1])
         # Where cases are rare, most of them can go missing while few rows do.
         most = max(2 * self.run.settings.max_rejected * counts.case_rows, FEW_CASES)
         if not self.study.drops_ambiguous:
@@ -199,7 +203,7 @@ class Survey:
             listed = ", ".join(f"{n:,} {status}" for status, n in counts.left_out.most_common())
             self.run.notes.append(f"Findings that have no outcome were left out: {listed}.")
         if not counts.records:
-            raise InputError(f"No row can be used: {reasons or 'every weight is 0'}.")
+            raise InputError(f"No row can be used: {reasons or 'every weight is 0'}.{remedy}")
         if self.study.outcome:
             name = f"The outcome {self.study.outcome.column!r}"
             check_classes(name, counts.cases, counts.records - counts.cases)
@@ -209,6 +213,6 @@ class Survey:
             raise InputError(
                 f"{counts.lost_cases:,} of the {counts.case_rows:,} rows with a case cannot be "
                 "used, over twice the share that `max_rejected=` allows. Leaving them out would "
-                f"bias the result: {reasons}."
+                f"bias the result: {reasons}.{remedy}"
             )
         check_not_ids(", ".join(self.study.by), counts.groups, counts.records)
