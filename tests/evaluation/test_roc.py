@@ -115,6 +115,8 @@ def test_any_column_type_will_do(kind, outcome):
     ("arguments", "words"),
     [
         (([0, 0, 1, 1], [0.1, 0.5, np.nan, 0.9]), "1 values of score are null, NaN"),
+        (([1] + [0] * 20, [1.0] * 19 + [-np.inf, np.nan]), "2 values of score are null, NaN"),
+        (([1] + [0] * 20, [np.nan] + [1.0] * 20), "1 values of score are null, NaN"),
         (([0, 0, 1, 1], [0.1, None, 0.2, np.inf]), "2 values of score"),
         (([0, 0, 1], np.ma.array([1, 2, 3], mask=[0, 1, 0])), "1 values of score"),
         ((np.array([0, np.nan, 1]), [1, 2, 3]), "1 values of outcome"),

@@ -19,7 +19,7 @@ from oddsmill.evaluation.slot_index import SlotIndex
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels import curves
 from oddsmill.kernels.arrays import Codes, ConstFloats, ConstIntegers, Floats, Integers, allocate
-from oddsmill.kernels.slots import count_runs
+from oddsmill.kernels.slots import count_runs, list_flagged
 from oddsmill.kernels.sorting import distinct, sorted_floats
 from oddsmill.system.classes import dataclass
 
@@ -54,6 +54,14 @@ class Targets:
         return out
 
 
+def case_rows(is_case: NDArray[np.bool_]) -> NDArray[Any]:
+    """Do as `np.flatnonzero`, which is slow where cases are rare."""
+    if len(is_case) >= 2**31:
+        return np.flatnonzero(is_case)
+    rows = allocate(len(is_case), np.int32)
+    return rows[: list_flagged(np.ascontiguousarray(is_case).view(np.uint8), rows)].astype(np.intp)
+
+
 class Cases:
     """The scores of the cases, as marks to count every record against."""
 
@@ -74,7 +82,7 @@ class Cases:
 
     def to_cells(self, slots: Codes, is_case: NDArray[np.bool_]) -> Codes:
         """Turn slots into cells, in place. A control's is its slot; the cases' marks follow."""
-        cases = np.flatnonzero(is_case)
+        cases = case_rows(is_case)
         slots[cases] = self.index.slots + (slots[cases] >> 1)
         return slots
 

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from oddsmill.kernels import influences
-from oddsmill.kernels.arrays import Integers, Shorts, allocate
+from oddsmill.kernels.arrays import Bytes, Integers, Shorts, allocate
 from oddsmill.kernels.influences import POOLS
 from oddsmill.studies.groups import Groups
 from oddsmill.studies.repeats import Hashes, repeats
@@ -28,7 +28,9 @@ class Dealt:
     weights: NDArray[np.float32]  # as they were given, and precise enough for errors
     blanks: int  # a row with no id is a patient apart
     rises: bool
-    ids: list[Any]  # one for each run of rows, until they are counted
+    least: int
+    most: int
+    ids: list[Any]  # one for each run of rows, until they are counted: less `least`, if in 32 bits
     watched: pl.DataFrame | None
 
     @classmethod
@@ -37,7 +39,7 @@ class Dealt:
         given = pl.Series(dtype=pl.Int64).clear(rows) if seen.patients is None else seen.patients
         is_word = given.dtype.is_integer() and given.dtype not in (pl.Int128, pl.UInt128)
         words = (given if is_word else given.cast(pl.String).hash()).fill_null(0).to_numpy()
-        blanks = given.is_null().arg_true().to_numpy().astype(np.int64)
+        blanks = np.flatnonzero(given.is_null().to_numpy() if given.has_nulls() else ())
         words, pools = words.astype(np.int64, copy=bool(len(blanks))), allocate(rows, np.uint16)
         if len(blanks):
             places = blanks if isinstance(seen.used, slice) else np.flatnonzero(seen.used)[blanks]
@@ -46,12 +48,13 @@ class Dealt:
         watched = _watch(words, pools, seen.groups) if seen.groups else None
         words = np.delete(words, blanks) if len(blanks) else words
         runs = allocate(len(words), np.int64)
-        size, falls = influences.list_runs(words, runs)
-        is_narrow = size and runs[:size].min() >= -(2**31) and runs[:size].max() < 2**31
+        size, falls, least, most = influences.list_runs(words, runs)
+        is_narrow = most - least < 2**31
         kept = allocate(size, np.int32 if is_narrow else np.int64)
-        kept[:] = runs[:size]
+        np.subtract(runs[:size], least * is_narrow, kept, casting="unsafe")
         weights = seen.sampling if len(seen.sampling) else seen.weights
-        return cls(pools, weights.astype(np.float32), len(blanks), not falls, [kept], watched)
+        facts = len(blanks), not falls, least, most
+        return cls(pools, weights.astype(np.float32), *facts, [kept], watched)
 
 
 def _last_watched(pools: NDArray[Any]) -> int:
@@ -80,20 +83,26 @@ def groups_share_patients(parts: list[Dealt]) -> bool:
 
 def count_patients(parts: list[Dealt], executor: Executor) -> int:
     """Rising ids need only be counted, and close ones are marked. Others are hashed."""
-    ids = [own for part in parts if len(own := part.ids.pop())]
-    runs, blanks = sum(map(len, ids)), sum(part.blanks for part in parts)
-    steps = [int(later[0]) - int(earlier[-1]) for earlier, later in itertools.pairwise(ids)]
+    blanks, parts = sum(part.blanks for part in parts), [part for part in parts if len(part.ids[0])]
+    runs = sum(len(part.ids[0]) for part in parts)
+    steps = [later.least - earlier.most for earlier, later in itertools.pairwise(parts)]
     if all(part.rises for part in parts) and min(steps, default=0) >= 0:
         return blanks + runs - steps.count(0)
-    least, most = min(int(own.min()) for own in ids), max(int(own.max()) for own in ids)
-    if most - least < 8 * runs:
-        bits = np.zeros((most - least) // 64 + 1, np.int64)
-        for own in ids:
-            influences.mark_ids(np.asarray(own, np.int64), least, bits)
-        return blanks + int(np.bitwise_count(bits.view(np.uint64)).sum())
+    least = min(part.least for part in parts)
+    span = max(part.most for part in parts) - least
 
-    def hashed(_: int) -> Hashes:
-        influences.hash_ids(words := np.asarray(ids.pop(), np.int64))
+    def marked(some: list[Dealt]) -> Bytes:
+        bits = np.zeros(span // 8 + 1, np.uint8)
+        for part in some:
+            influences.mark_ids(part.ids.pop(), part.least - least, bits)
+        return bits
+
+    def hashed(part: Dealt) -> Hashes:
+        words = part.ids.pop()
+        influences.hash_ids(words := words + np.int64(part.least) if words.itemsize < 8 else words)
         return Hashes.of(words)
 
-    return blanks + runs - sum(repeats(list(executor.map(hashed, range(len(ids)))), executor, len))
+    if span < min(8 * runs, 2**31):
+        one, other = executor.map(marked, (parts[::2], parts[1::2]))
+        return blanks + int(np.bitwise_count(one | other).sum())
+    return blanks + runs - sum(repeats(list(executor.map(hashed, parts)), executor, len))

@@ -23,7 +23,7 @@ from oddsmill.evaluation.slot_index import FIRST_RANK, SlotIndex
 from oddsmill.evaluation.units import Recode, SamplingUnits, small_sample_factor
 from oddsmill.kernels import influences
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate, filled
-from oddsmill.kernels.influences import FIRST_BIN, POOLS, SHORT_BINS
+from oddsmill.kernels.influences import FIRST_BIN, PLACES, POOLS, SHORT_BINS
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.studies.patients import check_not_shared
 from oddsmill.system.classes import dataclass
@@ -82,7 +82,7 @@ class Pools(SamplingUnits):
         none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
         patients, groups = count_patients(parts, executor), [NO_GROUPS] * len(parts)
         are_shared = groups_share_patients(parts)
-        parts[:] = [replace(part, watched=None) for part in parts]
+        parts[:] = [replace(part, ids=[], watched=None) for part in parts]
         pools = cls(
             none,
             none > 0,
@@ -151,11 +151,16 @@ class Pools(SamplingUnits):
             yield from map(np.ascontiguousarray, sums[:width])
 
     def _table(self, influences: Iterable[Floats], width: int) -> Floats:
-        """Lay influences side by side, with room to read a whole vector at the last cell."""
-        table = np.zeros(0)
+        """Lay influences side by side, with room to read a whole vector at the last cell.
+
+        Each is laid while the next is made.
+        """
+        table, laid = np.zeros(0), self.executor.submit(int)
         for at, influence in enumerate(influences):
             table = table if at else _zeros(width * len(influence) + WIDTH)
-            np.divide(influence, self.unit, out=table[at:-WIDTH:width])
+            laid.result()
+            laid = self.executor.submit(np.divide, influence, self.unit, table[at:-WIDTH:width])
+        laid.result()
         return table
 
     def _sums(self, cells: list[Any], table: Floats, width: int) -> Floats:
@@ -181,19 +186,19 @@ class Pools(SamplingUnits):
         found = functools.reduce(operator.iadd, self.executor.map(add, range(tasks)))
         return np.asarray(found.reshape(2, -1, WIDTH).transpose(2, 0, 1))
 
-    def _columns(self, part: int, rows: slice) -> tuple[Shorts, Shorts, int, Any]:
+    def _columns(
+        self, part: int, rows: slice, is_weighted: bool = True
+    ) -> tuple[Shorts, Shorts, int, Any, Codes]:
         """Return what the kernels take of some rows."""
         dealt, groups = self.parts[part], np.asarray(self.groups[part][rows], np.uint16)
-        return dealt.pools[rows], groups, self.count // self.runs.count, dealt.weights[rows]
+        weights, room = dealt.weights[rows if is_weighted else slice(0)], np.empty(PLACES, np.int32)
+        return dealt.pools[rows], groups, self.count // self.runs.count, weights, room
 
     def _count(self, is_weighted: bool) -> Floats:
         """Count by class, group and pool."""
         counts = np.zeros(2 * self.count)
         for part in range(len(self.parts)):
-            pools, groups, each, weights = self._columns(part, slice(None))
-            influences.count_by_pool(
-                pools, groups, each, weights[: None if is_weighted else 0], counts
-            )
+            influences.count_by_pool(*self._columns(part, slice(None), is_weighted), counts)
         return counts.reshape(2, self.runs.count, -1)
 
     @functools.cached_property

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from oddsmill.evaluation.bins import RiskSummary
 from oddsmill.evaluation.calibration import Calibration
-from oddsmill.evaluation.curve import Cases, Curve, control_placements
+from oddsmill.evaluation.curve import Cases, Curve, case_rows, control_placements
 from oddsmill.evaluation.dealing import Dealt
 from oddsmill.evaluation.group_counts import GroupCounts, GroupMarks, Stack
 from oddsmill.evaluation.points import UnitRisks
@@ -50,7 +50,7 @@ class CaseScores:
         self.rows, self.heaviest = 0, 0.0
 
     def add(self, seen: Observations) -> None:
-        cases = np.flatnonzero(seen.is_case)
+        cases = case_rows(seen.is_case)
         weights = seen.sampling if self._is_sampled else seen.weights
         columns = (*seen.scores, weights)
         self.parts.append([column[cases] if len(column) else column for column in columns])
@@ -224,7 +224,6 @@ def rank_sample(
     if gathered.dealt:
         unit = sampling.unit if sampling else 1
         pools = Pools.dealt(gathered.dealt, str(study.patient), survey.run.executor, unit)
-        _give_back_memory()
     start = functools.partial(
         SlotCounts, cases, placements, heaviest, held, sampling, grouped, bool(pools)
     )

@@ -15,7 +15,7 @@ from oddsmill.engine.executors import threads
 from oddsmill.errors import InputError, ResultWarning, UsageError
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
-from oddsmill.evaluation.curve import Cases, Curve, Targets
+from oddsmill.evaluation.curve import Cases, Curve, Targets, case_rows
 from oddsmill.evaluation.influences import of_area, variances
 from oddsmill.evaluation.runs import Runs
 from oddsmill.evaluation.sampling import Sampling
@@ -132,7 +132,7 @@ def roc(
     if weight is not None and sampling_weight is not None:
         raise UsageError("Give `weight=` or `sampling_weight=`, not both.")
     is_case = _classes(outcome, Outcome.named("outcome", positive, negative))
-    scores = _numbers(score, "score", len(is_case))
+    scores = _numbers(score, "score", len(is_case), checks=False)
     weights: NDArray[Any] = UNWEIGHTED
     if weight is not None:
         weights = to_counts("weight", _numbers(weight, "weight", len(is_case)))
@@ -142,6 +142,7 @@ def roc(
         weights = to_sampling_weights(name, _numbers(sampling_weight, name, len(is_case)))
     if not weights.all():
         used = weights > 0
+        _check_finite(scores)
         is_case, scores, weights = is_case[used], scores[used], weights[used]
     curve = _count(is_case, scores, weights, sampling_weight is not None, workers)
     result = Roc(curve, confidence, interval, workers)
@@ -154,8 +155,9 @@ def _count(
     is_case: NDArray[np.bool_], scores: ConstFloats, weights: Any, is_sampled: bool, workers: int
 ) -> Curve:
     if not len(weights) and MANY_CASES * len(scores) < np.count_nonzero(is_case) < len(scores):
+        _check_finite(scores)
         return _merge(is_case, scores, workers)
-    rows, sampling = np.flatnonzero(is_case), None
+    rows, sampling = case_rows(is_case), None
     if len(weights) and not is_sampled:
         check_classes("outcome", int(weights[rows].sum()), int(weights[~is_case].sum()))
     else:
@@ -163,7 +165,10 @@ def _count(
     if is_sampled:
         sampling = Sampling(weights.max(), len(rows), len(scores) - len(rows))
         weights = sampling.to_counts(weights)
-    cases = Cases(scores[rows], weights[rows] if len(weights) else weights)
+    # The others are checked as they are counted, which saves reading them once more.
+    if sorting.count_not_finite(of_cases := scores[rows]):
+        _check_finite(scores)
+    cases = Cases(of_cases, weights[rows] if len(weights) else weights)
 
     # Threads take blocks as they come free, and this one starts without waiting for the others.
     size = min(max(cases.index.slots, BLOCK // 16), BLOCK)
@@ -172,7 +177,8 @@ def _count(
     def count() -> Integers:
         counts = filled(cases.index.slots, 0, np.int64)
         for at in starts:
-            cases.index.count(scores[at : at + size], weights[at : at + size], counts)
+            if not cases.index.count(scores[at : at + size], weights[at : at + size], counts):
+                _check_finite(scores)
         return counts
 
     tasks = min(workers, math.ceil(len(scores) / max(BLOCK // 8, cases.index.slots // 4)))
@@ -224,16 +230,21 @@ def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:
     return is_case
 
 
-def _numbers(values: Any, name: str, size: int) -> ConstFloats:
+def _numbers(values: Any, name: str, size: int, checks: bool = True) -> ConstFloats:
     series = _series(values, name)
     if len(series) != size:
         raise InputError(f"{name} has {len(series):,} values, and outcome has {size:,}.")
     if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
         raise InputError(f"{name} must hold numbers, not {series.dtype.base_type()}.")
-    numbers: ConstFloats = series.cast(pl.Float64).to_numpy()
-    if wrong := sorting.count_not_finite(np.ascontiguousarray(numbers)):
-        raise _unusable(int(wrong), name, "null, NaN or infinite")
+    numbers = np.ascontiguousarray(series.cast(pl.Float64).to_numpy())
+    if checks:
+        _check_finite(numbers, name)
     return numbers
+
+
+def _check_finite(numbers: ConstFloats, name: str = "score") -> None:
+    if wrong := sorting.count_not_finite(numbers):
+        raise _unusable(int(wrong), name, "null, NaN or infinite")
 
 
 def _series(values: Any, name: str) -> pl.Series:

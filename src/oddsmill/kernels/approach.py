@@ -14,11 +14,10 @@ from oddsmill.kernels.cholesky import factorise, substitute
 from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.dense import transposed
 from oddsmill.kernels.judging import rough_risk
-from oddsmill.kernels.likelihood import prefer_wide_vectors
 from oddsmill.kernels.machine import address_of, array_at, cgutils, ir, types
 from oddsmill.kernels.newton import NEAR, QUICK, ROOM, ascend
 from oddsmill.kernels.probabilities import LOG2_E
-from oddsmill.kernels.vectors import WIDTH, store, times, vector_at
+from oddsmill.kernels.vectors import WIDTH, prefer_wide_vectors, store, times, vector_at
 
 # A tile's column is WIDTH vectors, and takes the room of LINE doubles.
 LANES, LINE, TILE = 2 * WIDTH, WIDTH * WIDTH, 2 * WIDTH * WIDTH

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import (
+    Bytes,
+    Codes,
     ConstBytes,
     ConstCodes,
     ConstFloats,
@@ -24,7 +26,8 @@ from oddsmill.kernels.vectors import WIDTH, add_product, prefetch, vector_at
 
 # Gauss's rule on [0, 1].
 NODES, NODE_WEIGHTS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
-POOL_BITS, AHEAD = 15, 32
+POOL_BITS, AHEAD, STRETCH = 15, 32, 1024
+PLACES = STRETCH + AHEAD
 POOLS = 1 << POOL_BITS
 # A short bin is one of `kernels.moments` for odds within 2**-512 and 2**512, and the class.
 FIRST_BIN, SHORT_BINS = 511 << (52 - BIN_SHIFT), 1 << 15
@@ -186,13 +189,22 @@ def deal(ids: ConstIntegers, classes: ConstBytes, pools: Shorts) -> None:
 
 
 @kernel
-def list_runs(ids: ConstIntegers, out: Integers) -> tuple[int, int]:
-    """List one id of each run of equal ones. Return how many runs there are, and how many fall."""
-    size, falls = 0, 0
-    for row in range(len(ids)):
-        out[np.uint64(size)], last = ids[row], ids[np.uint64(max(row - 1, 0))]
-        size, falls = size + ((ids[row] != last) | (row == 0)), falls + (ids[row] < last)
-    return size, falls
+def list_runs(ids: ConstIntegers, out: Integers) -> tuple[int, int, int, int]:
+    """List one id of each run of equal ones.
+
+    Return how many runs there are, how many of them fall, and the least and the greatest id.
+    """
+    if not len(ids):
+        return 0, 0, 0, 0
+    out[0] = least = most = ids[0]
+    later, size, falls = ids[1:], 1, 0
+    for row in range(len(later)):
+        least, most = min(least, later[row]), max(most, later[row])
+        falls += later[row] < ids[row]
+    for row in range(len(later)):
+        out[np.uint64(size)] = later[row]
+        size += later[row] != ids[row]
+    return size, falls, least, most
 
 
 @kernel
@@ -202,9 +214,10 @@ def hash_ids(ids: Integers) -> None:
 
 
 @kernel
-def mark_ids(ids: ConstIntegers, least: int, bits: Integers) -> None:
+def mark_ids(ids: ConstCodes, shift: int, bits: Bytes) -> None:
+    """Set the bit of each id + shift."""
     for row in range(len(ids)):
-        bits[np.uint64((ids[row] - least) >> 6)] |= 1 << ((ids[row] - least) & 63)
+        bits[np.uint64((ids[row] + shift) >> 3)] |= 1 << ((ids[row] + shift) & 7)
 
 
 @kernel
@@ -215,21 +228,30 @@ def short_bins(risks: ConstFloats, classes: ConstBytes, out: Shorts) -> None:
 
 
 @step
-def place_of(pools: ConstShorts, groups: ConstShorts, each: int, count: int, row: int) -> int:
-    """Return a row's place in sums by class and pool. Of `count` pools, a group has `each`."""
-    pool = np.int64(pools[np.uint64(row)])
-    first = each * np.int64(groups[np.uint64(row)]) if len(groups) else 0
-    return int(count * (pool >> POOL_BITS) + first + (pool & (each - 1)))
+def find_places(pools: ConstShorts, groups: ConstShorts, each: int, count: int, out: Codes) -> None:
+    """Give rows their places in sums by class and pool. Of `count` pools, a group has `each`."""
+    for row in range(len(pools)):
+        out[row] = count * (pools[row] >> POOL_BITS) + (pools[row] & (each - 1))
+    for row in range(len(pools) if len(groups) else 0):
+        out[row] += each * groups[row]
 
 
 @kernel
 def count_by_pool(
-    pools: ConstShorts, groups: ConstShorts, each: int, weights: ConstSingles, out: Floats
+    pools: ConstShorts,
+    groups: ConstShorts,
+    each: int,
+    weights: ConstSingles,
+    places: Codes,
+    out: Floats,
 ) -> None:
-    """`groups` and `weights` may be empty, here and below."""
-    for row in range(len(pools)):
-        weight = np.float64(weights[row]) if len(weights) else 1.0
-        out[np.uint64(place_of(pools, groups, each, len(out) >> 1, row))] += weight
+    """Here and below, `groups` and `weights` may be empty, and `places` is room for PLACES."""
+    for first in range(0, len(pools), STRETCH):
+        some = pools[first:][:STRETCH]
+        find_places(some, groups[first:], each, len(out) >> 1, places)
+        for row in range(len(some)):
+            weight = np.float64(weights[np.uint64(first + row)]) if len(weights) else 1.0
+            out[np.uint32(places[row])] += weight
 
 
 @kernel
@@ -241,19 +263,20 @@ def sum_by_pool(
     groups: ConstShorts,
     each: int,
     weights: ConstSingles,
+    places: Codes,
     out: Floats,
 ) -> None:
     """Add the `width` values of each row's cell to the first of the WIDTH sums of its place."""
-    count = len(out) // (2 * WIDTH)
-    for row in range(len(cells)):
-        ahead = min(row + AHEAD, len(cells) - 1)
-        cell = address_of(table) + 8 * width * np.int64(cells[np.uint64(ahead)])
-        prefetch(cell)
-        prefetch(cell + 8 * (WIDTH - 1))
-        prefetch(address_of(out) + 8 * WIDTH * place_of(pools, groups, each, count, ahead))
-        add_product(
-            out,
-            WIDTH * place_of(pools, groups, each, count, row),
-            np.float64(weights[row]) if len(weights) else 1.0,
-            vector_at(table, width * np.int64(cells[row])),
-        )
+    for first in range(0, len(cells), STRETCH):
+        own, size = cells[first:], min(STRETCH, len(cells) - first)
+        seen = min(size + AHEAD, len(own))
+        find_places(pools[first:][:seen], groups[first:], each, len(out) // (2 * WIDTH), places)
+        for row in range(size):
+            ahead = np.uint64(min(row + AHEAD, seen - 1))
+            cell = address_of(table) + 8 * width * np.int64(own[ahead])
+            prefetch(cell)
+            prefetch(cell + 8 * (WIDTH - 1))
+            prefetch(address_of(out) + 8 * WIDTH * np.int64(places[ahead]))
+            weight = np.float64(weights[np.uint64(first + row)]) if len(weights) else 1.0
+            values = vector_at(table, width * np.int64(own[row]))
+            add_product(out, WIDTH * places[row], weight, values)

@@ -12,7 +12,6 @@ import numpy as np
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.dense import transposed
-from oddsmill.kernels.likelihood import prefer_wide_vectors
 from oddsmill.kernels.machine import (
     _address,
     address_of,
@@ -26,7 +25,7 @@ from oddsmill.kernels.machine import (
 )
 from oddsmill.kernels.newton import add_multiples, ascend
 from oddsmill.kernels.probabilities import LOG2_E, TAYLOR
-from oddsmill.kernels.vectors import WIDTH, prefetch, store, times, vector_at
+from oddsmill.kernels.vectors import WIDTH, prefer_wide_vectors, prefetch, store, times, vector_at
 
 STEPS, DOUBLINGS = 6, 16
 BINS = 2 * DOUBLINGS << STEPS

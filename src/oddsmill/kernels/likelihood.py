@@ -1,7 +1,5 @@
 """Each record's part in the logistic likelihood, and samples of the records."""
 
-from typing import Any
-
 from oddsmill.kernels.arrays import (
     Bytes,
     Codes,
@@ -11,25 +9,21 @@ from oddsmill.kernels.arrays import (
     Floats,
     Integers,
 )
-from oddsmill.kernels.compile import kernel, operation, routine
-from oddsmill.kernels.machine import types
+from oddsmill.kernels.compile import kernel, routine
 from oddsmill.kernels.probabilities import exp_of_negative
 from oddsmill.kernels.transforms import logarithm
-from oddsmill.kernels.vectors import WIDTH, add_product, multiply_add, store, times, vector_at
+from oddsmill.kernels.vectors import (
+    WIDTH,
+    add_product,
+    multiply_add,
+    prefer_wide_vectors,
+    store,
+    times,
+    vector_at,
+)
 
 # Where rows count once or not at all, so many factors from 1 to 2 share one logarithm.
 FACTORS = 512
-
-
-@operation
-def prefer_wide_vectors(typing: Any) -> Any:
-    """Let the caller's loops use 512 bits, which the compiler otherwise avoids."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # llvmlite's own `add` knows no attribute with a value.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
-
-    return types.void(), emit
 
 
 @routine

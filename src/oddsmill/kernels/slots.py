@@ -4,14 +4,28 @@ With m marks there are 2m + 1 slots: slot 2i lies strictly between marks i - 1 a
 2i + 1 is mark i itself. An index makes the search a look-up. The floats from the first mark to the
 last are cut into zones of equally many, and each zone into more buckets than it has marks. However
 the marks are spread, most values then fall in an empty bucket, which gives their slot at once.
+
+One word serves 32 buckets, so that the index stays in the cache. Its low half has a bit for each
+bucket with a mark. Its high half is the slot where they start, plus 1 if any has several marks.
 """
+
+from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, ConstIntegers, Floats, Integers
-from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import bits_of, equal_bytes, trailing_zeros
+from oddsmill.kernels.arrays import (
+    Codes,
+    ConstBytes,
+    ConstCodes,
+    ConstFloats,
+    ConstIntegers,
+    Floats,
+    Integers,
+)
+from oddsmill.kernels.compile import kernel, operation, routine, step
+from oddsmill.kernels.machine import address_of, bits_of, equal_bytes, pick, trailing_zeros, types
 from oddsmill.kernels.probabilities import fixed_point
+from oddsmill.kernels.vectors import prefer_wide_vectors, prefetch
 
 # A value's position is its zone and then its place in that zone. The first and last zones hold the
 # values outside the marks.
@@ -20,10 +34,18 @@ LAST_PLACE = (1 << PLACE_BITS) - 1
 # A zone's entry is its first bucket and then the shift that turns a place into a bucket.
 SHIFT_BITS = 6
 # Zones that hold marks share some spare buckets, since values may crowd where marks are rare.
-BUCKETS_PER_MARK, SPARE_BUCKETS = 3, 1 << 14
-PADDING = 2
+BUCKETS_PER_MARK, SPARE_BUCKETS = 12, 1 << 16
+WORD_BITS, LOW_HALF = 5, 0xFFFFFFFF
+PADDING, CACHED_MARKS = 2, 1 << 16
 BLOCK = 1 << 10
-SCRATCH = 4 * BLOCK
+SCRATCH = 5 * BLOCK
+
+
+@operation
+def count_ones(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, words: builder.ctpop(
+        *words
+    )
 
 
 @step
@@ -35,13 +57,15 @@ def key_of(value: float) -> np.uint64:
 
 @step
 def find_positions(values: ConstFloats, lowest: float, highest: float, positions: Codes) -> None:
-    start, shift = key_of(lowest), np.uint64(0)
-    while (key_of(highest) - start) >> shift >= np.uint64((ZONES - 2) << PLACE_BITS):
+    prefer_wide_vectors()
+    start, end, shift = key_of(lowest), key_of(highest), np.uint64(0)
+    while (end - start) >> shift >= np.uint64((ZONES - 2) << PLACE_BITS):
         shift += np.uint64(1)
     for row in range(len(values)):
-        value = values[row]
-        position = np.int64((key_of(value) - start) >> shift) + (1 << PLACE_BITS)
-        positions[row] = 0 if value < lowest else position if value <= highest else -1
+        key = key_of(values[row])
+        position = np.int64((key - start) >> shift) + (1 << PLACE_BITS)
+        position = pick(np.int64(key) < np.int64(start), 0, position)
+        positions[row] = pick(np.int64(key) > np.int64(end), -1, position)
 
 
 @step
@@ -52,47 +76,70 @@ def bucket_of(position: int, entry: int) -> np.uint64:
 
 @kernel
 def plan_zones(marks: ConstFloats, positions: Codes, zones: Integers) -> int:
-    """Position rising marks, and fill the zeroed `zones`. Return the number of buckets."""
+    """Position rising marks, and fill the zeroed `zones`. Return the number of words."""
     find_positions(marks, marks[0], marks[len(marks) - 1], positions)
     for mark in range(len(marks)):
         zones[np.uint32(positions[mark]) >> PLACE_BITS] += 1
     occupied = buckets = 0
     for zone in range(ZONES):
         occupied += zones[zone] > 0
-    spare = min(SPARE_BUCKETS // occupied, BLOCK)
+    spare = min(SPARE_BUCKETS // occupied, 4 * BLOCK)
     for zone in range(ZONES):
         wanted, bits = BUCKETS_PER_MARK * zones[zone] + spare * (zones[zone] > 0), 0
         while 1 << bits < wanted and bits < PLACE_BITS:
             bits += 1
         zones[zone] = (buckets << SHIFT_BITS) | (PLACE_BITS - bits)
         buckets += 1 << bits
-    return buckets
+    return (buckets >> WORD_BITS) + 2
 
 
 @kernel
-def index_marks(positions: ConstCodes, zones: ConstIntegers, starts: Codes) -> None:
-    """Give each zeroed bucket, and one more, the slot that it starts in: plus 1 if it has marks."""
+def index_marks(positions: ConstCodes, zones: ConstIntegers, words: Integers) -> None:
+    """Fill the zeroed `words`."""
     for mark in range(len(positions)):
         position = positions[mark]
-        starts[bucket_of(position, zones[np.uint32(position) >> PLACE_BITS])] += 1
+        bucket = np.int64(bucket_of(position, zones[np.uint32(position) >> PLACE_BITS]))
+        at = np.uint64(bucket >> WORD_BITS)
+        words[at] = (words[at] | 1 << (bucket & 31)) + (1 << 32)
     below = 0
-    for bucket in range(len(starts)):
-        held = starts[bucket]
-        starts[bucket] = 2 * below + (held > 0)
+    for at in range(len(words)):
+        held, bits = words[at] >> 32, words[at] & LOW_HALF
+        words[at] = (2 * below + (held > count_ones(bits))) << 32 | bits
         below += held
 
 
 @step
+def list_set(flags: ConstBytes, rows: Codes) -> int:
+    """List the rows whose flag is not 0, and return how many."""
+    listed, whole = 0, len(flags) & -64
+    for first in range(0, whole, 64):
+        bits = ~equal_bytes(flags, first, np.uint8(0))
+        while bits:
+            rows[np.uint64(listed)] = first + trailing_zeros(bits)
+            listed, bits = listed + 1, bits & (bits - 1)
+    for row in range(whole, len(flags)):
+        if flags[row]:
+            rows[listed], listed = row, listed + 1
+    return listed
+
+
+@kernel
+def list_flagged(flags: ConstBytes, rows: Codes) -> int:
+    return list_set(flags, rows)
+
+
+@routine
 def locate_block(
     values: ConstFloats,
     marks: ConstFloats,
     zones: ConstIntegers,
-    starts: ConstCodes,
+    words: ConstIntegers,
     scratch: Codes,
     slots: Codes,
 ) -> None:
     # Short loops with no branches run in vectors, or keep many cache misses in flight.
-    # Each position gives way to its bucket, and the zones' entries to flags.
+    # Each position gives way to its bucket, and the zones' entries to words and then flags.
+    prefer_wide_vectors()
     positions, near, rest = scratch[:BLOCK], scratch[BLOCK:], scratch[2 * BLOCK :]
     entries, is_near = rest.view(np.int64), rest.view(np.uint8)
     find_positions(values, marks[0], marks[len(marks) - PADDING - 1], positions)
@@ -101,19 +148,22 @@ def locate_block(
     for row in range(len(values)):
         positions[row] = bucket_of(positions[row], entries[row])
     for row in range(len(values)):
-        slots[row] = starts[np.uint32(positions[row])]
+        entries[row] = words[np.uint32(positions[row]) >> WORD_BITS]
+    for row in range(len(values)):
+        # The row's own bit is the highest of these.
+        bits = entries[row] << (63 - (positions[row] & 31))
+        slots[row] = ((entries[row] >> 32) + 2 * count_ones(bits << 1)) | (bits < 0)
     for row in range(len(values)):
         is_near[row] = slots[row] & 1
-    is_near[len(values) : len(values) + 64], listed = 0, 0
-    for first in range(0, len(values), 64):
-        rows = equal_bytes(is_near, first, np.uint8(1))
-        while rows:
-            near[np.uint64(listed)] = first + trailing_zeros(rows)
-            listed, rows = listed + 1, rows & (rows - 1)
+    listed = list_set(is_near[: len(values)], near)
+    for at in range(listed if len(marks) > CACHED_MARKS else 0):
+        prefetch(address_of(marks) + 8 * (slots[np.uint32(near[at])] >> 1))
     for at in range(listed):
         place = np.uint32(near[at])
         value, below = values[place], slots[place] >> 1
-        left = (starts[np.uint32(positions[place]) + np.uint64(1)] >> 1) - below
+        word = np.uint32(positions[place]) >> WORD_BITS
+        own, later = words[word], words[word + np.uint64(1)]
+        left = (later >> 33) - (own >> 33) - count_ones(own & LOW_HALF) + 1
         while left > 2:
             half = left >> 1
             below += half * (marks[np.uint64(below + half - 1)] < value)
@@ -127,24 +177,53 @@ def locate(
     values: ConstFloats,
     marks: ConstFloats,
     zones: ConstIntegers,
-    starts: ConstCodes,
+    words: ConstIntegers,
     scratch: Codes,
     slots: Codes,
 ) -> None:
     """Give each value its slot. `marks` ends in PADDING NaNs, and `scratch` is SCRATCH long."""
     for at in range(0, len(values), BLOCK):
-        locate_block(values[at : at + BLOCK], marks, zones, starts, scratch, slots[at : at + BLOCK])
+        locate_block(values[at : at + BLOCK], marks, zones, words, scratch, slots[at : at + BLOCK])
 
 
-@kernel
-def count_slots(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> None:
-    """Add each record's weight to its slot. With no `weights`, each counts once."""
+@step
+def add_to_slots(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> None:
     if len(weights):
         for row in range(len(slots)):
             counts[np.uint32(slots[row])] += weights[row]
     else:
         for row in range(len(slots)):
             counts[np.uint32(slots[row])] += 1
+
+
+@kernel
+def count_slots(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> None:
+    """Add each record's weight to its slot. With no `weights`, each counts once."""
+    add_to_slots(slots, weights, counts)
+
+
+@kernel
+def count_values(
+    values: ConstFloats,
+    marks: ConstFloats,
+    zones: ConstIntegers,
+    words: ConstIntegers,
+    scratch: Codes,
+    weights: ConstIntegers,
+    counts: Integers,
+) -> bool:
+    """Do `locate` and `count_slots`, a block at a time. Tell whether all values are finite."""
+    are_finite, slots = True, scratch[SCRATCH - BLOCK :]
+    for at in range(0, len(values), BLOCK):
+        block = values[at : at + BLOCK]
+        locate_block(block, marks, zones, words, scratch, slots)
+        for row in range(len(block)):
+            are_finite &= abs(block[row]) < np.inf
+        for row in range(0, len(block), 64):
+            for line in range(8):
+                prefetch(address_of(block) + 8 * (BLOCK + row + 8 * line))
+            add_to_slots(slots[row : min(row + 64, len(block))], weights[at + row :], counts)
+    return are_finite
 
 
 @kernel

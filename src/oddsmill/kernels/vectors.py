@@ -44,6 +44,17 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
 
 
 @operation
+def prefer_wide_vectors(typing: Any) -> Any:
+    """Let the caller's loops use 512 bits, which the compiler otherwise avoids."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` knows no attribute with a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.void(), emit
+
+
+@operation
 def prefetch(typing: Any, address: Any) -> Any:
     """Ask for the memory at any address to be brought near, while other work goes on."""
 

@@ -106,7 +106,7 @@ class Encoded:
         else:
             data = [self._gather(gathering.gather_codes, column, np.int32)]
         if kind == pa.bool_():
-            data = [np.packbits(data[0], bitorder="little")]
+            data = [np.packbits(data[0] != 0, bitorder="little")]
         elif pa.types.is_integer(kind):
             stored = data[0].view(np.uint32) if cell_type == layouts.UINT32 else data[0]
             data = [stored.astype(f"i{kind.byte_width}", copy=False)]

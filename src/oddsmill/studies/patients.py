@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from oddsmill.cells.levels import LOOSE_MARKERS, keys_of
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Codes
+from oddsmill.kernels.arrays import Codes, Integers, allocate
+from oddsmill.kernels.plain_ids import lower_ids
 from oddsmill.sources import faults
+from oddsmill.sources.wrapped import to_series
 
 NO_ID = LOOSE_MARKERS | {"unknown", "missing"}
 # An id on more rows than this, and than so many times the other ids' mean, is a placeholder.
@@ -22,9 +25,11 @@ KEPT_DIGITS, SEVERAL_IDS = 15, 8
 def plain_ids(ids: pl.Series) -> pl.Series:
     """Return ids that match in any letter case and as 17 or 17.0, and null for a blank."""
     if ids.dtype == pl.String:
-        ids = keys_of(ids).str.replace(r"^([0-9]+)\.0*$", "${1}")
-        ids = ids.set(ids.is_in(NO_ID).fill_null(False), None)
-        is_rounded = ids.str.contains(ROUNDED).any() or _end_in_zeros(ids)
+        lowered, rows = _lowered(ids)
+        odd = keys_of(ids.gather(rows)).str.replace(r"^([0-9]+)\.0*$", "${1}")
+        odd = odd.set(odd.is_in(NO_ID).fill_null(False), None)
+        ids = lowered.scatter(rows, odd) if len(rows) else lowered
+        is_rounded = odd.str.contains(ROUNDED).any() or _end_in_zeros(ids)
     elif ids.dtype.is_float():
         ids = ids.fill_nan(None)
         is_rounded = (ids.abs() >= 2.0 ** (np.finfo(str(ids.dtype).lower()).nmant + 1)).any()
@@ -36,6 +41,18 @@ def plain_ids(ids: pl.Series) -> pl.Series:
             "Export them again as text."
         )
     return ids
+
+
+def _lowered(ids: pl.Series) -> tuple[pl.Series, Integers]:
+    """Return text in lower case, and the rows for which that may not be all. Nulls are such."""
+    array = ids.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    _, bounds, content = array.buffers()
+    offsets = np.frombuffer(bounds, np.int64, len(ids) + 1, 8 * array.offset)
+    text, rows = np.frombuffer(content, np.uint8, offsets[-1]), allocate(len(ids), np.int64)
+    lowered = allocate(len(text), np.uint8)
+    count = lower_ids(offsets, text, max(map(len, NO_ID)), lowered, rows)
+    buffers = [None, *map(pa.py_buffer, (offsets, lowered))]
+    return to_series(ids.name, pa.Array.from_buffers(array.type, len(ids), buffers)), rows[:count]
 
 
 def _end_in_zeros(ids: pl.Series) -> bool:
