@@ -1,6 +1,7 @@
 """Holding, accepting and keeping nights. Expected risks come from the model's formula."""
 
 import contextlib
+import datetime
 import itertools
 import json
 import math
@@ -518,6 +519,12 @@ def test_death_at_any_step_leaves_whole_nights(registry, tmp_path, monkeypatch, 
     assert seen == {(1, 2, 3), after}
 
 
+@pytest.fixture
+def a_day_apart(monkeypatch):
+    monkeypatch.setattr("oddsmill.scoring.watch.RETRY", datetime.timedelta(0))
+
+
+@pytest.mark.usefixtures("a_day_apart")
 def test_a_run_that_changes_nothing_does_not_displace_the_previous_one(registry, way):
     options = {"key": "id", "threshold": risk(39) - 1e-9, "history": 2}
 

@@ -107,6 +107,15 @@ def test_a_file_that_is_sent_twice_is_named(nights, name):
     assert nights.run() == []
 
 
+def test_a_copy_is_seen_among_files_that_share_parts(empty, monkeypatch):
+    monkeypatch.setattr("oddsmill.scoring.ledger.SEPARATE_PARTS", 1)
+    for number in range(8):
+        empty.send(number, rows=300)
+    assert (empty.run(), len(list(Path("scores").glob("*.arrow")))) == ([], 4)
+    drop(3, rows=300).write_parquet("records/again.parquet", compression="gzip")
+    assert empty.run() == ["repeated"]
+
+
 def test_files_with_equal_risks_and_other_ids_are_not_repeats(empty):
     drop(0).with_columns(pl.col("id") + ROWS).write_parquet("records/others.parquet")
     assert empty.take(0) == []
@@ -177,7 +186,11 @@ def test_a_site_that_is_missing_is_named_but_not_for_ever(nights):
     assert [*found, nights.take(9, merged), nights.take(10)] == [["missing"]] * 3 + [[], []]
 
 
-def test_a_night_on_which_nothing_arrives_is_an_alert_unless_it_was_asked_to_redo(nights):
+def test_a_night_on_which_nothing_arrives_is_an_alert_unless_it_was_asked_to_redo(
+    nights, monkeypatch
+):
+    assert nights.run() == []
+    monkeypatch.setattr(watch, "RETRY", datetime.timedelta(0))
     assert nights.run() == ["nothing"]
     Path("records/03.parquet").rename("records/moved.parquet")
     assert (nights.run(), nights.run("--full"), nights.take(6)) == (["nothing"], [], [])
@@ -308,7 +321,7 @@ def test_frames_are_compared_too(tmp_path, kept):
 
     found = [night(number) for number in (0, 1, 2, 3, 3, 4, 4, 5)]
     # The bad records are still inside the rolling frame, and cannot be told from the new ones.
-    assert found == [[], [], [], [], ["nothing"], ["number"], ["number"], ["number"] * (kept == 2)]
+    assert found == [[], [], [], [], [], ["number"], ["number"], ["number"] * (kept == 2)]
 
 
 def test_a_site_that_is_missing_from_a_file_which_is_overwritten_is_named(empty):
@@ -339,7 +352,8 @@ def test_a_corrected_file_is_not_refused_for_the_faults_that_it_had(nights):
     assert nights.status == 3
 
 
-def test_without_drift_the_model_and_the_files_are_still_watched(empty):
+def test_without_drift_the_model_and_the_files_are_still_watched(empty, monkeypatch):
+    monkeypatch.setattr(watch, "RETRY", datetime.timedelta(0))
     assert (
         empty.take(0, options=["--no-drift"]) == empty.take(1, MONTHS, options=["--no-drift"]) == []
     )

@@ -1,3 +1,4 @@
+import datetime
 import json
 
 import numpy as np
@@ -75,7 +76,8 @@ def test_nights_with_absent_and_unfit_columns_leave_the_champion_alone(tmp_path,
     assert json.loads(copy.read_text())["intercept"] == -3
 
 
-def test_adding_or_changing_a_challenger_neither_raises_nor_hides_an_alert(tmp_path):
+def test_adding_or_changing_a_challenger_neither_raises_nor_hides_an_alert(tmp_path, monkeypatch):
+    monkeypatch.setattr("oddsmill.scoring.watch.RETRY", datetime.timedelta(0))
     (folder := tmp_path / "in").mkdir()
     refit = oddsmill.Model(intercept=0, terms=[AGE | {"range": [40, 60]}])
     for number, challenger in enumerate([None, SIZED, refit, None]):

@@ -188,7 +188,7 @@ class Watch:
         arrived = datetime.datetime.fromisoformat(
             self._memory.arrived or self._ledger.summary["started"]
         )
-        if is_redone or (self._memory.alerts and now - arrived < RETRY):
+        if is_redone or now - arrived < RETRY:
             return []
         return [Alert("nothing", f"No new records have come since {arrived:%Y-%m-%d %H:%M} UTC.")]
 
