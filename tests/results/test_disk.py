@@ -6,10 +6,12 @@ import os
 import time
 
 import numpy as np
+import polars as pl
 import pytest
 
 import oddsmill
 from oddsmill.results import disk
+from oddsmill.scoring import batches
 from tests import samples
 
 RECORDS = samples.records(140_000, seed=2)
@@ -73,3 +75,36 @@ def test_every_file_and_folder_is_synced(tmp_path, monkeypatch):
     samples.run(RECORDS, out=out, workers=2)
     paths = [tmp_path, out, *out.glob("[!.]*"), *out.glob("*/*")]
     assert [path for path in paths if path.stat().st_ino not in synced] == []
+
+
+@pytest.mark.parametrize("change", ["none", "moved", "replaced", "shorter"])
+def test_what_was_written_ahead_stays_only_if_it_is_in_place(tmp_path, monkeypatch, change):
+    head, known, unknown, other = map(np.random.default_rng(0).bytes, (50, 70_000, 900, 70_000))
+    pieces = {
+        "none": [other[:50], known, other[:900]],
+        "moved": [other[:58], known, other[:900]],
+        "replaced": [head, other, unknown],
+        "shorter": [head],
+    }[change]
+    sizes, write, writer = [], os.write, disk.Disk(1)
+    monkeypatch.setattr(os, "write", lambda f, data: sizes.append(len(data)) or write(f, data))
+    writer.write_ahead(tmp_path / "file", [head, known, unknown], unknown)
+    writer.write(tmp_path / "file", pieces)
+    writer.wait()
+    writer.close()
+    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
+    assert (sum(sizes) == sum(map(len, pieces))) == (change == "none")
+
+
+def test_kept_columns_are_written_once_though_risks_are_flagged_or_missing(tmp_path, monkeypatch):
+    records = RECORDS.with_columns(age=pl.when(pl.col("id") % 999 > 0).then("age"))
+    records.write_parquet(path := tmp_path / "records.parquet")
+    options = {"keep": ["id", "site"], "threshold": 0.1, "workers": 1}
+    sizes, write = [], os.write
+    monkeypatch.setattr(batches, "AHEAD_ROWS", 1)
+    monkeypatch.setattr(disk, "LEAST_BYTES", 1 << 16)
+    monkeypatch.setattr(os, "write", lambda f, data: sizes.append(len(data)) or write(f, data))
+    result = samples.run(path, out=tmp_path / "out", **options)
+    assert result.table.equals(samples.run(path, **options).table)
+    assert result.summary.set_aside
+    assert sum(sizes) == sum(part.stat().st_size for part in result.out.glob("*.arrow"))

@@ -140,6 +140,7 @@ def test_a_changed_shift_rescales_everything(registry):
 
 def test_small_files_that_share_a_part_are_rescored_with_their_neighbour(registry, monkeypatch):
     monkeypatch.setattr(ledger, "SEPARATE_PARTS", 3)
+    monkeypatch.setattr(ledger, "MOST_PARTS", 3)
     for number in range(10, 16):
         registry.write(number)
     registry.night()

@@ -8,9 +8,10 @@ import concurrent.futures
 import contextlib
 import errno
 import fcntl
+import itertools
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ BLOCK, WRITE_BYTES, LEAST_BYTES = 1 << 12, 4 << 20, 1 << 20
 # Syncs that wait side by side share one commit of the file system's journal.
 SYNCS = 4
 
+Spans = dict[range, Any]  # pieces, by their places in a file
+
 
 class Disk:
     """Nothing may read a file that it was given until `wait` has returned."""
@@ -34,22 +37,31 @@ class Disk:
         self._pool = concurrent.futures.ThreadPoolExecutor(writers + SYNCS, "oddsmill-disk")
         self._room = threading.Semaphore(writers)
         self._pending: dict[Path, concurrent.futures.Future[None]] = {}
+        self._ahead: dict[Path, tuple[Spans, concurrent.futures.Future[None]]] = {}
         self._failure: BaseException | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process must finish its own writes."""
         return type(None), ()
 
+    def write_ahead(self, path: Path, pieces: Sequence[Any], unknown: Any) -> None:
+        """Start on the large pieces of a file whose `unknown` one is still being computed."""
+        large = {at: piece for at, piece in _placed(pieces).items() if len(at) >= LEAST_BYTES}
+        large = {at: p for at, p in large.items() if _address(p) != _address(unknown)}
+        if large:
+            blocks = list(map(_whole_blocks, large))
+            self._ahead[path] = large, self._pool.submit(_write_direct, path, large, blocks)
+
     def write(self, path: Path, pieces: Sequence[Any]) -> None:
         """Make a new file of these bytes, which must not change any more."""
-        if sum(map(len, pieces)) < LEAST_BYTES:
+        if sum(map(len, pieces)) < LEAST_BYTES and path not in self._ahead:
             return write_file(path, pieces)
-        path.touch(exist_ok=False)  # so that it can be linked at once
+        path.touch()  # so that it can be linked at once
         self._room.acquire()
         if self._failure:
             self._room.release()
             raise self._failure
-        self._pending[path] = self._pool.submit(_write_direct, path, pieces)
+        self._pending[path] = self._pool.submit(self._complete, path, _placed(pieces))
         return self._pending[path].add_done_callback(self._make_room)
 
     def start_sync(self, path: Path) -> None:
@@ -84,28 +96,59 @@ class Disk:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    def _complete(self, path: Path, spans: Spans) -> None:
+        """Write all but the pieces that were written ahead, and have turned out to be in place."""
+        early, writing = self._ahead.pop(path, ({}, None))
+        if writing:
+            writing.result()
+        edges = [0]
+        for at, piece in early.items():
+            if at in spans and _address(spans[at]) == _address(piece):
+                edges += [_whole_blocks(at).start, _whole_blocks(at).stop]
+        edges.append(size := sum(map(len, spans)))
+        _write_direct(path, spans, list(map(range, edges[::2], edges[1::2])))
+        if path.stat().st_size > size:
+            os.truncate(path, size)
+        sync(path)
+
     def _make_room(self, write: concurrent.futures.Future[None]) -> None:
         if not write.cancelled():
             self._failure = self._failure or write.exception()
         self._room.release()
 
 
-def _write_direct(path: Path, pieces: Iterable[Any]) -> None:
+def _placed(pieces: Sequence[Any]) -> Spans:
+    ends = itertools.pairwise(itertools.accumulate(map(len, pieces), initial=0))
+    return dict(zip(itertools.starmap(range, ends), pieces, strict=True))
+
+
+def _address(piece: Any) -> int:
+    return int(np.frombuffer(piece, np.uint8).ctypes.data)
+
+
+def _whole_blocks(span: range) -> range:
+    start = span.start + -span.start % BLOCK
+    return range(start, max(span.stop - span.stop % BLOCK, start))
+
+
+def _write_direct(path: Path, spans: Spans, stretches: Sequence[range]) -> None:
+    """Each stretch starts a block. Only the last one may end inside one."""
     room = allocate(WRITE_BYTES + BLOCK, np.uint8)
-    room, filled = room[-room.ctypes.data % BLOCK :][:WRITE_BYTES], 0
-    with path.open("wb", buffering=0) as file:
+    room = room[-room.ctypes.data % BLOCK :]
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0) as file:  # noqa: PTH123
         _set_direct(descriptor := file.fileno(), DIRECT)
-        for piece in pieces:
-            rest = np.frombuffer(piece, np.uint8)
-            while len(taken := rest[: WRITE_BYTES - filled]):
-                room[filled : (filled := filled + len(taken))], rest = taken, rest[len(taken) :]
-                if filled == WRITE_BYTES:
-                    _write_all(descriptor, room)
-                    filled = 0
-        _write_all(descriptor, room[: filled - filled % BLOCK])
-        _set_direct(descriptor, 0)
-        _write_all(descriptor, room[filled - filled % BLOCK : filled])
-        os.fsync(descriptor)
+        for stretch in stretches:
+            file.seek(stretch.start)
+            for start in stretch[::WRITE_BYTES]:
+                size = min(stretch.stop - start, WRITE_BYTES)
+                for at, piece in spans.items():
+                    if (low := max(at.start, start)) < (high := min(at.stop, start + size)):
+                        cut = np.frombuffer(piece, np.uint8, high - low, low - at.start)
+                        room[low - start : high - start] = cut
+                _write_all(descriptor, room[: size - size % BLOCK])
+                if size % BLOCK:
+                    _set_direct(descriptor, 0)
+                    _write_all(descriptor, room[size - size % BLOCK : size])
 
 
 def _set_direct(descriptor: int, flag: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -34,13 +35,12 @@ class Part(TypedDict):
 
 
 class _Pieces(io.RawIOBase):
-    """Holds a file's bytes without copying. They are digested while in the processor's cache."""
+    """Holds a file's bytes without copying them."""
 
     def __init__(self) -> None:
-        self.pieces, self.size, self.digest = list[Any](), 0, xxhash.xxh3_128()
+        self.pieces, self.size = list[Any](), 0
 
     def write(self, data: Any) -> int:
-        self.digest.update(data)
         self.pieces.append(data)
         self.size += len(data)
         return len(data)
@@ -59,14 +59,40 @@ def write_part(
 
     Unless Parquet `stores_schema`, its coded text is read back as plain text.
     """
-    file = _Pieces()
+    file, digest = _Pieces(), xxhash.xxh3_128()
     if name.endswith(".parquet"):
         flat_parquet.write_parquet(table, file, stores_schema)
     else:
-        with pa.ipc.new_file(file, table.schema) as writer:
-            writer.write_table(table)
+        _write_arrow(table, file)
     (disk.write if disk else write_file)(folder / name, file.pieces)
-    return Part(file=name, rows=len(table), bytes=file.size, digest=file.digest.hexdigest())
+    for piece in file.pieces:
+        digest.update(piece)
+    return Part(file=name, rows=len(table), bytes=file.size, digest=digest.hexdigest())
+
+
+def write_ahead(
+    known: Mapping[str, pa.ChunkedArray], later: Mapping[str, pa.DataType], path: Path, disk: Disk
+) -> None:
+    """Start on an Arrow part whose `later` columns are not known yet. `write_part` completes it.
+
+    In a file of one batch, the first columns lie at the same places whatever values follow.
+    """
+    if all(column.num_chunks == 1 for column in known.values()):
+        unknown = pa.allocate_buffer(8 * (rows := max(map(len, known.values()))))
+        blanks = [pa.Array.from_buffers(kind, rows, [None, unknown]) for kind in later.values()]
+        table = pa.Table.from_arrays([*known.values(), *blanks], [*known, *later])
+        _write_arrow(table, file := _Pieces())
+        disk.write_ahead(path, file.pieces, unknown)
+
+
+def _write_arrow(table: pa.Table, file: _Pieces) -> None:
+    with pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+
+
+def draft_name(format: str) -> str:
+    """A repeated task never shares a file."""
+    return f"{os.urandom(8).hex()}.{format}"
 
 
 def write_records(table: pa.Table, drafts: Path | None) -> Any:
@@ -74,7 +100,7 @@ def write_records(table: pa.Table, drafts: Path | None) -> Any:
     if drafts:
         # Parquet's own types have no durations, and no time zones but UTC.
         is_special = any(hasattr(kind, "unit") for kind in table.schema.types)
-        return write_part(table, drafts, f"{os.urandom(8).hex()}.parquet", None, is_special)
+        return write_part(table, drafts, draft_name("parquet"), None, is_special)
     as_text = compute.CastOptions(pa.large_string())
     for at, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type):
@@ -83,9 +109,9 @@ def write_records(table: pa.Table, drafts: Path | None) -> Any:
     return table
 
 
-def write_draft(table: pa.Table, drafts: Path | None, format: str, disk: Disk | None = None) -> Any:
-    """Return the part, or with no folder the table. A repeated task never shares a file."""
-    return write_part(table, drafts, f"{os.urandom(8).hex()}.{format}", disk) if drafts else table
+def write_draft(table: pa.Table, drafts: Path | None, format: str) -> Any:
+    """Return the part, or with no folder the table."""
+    return write_part(table, drafts, draft_name(format)) if drafts else table
 
 
 def suffix_of(name: str) -> str:

@@ -218,9 +218,9 @@ class Arrivals:
         return zip(self._store.sources, self._files, *facts, strict=True)
 
 
-def _heads(entries: Sequence[Entry]) -> dict[str | None, int]:
-    """Return the digest of each file's first risks."""
-    pairs = (zip(e.identities, e.tally.get("heads", ()), strict=False) for e in entries)
+def _heads(entries: Sequence[Entry], kind: str = "heads") -> dict[str | None, int]:
+    """Return the digest of each file's first risks, or of its first kept values."""
+    pairs = (zip(e.identities, e.tally.get(kind, ()), strict=False) for e in entries)
     return {identity: head for identity, head in itertools.chain(*pairs) if head}
 
 
@@ -230,7 +230,7 @@ def _signs(files: list[KnownFile], rows: list[int], entries: Sequence[Entry]) ->
     Their lengths and first risks agree, and so do their footers or their first kept values.
     """
     heads, signs = _heads(entries), []
-    kept = {e.identities[0]: head for e in entries if (head := e.tally.get("kept_head"))}
+    kept = _heads(entries, "kept_heads")
     for (identity, _, content), length in zip(files, rows, strict=True):
         # The content of a file covers its partition folders, which a copy may not share.
         tokens = (content.partition("-{")[0], kept.get(identity)) if content and length else ()

@@ -23,10 +23,10 @@ from oddsmill.kernels.probabilities import (
 )
 from oddsmill.kernels.squares import total_squares
 from oddsmill.results.disk import Disk
-from oddsmill.results.parts import write_draft
+from oddsmill.results.parts import draft_name, write_ahead, write_part
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
-from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_head
+from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_heads
 from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 challenger = deferred("oddsmill.scoring.challenger")
 recalling = deferred("oddsmill.scoring.recalling")
+
+AHEAD_ROWS, FLAGS = 1 << 17, ("flagged", "disagree")
 
 
 @dataclass(frozen=True)
@@ -77,27 +79,45 @@ class ScoreBatches(Accounting[Scored]):
         self.terms, self.uses_pages = job.terms, job.use_pages
 
     def reduce(self, batch: Batch) -> Scored:
+        drafts, name = self._drafts, draft_name(self._format)
         with stage("score"):
             recalled = batch.partition.earlier and recalling.recall(self._job, batch)
-            sent = recalled or score_batch(self._job, self._kept_types, batch)
+            sent = recalled or score_batch(
+                self._job, self._kept_types, batch, self._begin(batch, name)
+            )
             tally, table = _complete(self._job, batch, sent)
             keys = self._indexer.reduce(batch, table[self._job.key]) if self._indexer else None
         with stage("write"):
-            scores = write_draft(table, self._drafts, self._format, self._disk)
+            scores = write_part(table, drafts, name, self._disk) if drafts else table
         return Scored(tally, scores, keys, bool(recalled))
+
+    def _begin(self, batch: Batch, name: str) -> dict[str, pa.ChunkedArray] | None:
+        """Read many rows' kept columns first, so that the disk writes them during the scoring."""
+        job, is_long = self._job, self._format == "arrow" and batch.partition.rows >= AHEAD_ROWS
+        if job.challenger or not (is_long and job.keep and self._drafts and self._disk):
+            return None
+        kept = batch.kept_arrays(self._kept_types)
+        later = {c: pa.bool_() if c.startswith(FLAGS) else pa.float64() for c in job.columns}
+        write_ahead(kept, later, self._drafts / name, self._disk)
+        return kept
 
     def rows_used(self, state: Scored) -> int:
         return int(min(score.risks[:, 0].sum() for score in state.tally.scores))
 
 
-def score_batch(job: Job, kept_types: Mapping[str, pl.DataType], batch: Batch) -> Sent:
+def score_batch(
+    job: Job,
+    kept_types: Mapping[str, pl.DataType],
+    batch: Batch,
+    kept: dict[str, pa.ChunkedArray] | None = None,
+) -> Sent:
     scored = batch_risks(job, batch)
-    columns = batch.kept_arrays(kept_types) or _origins(batch.partition)
+    columns = kept or batch.kept_arrays(kept_types) or _origins(batch.partition)
     tally, risks = _tabulate(job, batch, scored)
     if job.is_watched:
         partition, first = batch.partition, scored.risks[0]
         tally.heads = heads_of(partition, first)
-        tally.kept_head = kept_head(partition, first, [columns[name] for name in job.keep])
+        tally.kept_heads = kept_heads(partition, first, [columns[name] for name in job.keep])
     return Sent(scored, columns, tally, risks)
 
 

@@ -30,8 +30,8 @@ from oddsmill.system.classes import dataclass
 
 JOURNAL = "journal"
 # Up to this many files get parts of their own. A part takes some milliseconds whatever its size, so
-# more files share as many parts or, if they are tiny, fewer parts of about so many rows.
-SEPARATE_PARTS, FEWEST_PARTS, SHARED_ROWS = 128, 16, 1 << 17
+# more files share parts of about so many rows, or longer ones if those would be too many.
+SEPARATE_PARTS, SHARED_ROWS, FEWEST_PARTS, MOST_PARTS = 32, 1 << 17, 4, 128
 
 
 class KnownFile(NamedTuple):
@@ -117,7 +117,7 @@ def _files_in_a_part(pieces: Sequence[Piece]) -> int:
     if count <= SEPARATE_PARTS:
         return 1
     filling = min(count // FEWEST_PARTS, SHARED_ROWS * count // rows)
-    return min(max(filling, -(-count // SEPARATE_PARTS)), MOST_FILES)
+    return min(max(filling, -(-count // MOST_PARTS)), MOST_FILES)
 
 
 def _held_entries(result: Publication) -> Iterator[Entry]:
@@ -181,8 +181,11 @@ class Ledger:
         )
         runs: list[list[Any]] = [list(run) for _, run in alike]
         stretches = [run for run in runs if isinstance(run[0], Piece)]
-        files = _files_in_a_part(list(itertools.chain(*stretches)))
-        packed = iter(pack(stretches, store.needs, workers, True, files, cuts_blocks))
+        new = list(itertools.chain(*stretches))
+        partitions = pack(stretches, store.needs, workers, True, _files_in_a_part(new), cuts_blocks)
+        for partition in itertools.chain(*partitions):
+            partition.is_among_few = len(new) <= MOST_PARTS
+        packed = iter(partitions)
         return [s for run in runs for s in (next(packed) if isinstance(run[0], Piece) else run)]
 
     def profile_of(self, entries: Sequence[Entry]) -> Profile:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import ConstFloats
 from oddsmill.scoring.profile import Profile
 from oddsmill.sources.partitions import Partition
+from oddsmill.sources.source import Piece
 from oddsmill.system.classes import dataclass
 
 HEAD_ROWS, HEAD_CHANGES, KEPT_ROWS = 256, 24, 16
@@ -58,7 +59,7 @@ class Tally:
     profile: Profile = field(default_factory=Profile)
     numbers: list[Any] = field(default_factory=list)  # its histograms, as JSON
     heads: list[int] = field(default_factory=list)  # see `heads_of`
-    kept_head: int = 0
+    kept_heads: list[int] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """The column chunks are left out, since they count the reading that a run did itself."""
@@ -69,7 +70,7 @@ class Tally:
             "profile": self.profile.to_json(),
             "numbers": self.numbers,
             "heads": self.heads,
-            "kept_head": self.kept_head,
+            "kept_heads": self.kept_heads,
         }
 
     @classmethod
@@ -97,15 +98,23 @@ def heads_of(partition: Partition, risks: ConstFloats) -> list[int]:
     ]
 
 
-def kept_head(partition: Partition, risks: ConstFloats, kept: Sequence[pa.ChunkedArray]) -> int:
-    """Return a digest of the first kept values of a file that has a part of its own, or 0.
+def kept_heads(
+    partition: Partition, risks: ConstFloats, kept: Sequence[pa.ChunkedArray]
+) -> list[int]:
+    """Return for each piece a digest of its file's first kept values, unless files are many.
 
-    It is 0 too if the first risks vary so little that other records could have them.
+    It is 0 if the first risks vary so little that other records could have them.
     """
-    changes = np.count_nonzero(np.diff(risks[:HEAD_ROWS].view(np.int64)))
-    if partition.pieces[1:] or partition.pieces[0].start or not kept or changes < HEAD_CHANGES:
-        return 0
-    return _digest("".join(str(column[:KEPT_ROWS].combine_chunks()) for column in kept).encode())
+
+    def digest(piece: Piece, at: int) -> int:
+        first = risks[at : at + min(piece.rows, HEAD_ROWS)].view(np.int64)
+        if piece.start or np.count_nonzero(np.diff(first)) < HEAD_CHANGES:
+            return 0
+        cells = (column[at : at + KEPT_ROWS].combine_chunks() for column in kept)
+        return _digest("".join(map(str, cells)).encode())
+
+    is_affordable = partition.is_among_few or not partition.pieces[1:]
+    return list(map(digest, partition.pieces, partition.bounds)) if kept and is_affordable else []
 
 
 def _digest(content: Any) -> int:
