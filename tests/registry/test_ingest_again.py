@@ -164,3 +164,40 @@ def test_a_corrected_file_is_changed_and_only_a_lost_one_is_gone(tmp_path, expor
     (exports / "c.csv").unlink()
     (exports / "cc.csv").write_text("id,age,size\nc2,57,1\n")
     assert night() == (1, 0, 1, ["gone"])
+
+
+@pytest.mark.parametrize(
+    ("gone", "written", "lost"),
+    [
+        ("0", "", 30),
+        ("2", "", 30),
+        ("01", "", 60),
+        ("0", "9", 0),  # a window that moves
+        ("", "0", 0),
+        ("", "2", 0),
+        ("", "3", 0),  # between two others
+    ],
+)
+def test_of_a_shared_part_only_the_records_that_went_are_gone(
+    tmp_path, monkeypatch, gone, written, lost
+):
+    monkeypatch.setattr(conversion_ledger, "SEPARATE_PARTS", 4)
+    (exports := tmp_path / "exports").mkdir()
+
+    def night(names, mark):
+        for name in names:
+            ages = random.Random(name).choices(range(30, 80), k=30)
+            lines = (f"{mark}{name}-{row},{age}\n" for row, age in enumerate(ages))
+            (exports / f"{name}.csv").write_text("id,age\n" + "".join(lines))
+        oddsmill.ingest(exports, out=tmp_path / "store", quiet=True)
+        alerts = score(tmp_path / "store", tmp_path / "scores").summary.alerts
+        return [alert.message.partition(" from ")[0] for alert in alerts]
+
+    assert night("01245", "a") == []
+    for name in gone:
+        (exports / f"{name}.csv").unlink()
+    assert night(written, "b") == [f"{lost} records are gone"] * bool(lost)
+    assert (night("8", "c"), oddsmill.read(tmp_path / "scores").num_rows) == (
+        [],
+        30 * len(list(exports.iterdir())),
+    )

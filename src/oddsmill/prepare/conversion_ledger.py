@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 import pyarrow as pa
@@ -46,6 +46,7 @@ class Converted:
     account: dict[str, Any]
     excused: int
     columns: list[Any]
+    files: Sequence[str] = ()  # a token for the path of each piece
 
     def reduced(self) -> Reduced[TypedPart]:
         account = replace(Account.from_json(self.account), excused=self.excused)
@@ -63,18 +64,28 @@ class ConversionLedger:
         lines = (line for name in names for line in journal.entries(result.folder / name))
         self._earlier = [Converted(result.folder, **line) for line in lines]
         self._reuse = Reuse(result, (each for each in self._earlier if each.recipe == self._recipe))
+        # Files that shared a part stay together, or `score` would take the others for lost.
+        self._shared = {
+            file: found[2]
+            for each in self._earlier
+            if each.files[1:] and (found := LASTING_PART.fullmatch(each.parts[0]["file"]))
+            for file in each.files
+        }
 
     def plan(self, store: Store, workers: int) -> list[tuple[Partition, Converted | None]]:
         """Return the store's partitions, each with what an earlier run made of it."""
         sources, steps = {source.identity: source for source in store.sources}, []
-        covered = itertools.groupby(self._reuse.cover(store.sources), type)
-        runs: list[list[Any]] = [list(run) for _, run in covered]
-        new = [run for run in runs if isinstance(run[0], Piece)]
+        covered = list(self._reuse.cover(store.sources))
+        kinds = zip(map(type, covered), self._sharers(covered), strict=True)
+        grouped = itertools.groupby(zip(kinds, covered, strict=True), lambda pair: pair[0])
+        runs: list[Any] = [(*kind, [step for _, step in run]) for kind, run in grouped]
+        new = [run for kind, origin, run in runs if kind is Piece and not origin]
         files = 1 if sum(map(len, new)) <= SEPARATE_PARTS else MOST_FILES
         packed = iter(pack(new, store.needs, workers, False, files))
-        for run in runs:
-            if isinstance(run[0], Piece):
-                steps += [(partition.pieces, None) for partition in next(packed)]
+        for kind, origin, run in runs:
+            if kind is Piece:
+                partitions = pack([run], store.needs, 1, False)[0] if origin else next(packed)
+                steps += [(partition.pieces, None) for partition in partitions]
             else:
                 steps += [([Piece(sources[n], *ends) for n, *ends in e.pieces], e) for e in run]
         return [(Partition(pieces, store.needs), earlier) for pieces, earlier in steps]
@@ -96,7 +107,7 @@ class ConversionLedger:
 
         parts = [lasting(reduced.state.part) for *_, reduced in done]
         numbers = _numbered([(m := LASTING_PART.fullmatch(p["file"])) and int(m[1]) for p in parts])
-        named = zip(numbers, _origins(partition for partition, *_ in done), parts, strict=True)
+        named = zip(numbers, self._origins(p for p, *_ in done), parts, strict=True)
         stems = [f"part-{n:015d}-{origin}-{part['digest'][:8]}" for n, origin, part in named]
         records = result.stage_parts("records", map(located, parts), stems)
         faulty = (part for *_, reduced in done for part in reduced.account.rejected)
@@ -113,14 +124,34 @@ class ConversionLedger:
                     "account": account.to_json(),
                     "excused": account.excused,
                     "columns": reduced.state.columns,
+                    "files": list(map(digest_of, partition.locations)),
                 }
                 file.write(journal.to_line(line))
 
+    def _shared_origin(self, step: Piece | Converted) -> str | None:
+        is_small = isinstance(step, Piece) and step.rows <= step.source.partition_rows
+        return self._shared.get(digest_of(cast(Piece, step).source.location)) if is_small else None
 
-def _origins(partitions: Iterable[Partition]) -> Iterator[str]:
-    """Yield a token for each part, which stays when its file is corrected."""
-    for file, parts in itertools.groupby(partition.locations[0] for partition in partitions):
-        yield from (digest_of(file, number)[:12] for number, _ in enumerate(parts))
+    def _sharers(self, steps: Sequence[Piece | Converted]) -> list[str | None]:
+        """Return the origin of the shared part that each piece was in, or has come into."""
+        origins, last = list(map(self._shared_origin, steps)), 0
+        for at, origin in enumerate(origins):
+            if origin:
+                if origin == origins[last]:
+                    origins[last:at] = [origin] * (at - last)
+                last = at
+        return origins
+
+    def _origins(self, partitions: Iterable[Partition]) -> Iterator[str]:
+        """Yield a token for each part, which stays when a file of it is corrected or goes."""
+        taken = set[str | None]([None])
+        for file, parts in itertools.groupby(partitions, lambda partition: partition.locations[0]):
+            for number, partition in enumerate(parts):
+                first, *others = partition.pieces
+                is_cut = first.rows < first.source.rows and not others
+                origin = None if is_cut else self._shared_origin(first)
+                taken.add(origin := digest_of(file, number)[:12] if origin in taken else origin)
+                yield str(origin)
 
 
 def _numbered(earlier: Sequence[int | None]) -> list[int]:

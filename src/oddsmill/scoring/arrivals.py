@@ -12,6 +12,7 @@ from oddsmill.engine.account import Account
 from oddsmill.figures.wording import plural
 from oddsmill.scoring.alerts import Alert, some_of
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
+from oddsmill.sources.local import LASTING_PART
 from oddsmill.sources.source import Source
 from oddsmill.sources.store import Store
 
@@ -155,14 +156,21 @@ class Arrivals:
         )
 
     def shortened(self) -> Iterator[Alert]:
-        """Report files that start as they did and have lost rows, like a broken export."""
-        if not self.start_alike or "table" in self._store.facts:
+        """Report files that start as they did and have lost rows, like a broken export.
+
+        A part that `ingest` made may also lose its first export, unless a window has moved.
+        """
+        if "table" in self._store.facts:
             return
-        losses = {}
+        losses, new = {}, sum(entry.scores["rows"] for entry in self.entries(NEW))
         for source, _, copy, before in self._each(self._copies, self._forerunners):
             if copy is None and before is not None and not source.filtered:
                 rows = self._rows[self._earlier[before].identity]
-                if rows - source.rows > max(ERASED_SHARE * rows, ERASED_ROWS):
+                is_part = (
+                    LASTING_PART.search(source.name) and rows - source.rows > ROLLED_ROWS * new
+                )
+                is_shorter = rows - source.rows > max(ERASED_SHARE * rows, ERASED_ROWS)
+                if is_shorter and (self.start_alike or is_part):
                     losses[self._store.mask(source.name)] = rows - source.rows
         if losses:
             yield Alert(
