@@ -56,6 +56,8 @@ CONTIGUOUS, WRITABLE = 0x1, 0x400
 # The places in the tuple that `linking` binds the entry to. Each array's dtype follows.
 NDARRAY, TYPE_ERROR, INDEX_ERROR, FIRST_DTYPE = range(4)
 PY_EQ = 2
+# The target of the latest compilation, for operations that depend on it.
+compiling_for = ""
 
 if numba.config.DISABLE_JIT:
     raise OddsmillError("The kernels hold machine code and need numba. Unset NUMBA_DISABLE_JIT.")
@@ -86,6 +88,8 @@ def type_of(defined: Any) -> Any:
 
 def object_code(function: Callable[..., Any], target: str) -> bytes:
     """Compile for `target`: a processor's name, and after a space any list of its features."""
+    global compiling_for
+    compiling_for = target
     machine, signature = _machine(target), tuple(_annotated_types(function))
     dispatcher = numba.njit(**POLICY)(function)
     with global_compiler_lock, _optimising_for(machine):

@@ -5,7 +5,7 @@ Those that touch memory check their whole range under NUMBA_BOUNDSCHECK=1, as in
 
 from typing import Any
 
-from oddsmill.kernels.compile import operation
+from oddsmill.kernels.compile import lowering, operation
 from oddsmill.system.imports import deferred
 
 cgutils, ir, types = map(deferred, ("numba.core.cgutils", "llvmlite.ir", "numba.core.types"))
@@ -141,6 +141,64 @@ def unpack_eight(typing: Any, target: Any, at: Any, low: Any, high: Any, width: 
         builder.store(builder.trunc(fields, ir.VectorType(place, 8)), into, align=1)
 
     return types.void(target, *[types.int64] * 4), emit
+
+
+def _shuffled(builder: Any, values: Any, places: Any) -> Any:
+    """Return a vector of the `values` at eight `places`, each taken modulo 8."""
+    places, found = builder.and_(places, places.type([7] * 8)), values
+    for lane in map(ir.IntType(32), range(8)):
+        value = builder.extract_element(values, builder.extract_element(places, lane))
+        found = builder.insert_element(found, value, lane)
+    return found
+
+
+@operation
+def shuffle_eight(
+    typing: Any, target: Any, at: Any, source: Any, start: Any, places: Any, first: Any
+) -> Any:
+    """Do `target[at : at + 8] = source[start : start + 8][places[first : first + 8]]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        into, values, order = (
+            _address(context, builder, kind, *arguments[2 * n : 2 * n + 2], 8)
+            for n, kind in enumerate((target, source, places))
+        )
+        loaded = builder.load(values, align=1), builder.load(order, align=1)
+        builder.store(_shuffled(builder, *loaded), into, align=1)
+
+    return types.void(target, types.int64, source, types.int64, places, types.int64), emit
+
+
+@operation
+def add_chosen(typing: Any, total: Any, codes: Any, at: Any, table: Any, size: Any) -> Any:
+    """Do `total[at : at + 8] += table[:size][codes[at : at + 8]]`, within registers.
+
+    `size` is a literal: 8, 16 or 32.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        into = _address(context, builder, total, arguments[0], arguments[2], 8)
+        taken = _address(context, builder, codes, arguments[1], arguments[2], 8)
+        wide = ir.VectorType(ir.IntType(64), 8)
+        places, found = builder.zext(builder.load(taken, align=1), wide), None
+        for start in range(0, size.literal_value, 8):
+            row = _address(context, builder, table, arguments[3], ir.IntType(64)(start), 8)
+            some = _shuffled(builder, builder.load(row, align=1), places)
+            is_here = builder.icmp_unsigned(">=", places, wide([start] * 8))
+            found = builder.select(is_here, some, found) if found else some
+        builder.store(builder.fadd(builder.load(into, align=1), found), into, align=1)
+
+    return types.void(total, codes, types.int64, table, size), emit
+
+
+@operation
+def shuffles_floats(typing: Any) -> Any:
+    """Tell whether the target shuffles eight float64 in one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return ir.IntType(1)(lowering.compiling_for == "x86-64-v4")
+
+    return types.boolean(), emit
 
 
 @operation

@@ -88,7 +88,7 @@ def add_encoded(
         table_at += column.entries + 1
     described = np.array(rows, np.int64).reshape(-1).view(layouts.TERM)
     described["table_at"] += len(effects)
-    tables = allocate(len(effects) + table_at, np.float64)
+    tables = allocate(len(effects) + table_at + layouts.MARGIN, np.float64)
     tables[: len(effects)] = effects
     slot_tables = allocate(len(tables), np.int32) if slots else NO_CODES
     for at, some in slots.items():

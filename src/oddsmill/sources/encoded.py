@@ -62,7 +62,8 @@ class Encoded:
             for use, span in zip([*paged.uses, *chunks], spans, strict=True)
         }
         counts = pages["count"]
-        self.room = int(counts.max()) + layouts.MARGIN
+        # A cell for each row of a page, and then a bit.
+        self.room = int(counts.max()) * 33 // 32 + layouts.MARGIN
         self.rows, self.codes = allocate(2 * self.room, np.int32).reshape(2, -1)
         is_dictionary = pages["kind"] == layouts.DICTIONARY
         if is_dictionary.any():

@@ -11,17 +11,18 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstCodes, ConstFloats, ConstIntegers, Floats, Record
 from oddsmill.kernels.compile import kernel, routine, step
-from oddsmill.kernels.machine import add_four, address_of, array_at
+from oddsmill.kernels.machine import add_chosen, add_four, address_of, array_at, shuffles_floats
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bending import bend
 from oddsmill.kernels.pages.bits import find_bits, find_rows, rows_inside
+from oddsmill.kernels.pages.blanks import count_cells, fill_blanks
 from oddsmill.kernels.pages.cells import (
     cells_at,
+    convert,
     is_arrow,
     read_arrow_indices,
     read_floats,
     read_indices,
-    set_rows,
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
 from oddsmill.kernels.pages.opening import fetch
@@ -30,7 +31,6 @@ from oddsmill.kernels.pages.slopes import (
     BLANKS,
     HIGH,
     LOW,
-    SLOPE,
     add_four_slopes,
     add_slope,
     is_outside,
@@ -48,9 +48,21 @@ Scratch = tuple[Codes, Codes, Floats]
 
 
 @step
-def add_each(total: Floats, codes: Any, effects: Any) -> None:
-    whole = len(codes) & ~3
-    for at in range(0, whole, 4):
+def add_each(total: Floats, codes: Any, effects: Any, size: int) -> None:
+    """The codes are below `size`. `effects` has a margin, since a short table is read whole."""
+    done, whole = len(codes) & ~7, len(codes) & ~3
+    if not shuffles_floats() or size > 32:
+        done = 0
+    elif size > 16:
+        for at in range(0, done, 8):
+            add_chosen(total, codes, at, effects, 32)
+    elif size > 8:
+        for at in range(0, done, 8):
+            add_chosen(total, codes, at, effects, 16)
+    else:
+        for at in range(0, done, 8):
+            add_chosen(total, codes, at, effects, 8)
+    for at in range(done, whole, 4):
         a, b, c, d = codes[at], codes[at + 1], codes[at + 2], codes[at + 3]
         first, second = effects[np.uint32(a)], effects[np.uint32(b)]
         add_four(total, at, first, second, effects[np.uint32(c)], effects[np.uint32(d)])
@@ -59,7 +71,9 @@ def add_each(total: Floats, codes: Any, effects: Any) -> None:
 
 
 @routine
-def add_codes(target: Target, page: Record, codes: Any, rows: Codes, table: Table) -> None:
+def add_codes(
+    target: Target, page: Record, codes: Any, rows: Codes, table: Table, size: int
+) -> None:
     """Add a code to each row of a page, or if there are fewer, to the `rows`.
 
     A count is quickest in a loop of its own, and where its place takes no look-up to find.
@@ -77,7 +91,7 @@ def add_codes(target: Target, page: Record, codes: Any, rows: Codes, table: Tabl
                 if counted:
                     keys[index] = slots[code] + lanes[row]
         else:
-            add_each(total[first + at :], some, effects)
+            add_each(total[first + at :], some, effects, size)
             its_lanes = lanes[first + at :]
             if len(tally):
                 for index in range(counted):
@@ -154,7 +168,7 @@ def read_dictionary(
             return False
         if term["form"] == layouts.SLOPE:
             effects[:count], effects[count] = 0, math.nan
-            add_slope(effects, term, page, values, marks, scratch[0])
+            add_slope(effects, term, values, marks, 0)
             return True
         code_bands(term, values, marks, scratch[1])
         codes = array_at(address_of(scratch[1]), count, np.int32)
@@ -166,80 +180,92 @@ def read_dictionary(
     return True
 
 
-@step
-def add_index_runs(
-    target: Target, page: Record, present: int, entries: int, table: Table, scratch: Scratch
-) -> bool:
-    (rows, codes, _), data, usual = scratch, array_at(page["at"], page["size"], np.uint8), NO_INDEX
-    # A page that is this small is mostly runs.
-    if present == page["count"] and len(data) > 1 and 8 * len(data) < present * data[0]:
-        for entry in range(min(entries, 1 << 8) - 1, -1, -1):
-            usual = entry if is_idle(table, entry) else usual
-    if usual != NO_INDEX and entries == 2 and data[0] == 1:
-        found = find_bits(data[1:], present, usual, rows)
-        codes[: max(found, 0)] = 1 - usual
-    else:
-        is_sparse = usual != NO_INDEX and 16 * len(data) < present * data[0]
-        found = read_indices(page, present, entries, codes, usual if is_sparse else NO_INDEX, rows)
-    if found >= 0:
-        add_codes(target, page, codes[:found], rows, table)
-    return found >= 0
-
-
-@step
-def add_numbers(
-    target: Target,
-    term: Record,
-    page: Record,
-    count: int,
-    marks: ConstFloats,
-    coded: Table,
-    scratch: Scratch,
-) -> bool:
-    """Add `count` plain numbers: one for each row of the page, or for each that is listed."""
-    (rows, codes, _), total, first = scratch, target[0], page["first_row"]
-    values = array_at(floats_of(page, count, scratch), count, np.float64)
-    if not address_of(values):
-        return False
-    start, stop = rows_inside(rows, count, page, len(total))
-    if term["form"] == layouts.BANDS:
-        code_bands(term, values, marks, codes)
-        for index in range(find_rows(page, True, rows) if is_arrow(page) else 0):
-            codes[rows[index]] = 0
-        add_codes(target, page, codes[:count], rows, coded)
-    elif count == page["count"]:
-        add_slope(total[first + start :], term, page, values[start:stop], marks, rows)
-    else:
-        slope, blanks, refused = marks[SLOPE], term["blanks"], False
-        for index in range(start, stop):
-            taken = is_taken(values[index], marks, blanks)
-            total[np.uint64(first + rows[index])] += slope * values[index] if taken else math.nan
-            refused |= not taken
-        term["doubtful"] |= refused
-    return True
-
-
 @routine
-def add_curve(
-    total: Floats, term: Record, page: Record, count: int, marks: ConstFloats, scratch: Scratch
+def add_numbers(
+    total: Floats, term: Record, page: Record, nulls: int, marks: ConstFloats, scratch: Scratch
 ) -> bool:
-    """Do as `add_numbers` for a curve."""
-    (rows, codes, effects), first = scratch, page["first_row"]
-    if not read_floats(page, count, effects, codes):
-        return False
-    nulls = find_rows(page, True, rows) if page["levels"] == layouts.BITMAP else 0
-    set_rows(effects, rows, nulls, math.nan)
-    start, stop = rows_inside(rows, count, page, len(total))
-    inside = effects[start:stop]
-    bend(term, inside, marks, nulls, codes)
-    if count == page["count"]:
-        its_total = total[first + start :]
-        for index in range(len(inside)):
-            its_total[index] += inside[index]
+    """Add a slope or a curve for a plain page, whose `nulls` blank rows the scratch lists."""
+    (rows, codes, numbers), count, is_curve = scratch, page["count"], term["form"] == layouts.CURVE
+    if nulls or is_curve:
+        at = address_of(numbers) * read_floats(page, count_cells(page, nulls), numbers, codes)
+        fill_blanks(numbers, page, rows, nulls, math.nan)
     else:
-        for index in range(start, stop):
-            total[np.uint64(first + rows[index])] += effects[index]
+        at = floats_of(page, count, scratch)
+    if not at:
+        return False
+    start, stop = rows_inside(rows, nulls, page, len(total))
+    nulls = stop - start
+    start, stop = rows_inside(rows, count, page, len(total))
+    total = total[page["first_row"] + start :]
+    if is_curve:
+        effects = numbers[start:stop]
+        bend(term, effects, marks, nulls, codes)
+        for index in range(len(effects)):
+            total[index] += effects[index]
+    else:
+        add_slope(total, term, array_at(at, count, np.float64)[start:stop], marks, nulls)
     return True
+
+
+@step
+def read_codes(term: Record, page: Record, nulls: int, marks: ConstFloats, scratch: Scratch) -> int:
+    """Return the address of a code for each row, or 0 if the page is damaged.
+
+    The scratch lists the `nulls` blank rows.
+    """
+    (rows, codes, _), cells, entries = scratch, count_cells(page, nulls), term["entries"]
+    if page["kind"] == layouts.INDICES:
+        return address_of(codes) * read_arrow_indices(page, entries, codes, rows, nulls)
+    if page["kind"] == layouts.INDEX_RUNS:
+        if read_indices(page, cells, entries, codes, NO_INDEX, rows) < 0:
+            return 0
+    elif term["form"] == layouts.BANDS:
+        at = floats_of(page, cells, scratch)
+        if not at:
+            return 0
+        code_bands(term, array_at(at, cells, np.float64), marks, codes)
+    elif cells == page["count"]:
+        return cells_at(page, cells)
+    else:
+        convert(array_at(cells_at(page, cells), cells, np.int32), codes)
+    fill_blanks(codes, page, rows, nulls, entries if page["kind"] == layouts.INDEX_RUNS else 0)
+    return int(address_of(codes))
+
+
+@step
+def list_busy_rows(term: Record, page: Record, coded: Table, table: Table, scratch: Scratch) -> int:
+    """List the rows that are not idle, with their codes, if the page seems to have few of them.
+
+    Return their number; or -1 to have every row added, which also finds any damage.
+    """
+    (rows, codes, _), count, entries = scratch, page["count"], term["entries"]
+    if page["kind"] == layouts.PLAIN and term["form"] == layouts.LEVELS and is_idle(coded, 0):
+        filled = find_rows(page, False, rows)
+        if 4 * filled >= count:
+            return -1
+        cells = array_at(cells_at(page, 0), count, np.int32)
+        for index in range(filled):
+            codes[index] = cells[np.uint32(rows[index] if is_arrow(page) else index)]
+        return filled
+    data, usual = array_at(page["at"], page["size"], np.uint8), NO_INDEX
+    # The indices of a page that is this small are mostly blanks or runs.
+    if page["kind"] != layouts.INDEX_RUNS or not len(data):
+        return -1
+    is_small = 16 * len(data) < count * max(data[0], 1)
+    if not is_small and (data[0] != 1 or 8 * len(data) >= count):
+        return -1
+    filled = find_rows(page, False, rows)
+    if filled < count:
+        is_few = filled >= 0 and 2 * filled < count and is_idle(coded, 0)
+        return read_indices(page, filled, entries, codes, NO_INDEX, rows) if is_few else -1
+    for entry in range(min(entries, 1 << 8) - 1, -1, -1):
+        usual = entry if is_idle(table, entry) else usual
+    if usual != NO_INDEX and entries == 2 and data[0] == 1:
+        found = find_bits(data[1:], count, usual, rows)
+        codes[: max(found, 0)] = 1 - usual
+        return found
+    is_sparse = usual != NO_INDEX and is_small
+    return read_indices(page, count, entries, codes, usual, rows) if is_sparse else -1
 
 
 @step
@@ -253,40 +279,21 @@ def add_page(
     scratch: Scratch,
 ) -> bool:
     """Return whether the page is sound. `coded` is for plain values, and `table` for indices."""
-    (rows, codes, _), kind, count = scratch, page["kind"], page["count"]
-    if kind == layouts.INDICES:
-        nulls = find_rows(page, True, rows)
-        if not read_arrow_indices(page, term["entries"], codes, rows, nulls):
+    (rows, codes, _), is_plain = scratch, page["kind"] == layouts.PLAIN
+    found, at = list_busy_rows(term, page, coded, table, scratch), address_of(codes)
+    if found < 0:
+        found, nulls = page["count"], find_rows(page, True, rows)
+        if nulls < 0:
             return False
-        add_codes(target, page, codes[:count], rows, table)
         term["has_blanks"] |= nulls > 0 and math.isnan(coded[0][0])
-        return True
-    cells = count if is_arrow(page) else find_rows(page, False, rows)
-    if cells < 0:
-        return False
-    if kind == layouts.INDEX_RUNS:
-        is_sound = add_index_runs(target, page, cells, term["entries"], table, scratch)
-    elif term["form"] == layouts.LEVELS:
-        is_sound, at, found = True, cells_at(page, cells), cells
-        if page["levels"] == layouts.BITMAP and is_idle(coded, 0):
-            filled = find_rows(page, False, rows)
-            if 4 * filled < count:
-                for index in range(filled):
-                    codes[index] = array_at(at, cells, np.int32)[np.uint32(rows[index])]
-                at, found = address_of(codes), filled
-        add_codes(target, page, array_at(at, found, np.int32), rows, coded)
-    elif term["form"] == layouts.CURVE:
-        is_sound = add_curve(target[0], term, page, cells, marks, scratch)
-    else:
-        is_sound = add_numbers(target, term, page, cells, marks, coded, scratch)
-    if cells < count or page["levels"] == layouts.BITMAP:
-        term["has_blanks"] |= math.isnan(coded[0][0])
-        # An Arrow array has a cell for each blank, so those are already added.
-        if not is_idle(coded, 0) and not is_arrow(page):
-            nulls = find_rows(page, True, rows)
-            codes[:nulls] = 0
-            add_codes(target, page, codes[:nulls], rows, coded)
-    return is_sound
+        if is_plain and (term["form"] == layouts.SLOPE or term["form"] == layouts.CURVE):
+            return add_numbers(target[0], term, page, nulls, marks, scratch)
+        at = read_codes(term, page, nulls, marks, scratch)
+        if not at:
+            return False
+    size = term["codes"] if is_plain else term["entries"] + 1
+    add_codes(target, page, array_at(at, found, np.int32), rows, coded if is_plain else table, size)
+    return True
 
 
 @kernel

@@ -8,9 +8,9 @@ from oddsmill.kernels.machine import array_at, load, store_eight
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.hybrid_runs import EIGHT_ROWS, read_bits, read_run
 
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-SET_BIT_COUNTS = _BITS.sum(axis=1).astype(np.uint8)
-SET_BIT_PLACES = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.int32).ravel()
+BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+SET_BIT_COUNTS = BITS.sum(axis=1).astype(np.uint8)
+SET_BIT_PLACES = np.argsort(1 - BITS, axis=1, kind="stable").astype(np.int32).ravel()
 
 
 @step

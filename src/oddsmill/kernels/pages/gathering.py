@@ -10,15 +10,14 @@ from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import address_of, array_at, copy_bytes
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows, rows_inside
+from oddsmill.kernels.pages.blanks import count_cells, fill_blanks
 from oddsmill.kernels.pages.cells import (
     convert,
     find_text,
-    is_arrow,
     read_arrow_indices,
     read_floats,
     read_indices,
     read_integers,
-    set_rows,
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
 from oddsmill.kernels.pages.opening import fetch
@@ -37,31 +36,29 @@ def read_cells(page: Record, count: int, out: Any, spare: Codes, blank: Any) -> 
 def gather_page(out: Any, page: Record, table: Any, scratch: Any, blank: Any) -> bool:
     """`table` has the latest dictionary, and then the blank."""
     (rows, codes, cells), first, count = scratch, page["first_row"], page["count"]
-    found = find_rows(page, is_arrow(page), rows)
-    if found < 0:
+    nulls = find_rows(page, True, rows)
+    if nulls < 0:
         return False
-    present = count if is_arrow(page) else found
-    is_whole = present == count and first >= 0 and first + count <= len(out)
+    present, entries = count_cells(page, nulls), len(table) - 1
+    # Filling blanks writes a little past the page.
+    is_whole = first >= 0 and first + count + layouts.MARGIN * (present < count) <= len(out)
     target = out[first:] if is_whole else cells
     if page["kind"] == layouts.PLAIN:
         if not read_cells(page, present, target, codes, blank):
             return False
-        set_rows(target, rows, found * is_arrow(page), blank)
+        fill_blanks(target, page, rows, nulls, blank)
     else:
         if page["kind"] == layouts.INDICES:
-            is_sound = read_arrow_indices(page, len(table) - 1, codes, rows, found)
+            is_sound = read_arrow_indices(page, entries, codes, rows, nulls)
         else:
-            is_sound = read_indices(page, present, len(table) - 1, codes, NO_INDEX, rows) >= 0
+            is_sound = read_indices(page, present, entries, codes, NO_INDEX, rows) >= 0
+            fill_blanks(codes, page, rows, nulls, entries)
         if not is_sound:
             return False
-        for index in range(present):
+        for index in range(count):
             target[index] = table[np.uint32(codes[index])]
-    start, stop = rows_inside(rows, present, page, len(out))
-    if present < count:
-        out[max(first, 0) : first + count] = blank
-        for index in range(start, stop):
-            out[np.uint64(first + rows[index])] = cells[np.uint64(index)]
-    elif not is_whole:
+    if not is_whole:
+        start, stop = rows_inside(rows, count, page, len(out))
         convert(cells[start:stop], out[first + start :])
     return True
 

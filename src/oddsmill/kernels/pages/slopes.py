@@ -51,9 +51,8 @@ def refuse_values(total: Floats, term: Record, values: Any, marks: ConstFloats) 
 
 
 @routine
-def add_slope(
-    total: Floats, term: Record, page: Record, values: Any, marks: ConstFloats, rows: Codes
-) -> None:
+def add_slope(total: Floats, term: Record, values: Any, marks: ConstFloats, nulls: int) -> None:
+    """`nulls` of the values are NaN because their rows are blank."""
     low, high, slope, refused = marks[LOW], marks[HIGH], marks[SLOPE], 0
     for index in range(len(values)):
         total[index] += slope * values[index]
@@ -61,7 +60,7 @@ def add_slope(
     for blank in marks[BLANKS : BLANKS + term["blanks"]]:
         for index in range(len(values)):
             refused += values[index] == blank
-    if refused > refuse_blanks(total, term, page, values, marks, rows):
+    if refused > nulls:
         refuse_values(total, term, values, marks)
 
 
