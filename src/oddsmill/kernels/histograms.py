@@ -17,7 +17,7 @@ ZERO, SQUARES, BINS = 504, 1023, 1024
 STEP_BITS, STEPS, ZERO_STEP, IN_STEPS = 7, 128, 1022, 1 << 38
 # The first rows of a file are all taken. Each doubling of the row's number then doubles the stride.
 ALL_TAKEN, LONGEST_STRIDE = 1 << 10, 1 << 8
-SCATTER = 0x2545F4914F6CDD1D
+SCATTER, HALF = 0x2545F4914F6CDD1D, (1 << 32) - 1
 
 
 @kernel
@@ -104,12 +104,15 @@ def _list_filled(
         width += totals[place] > 0 or place == SQUARES
     table[: width * len(site_keys)] = 0
     for index in range(len(places)):
-        if places[index] != SQUARES:
-            at, weight = width * sites[index], weights[index]
-            table[np.uint64(at + columns[np.uint32(places[index])])] += weight
-            table[np.uint64(at + width - 1)] += weight * weight
+        at, weight = width * sites[index] + columns[np.uint32(places[index])], weights[index]
+        # The squares ride in the upper half, where those of a partition's rows fit.
+        table[np.uint64(at)] += weight + (weight * weight << 32)
     for site in range(len(site_keys)):
         row, first = table[width * site : width * (site + 1)], site_keys[site] + mark
+        squares = 0
+        for column in range(width - 1):
+            squares, row[column] = squares + (row[column] >> 32 & HALF), row[column] & HALF
+        row[width - 1] = squares
         for column in range(width if row[width - 1] else 0):
             keys[np.uint64(found)], sums[np.uint64(found)] = first + used[column], row[column]
             found += row[column] > 0

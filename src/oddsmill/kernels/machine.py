@@ -121,26 +121,38 @@ def begin_alike(typing: Any, first: Any, second: Any, size: Any) -> Any:
 
 
 @operation
-def unpack_eight(typing: Any, target: Any, at: Any, low: Any, high: Any, width: Any) -> Any:
-    """Store as int32 the four lowest fields of `width` bits in each of two words."""
+def unpack_eight(
+    typing: Any, target: Any, at: Any, data: Any, start: Any, width: Any, size: Any
+) -> Any:
+    """Store as int32 the eight fields of `width` bits at `data[start]`.
+
+    Each four of them are read as a word of `size` bytes, a literal, which must hold them.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word, place = ir.IntType(64), ir.IntType(32)
-        pair = ir.Constant(ir.VectorType(word, 2), None)
+        word, place, first = ir.IntType(8 * size.literal_value), ir.IntType(32), arguments[3]
+        eight, bits = ir.VectorType(word, 8), builder.trunc(arguments[4], word)
 
-        def lanes(first: Any, second: Any) -> Any:
-            both = builder.insert_element(pair, first, place(0))
-            both = builder.insert_element(both, second, place(1))
-            return builder.shuffle_vector(both, pair, ir.VectorType(place, 8)([0] * 4 + [1] * 4))
+        def spread(value: Any) -> Any:
+            held = builder.insert_element(eight(None), value, place(0))
+            return builder.shuffle_vector(held, held, ir.VectorType(place, 8)(None))
 
-        bits = arguments[4]
-        mask = builder.sub(builder.shl(word(1), bits), word(1))
-        shifts = builder.mul(lanes(bits, bits), ir.VectorType(word, 8)([0, 1, 2, 3] * 2))
-        fields = builder.and_(builder.lshr(lanes(*arguments[2:4]), shifts), lanes(mask, mask))
+        def read(byte: Any) -> Any:
+            address = _address(context, builder, data, arguments[2], byte, size.literal_value)
+            return spread(builder.load(builder.bitcast(address, word.as_pointer()), align=1))
+
+        second = builder.add(first, builder.lshr(arguments[4], first.type(1)))
+        is_first = ir.VectorType(ir.IntType(1), 8)([1] * 4 + [0] * 4)
+        words = builder.select(is_first, read(first), read(second))
+        # With an odd width, the second four start in the middle of a byte.
+        halves = builder.mul(spread(builder.and_(bits, word(1))), eight([0] * 4 + [4] * 4))
+        shifts = builder.add(builder.mul(spread(bits), eight([0, 1, 2, 3] * 2)), halves)
+        mask = spread(builder.sub(builder.shl(word(1), bits), word(1)))
+        fields = builder.and_(builder.lshr(words, shifts), mask)
         into = _address(context, builder, target, arguments[0], arguments[1], 8)
         builder.store(builder.trunc(fields, ir.VectorType(place, 8)), into, align=1)
 
-    return types.void(target, *[types.int64] * 4), emit
+    return types.void(target, types.int64, data, types.int64, types.int64, size), emit
 
 
 def _shuffled(builder: Any, values: Any, places: Any) -> Any:

@@ -248,9 +248,11 @@ def list_busy_rows(term: Record, page: Record, coded: Table, table: Table, scrat
             codes[index] = cells[np.uint32(rows[index] if is_arrow(page) else index)]
         return filled
     data, usual = array_at(page["at"], page["size"], np.uint8), NO_INDEX
-    # The indices of a page that is this small are mostly blanks or runs.
-    if page["kind"] != layouts.INDEX_RUNS or not len(data):
+    # A sample is picked from the indices of every row.
+    is_sampled = term["sampled_page"] < term["end_page"]
+    if page["kind"] != layouts.INDEX_RUNS or not len(data) or is_sampled:
         return -1
+    # The indices of a page that is this small are mostly blanks or runs.
     is_small = 16 * len(data) < count * max(data[0], 1)
     if not is_small and (data[0] != 1 or 8 * len(data) >= count):
         return -1

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Integers, Record
 from oddsmill.kernels.compile import kernel, routine, step
-from oddsmill.kernels.machine import address_of, array_at, copy_bytes
+from oddsmill.kernels.machine import address_of, array_at, copy_bytes, load
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows, rows_inside
 from oddsmill.kernels.pages.blanks import count_cells, fill_blanks
@@ -152,6 +152,27 @@ def copy_text(out: Bytes, at: int, text: ConstBytes) -> None:
 
 
 @step
+def append_even_texts(data: ConstBytes, start: int, ends: Integers, out: Bytes) -> bool:
+    """Append Parquet's texts from the one at `start`, if they all have one size, as ids often do.
+
+    Then none waits for the size of the one before it. Return whether they were such texts.
+    """
+    size, made = load(data, 0, 4) if len(data) >= 4 else 0, ends[0]
+    count, odd = len(ends) - 1, 0
+    if not size or (size + 4) * (start + count) > len(data) or made + size * count > len(out):
+        return False
+    for index in range(start):
+        odd |= load(data, (size + 4) * index, 4) ^ size
+    for index in range(count):
+        at = (size + 4) * (start + index)
+        if load(data, at, 4) != size:
+            return False
+        copy_text(out, made, array_at(address_of(data) + at + 4, size, np.uint8))
+        ends[index + 1] = made = made + size
+    return not odd
+
+
+@step
 def append_texts(
     page: Record, kind: int, present: int, scratch: Any, offsets: Integers, out: Bytes
 ) -> bool:
@@ -167,6 +188,8 @@ def append_texts(
     made, shift = ends[0], 1 + min(first, 0)
     if not is_full:
         ends[1:] = 0
+    elif kind == layouts.TEXT and append_even_texts(data, start, ends, out):
+        return True
     for _ in range(start if kind == layouts.TEXT else 0):
         size = find_text(page, kind, data, place)[1]
         if size < 0:

@@ -45,10 +45,13 @@ def unpack(data: ConstBytes, at: int, width: int, count: int, out: Codes, place:
     """Put `count` packed values into `out`, from `place` on."""
     done = 0
     if width <= WIDEST_UNPACKED:
-        half, shift, last = width >> 1, 4 * (width & 1), len(data) - WIDEST_UNPACKED
-        while done < count and at <= last:
-            low, high = load(data, at, 8), load(data, at + half, 8) >> shift
-            unpack_eight(out, place + done, low, high, width)
+        # Words are read whole, so the page's last few groups are left to the loop below.
+        end = min(at + ((count + 7) >> 3) * width, len(data) - WIDEST_UNPACKED)
+        while at < end and width <= 8:
+            unpack_eight(out, place + done, data, at, width, 4)
+            done, at = done + 8, at + width
+        while at < end:
+            unpack_eight(out, place + done, data, at, width, 8)
             done, at = done + 8, at + width
     for rest in range(count - done):
         out[np.uint64(place + done + rest)] = read_bits(data, 8 * at + rest * width, width)

@@ -7,11 +7,12 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstIntegers, Floats, Record
 from oddsmill.kernels.compile import routine, step
-from oddsmill.kernels.machine import address_of, array_at, load
+from oddsmill.kernels.machine import address_of, array_at, bits_of, float_of
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows
-from oddsmill.kernels.pages.cells import WIDEST_INDEX, cells_at, is_arrow, read_floats
-from oddsmill.kernels.pages.hybrid_runs import read_bits, read_run
+from oddsmill.kernels.pages.cells import cells_at, is_arrow, read_floats
+from oddsmill.kernels.pages.hybrid_runs import read_bits
+from oddsmill.kernels.term_sums import band_of
 
 
 @step
@@ -33,24 +34,22 @@ def number_at(page: Record, cell: int) -> float:
     return float(word - (1 << 8 * width) if is_negative else word)
 
 
-@routine
-def look_up_runs(page: Record, cells: Codes) -> None:
-    """Replace each cell's place, unless it is -1, by its index. Only the runs' headers are read."""
-    data = array_at(page["at"], page["size"], np.uint8)
-    width = load(data, 0, 1) if len(data) else 0
-    at, first, run, size, header = 1, 0, 0, 0, 0
-    for index in range(len(cells)):
-        cell = cells[index]
-        while width and cell >= first + run and header >= 0:
-            first, at = first + run, at + size
-            header, at = read_run(data, at, len(data)) if at < len(data) else (-1, at)
-            run = (header >> 1) * 8 if header & 1 else header >> 1
-            size = (run * width + 7) >> 3 if header & 1 else (width + 7) >> 3
-        bit = 8 * at + (header & 1) * (cell - first) * width
-        if cell < 0 or header < 0 or width > WIDEST_INDEX or bit + width > 8 * len(data):
-            cells[index] = -1
-        else:
-            cells[index] = read_bits(data, bit, width) if width else 0
+@step
+def pick_numbers(page: Record, wanted: ConstIntegers, out: Floats, blanks: Codes) -> None:
+    """Pick from a plain page."""
+    first, count, passed = page["first_row"], page["count"], 0
+    nulls, at = find_rows(page, True, blanks) if page["nulls"] else 0, cells_at(page, count)
+    if at and not nulls and page["type"] == layouts.FLOAT64:
+        for index in range(len(wanted)):
+            out[index] = array_at(at, count, np.float64)[np.uint64(wanted[index] - first)]
+        return
+    is_empty = nulls < 0 or nulls == count
+    for index in range(len(wanted)):
+        row = wanted[index] - first
+        while not is_empty and passed < nulls and blanks[np.uint64(passed)] < row:
+            passed += 1
+        is_blank = is_empty or (passed < nulls and blanks[np.uint64(passed)] == row)
+        out[index] = number_at(page, -1 if is_blank else row if is_arrow(page) else row - passed)
 
 
 @routine
@@ -59,39 +58,29 @@ def sample_page(
 ) -> None:
     """Give the page's share of the `wanted` rows, which ascend, their numbers or NaN.
 
-    The term's part of `samples` has a place for each such row, and then room for a dictionary.
-    Only the first 32 bits of an entry are kept, which tell its bin, since dictionaries can be long.
+    The term's part of `samples` has a place for each such row, and then room for a dictionary and
+    a blank. Only the first 32 bits of an entry are kept, which tell its bin, since dictionaries can
+    be long. Adding a page of indices has just left one for each row in the scratch.
     """
     term["sampled_page"] += 1
-    out, start = samples[term["sample_at"] :], term["sampled_rows"]
-    (blanks, cells, numbers), stop = scratch, start
-    dictionary = array_at(address_of(out) + 8 * len(wanted), max(term["entries"], 0), np.uint32)
+    out, start, first = samples[term["sample_at"] :], term["sampled_rows"], page["first_row"]
+    (blanks, codes, numbers), entries = scratch, max(term["entries"], 0)
+    dictionary = array_at(address_of(out) + 8 * len(wanted), entries + 1, np.uint32)
     if page["kind"] == layouts.DICTIONARY:
-        at = cells_at(page, page["count"]) * (page["type"] == layouts.FLOAT64)
+        at = cells_at(page, entries) * (page["type"] == layouts.FLOAT64)
         # Adding any other form has just left the entries in `numbers`.
         if not at and term["form"] == layouts.CURVE:
-            read_floats(page, page["count"], numbers, cells)
-        words = array_at(at if at else address_of(numbers), page["count"], np.int64)
-        for entry in range(len(dictionary)):
+            read_floats(page, entries, numbers, codes)
+        words = array_at(at if at else address_of(numbers), entries, np.int64)
+        for entry in range(entries):
             dictionary[entry] = words[entry] >> 32
+        dictionary[entries] = bits_of(math.nan) >> 32
         return
-    while stop < len(wanted) and wanted[stop] < page["first_row"] + page["count"]:
-        stop += 1
-    term["sampled_rows"], out, cells = stop, out[start:stop], cells[: stop - start]
-    nulls, passed = find_rows(page, True, blanks) if start < stop and page["nulls"] else 0, 0
-    is_empty = nulls < 0 or nulls == page["count"]
-    for index in range(len(cells)):
-        row = wanted[start + index] - page["first_row"]
-        while not is_empty and passed < nulls and blanks[passed] < row:
-            passed += 1
-        is_blank = is_empty or (passed < nulls and blanks[passed] == row)
-        cells[index] = -1 if is_blank else row if is_arrow(page) else row - passed
-    if page["kind"] == layouts.INDEX_RUNS:
-        look_up_runs(page, cells)
-    for index in range(len(cells)):
-        is_run = page["kind"] == layouts.INDEX_RUNS
-        number = np.float64(cells[index]) if is_run else number_at(page, cells[index])
-        out[index] = number if page["kind"] == layouts.PLAIN else math.nan
-        if page["kind"] != layouts.PLAIN and 0 <= number < len(dictionary):
-            bits = array_at(address_of(out), len(out), np.int64)
-            bits[index] = np.int64(dictionary[int(number)]) << 32
+    size = band_of(first + page["count"] - 1, wanted[start:])
+    term["sampled_rows"], wanted, out = start + size, wanted[start : start + size], out[start:]
+    if page["kind"] == layouts.PLAIN:
+        pick_numbers(page, wanted, out, blanks)
+        return
+    for index in range(size):
+        code = np.uint32(codes[np.uint64(wanted[index] - first)])
+        out[index] = float_of(np.int64(dictionary[code]) << 32)
