@@ -15,7 +15,7 @@ class Case:
     name: str
     store: Store
     target: float | None = 1
-    # score, expression, no-drift, key, workers, memory, scale, ingest, or a name for `Job.named`
+    # score, expression, scan, no-drift, key, workers, memory, scale, ingest; or for `Job.named`
     job: str = "score"
     frame: str | None = None  # polars, pyarrow or pandas, if the store is first read into memory
     has_categories: bool = False  # the frame's factors, in place of text
@@ -81,6 +81,7 @@ CASES = [
     Case("frames/1", ONE, 2, frame="polars"),
     Case("expression/parquet", MEDIUM, 1.5, "expression"),
     Case("expression/frame", MEDIUM, 1.5, "expression", frame="polars"),
+    Case("expression/scan", MEDIUM, 1.5, "scan"),
     Case("scale/10-million", LARGE, 2, job="scale"),
     Case("ingest/1-million", replace(SMALL, writer="csv"), 0.7, job="ingest"),
     Case("ingest/100-files", Store(MIXED, 100_000, "csv", file_rows=1000), 0.7, job="ingest"),

@@ -143,7 +143,7 @@ def _ways(case: Case, data: Path) -> dict[str, Way]:
     score = functools.partial(
         oddsmill.score, keep=case.store.table.kept, decoder=case.decoder, quiet=True, **job.options
     )
-    if case.job == "expression":
+    if case.job in ("expression", "scan"):
         return _expression_ways(case, job, files)
     if case.frame:
         return _frame_ways(case, job, score, pl.read_parquet(files))
@@ -225,6 +225,8 @@ def _expression_ways(case: Case, job: Job, files: list[Path]) -> dict[str, Way]:
     records = pl.read_parquet(files).lazy() if case.frame else pl.scan_parquet(files)
     rival = PolarsRival(job, records.head(SAMPLE_ROWS).collect())
     ours = records.select(oddsmill.risk(job.models[0]).struct.field("risk"))
+    if case.job == "scan":
+        ours = oddsmill.scan(files, model=job.models[0]).select("risk")
     queries = {OURS: ours, "Polars": rival.plan(records, ())}
     return {n: lambda out, query=q: query.collect(engine="streaming") for n, q in queries.items()}
 

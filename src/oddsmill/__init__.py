@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from oddsmill.results.result import Result
     from oddsmill.results.verifying import verify
     from oddsmill.risks.scaling import scale
-    from oddsmill.scoring.expression import risk
+    from oddsmill.scoring.expression import risk, scan
     from oddsmill.scoring.verb import score
     from oddsmill.simulation.simulate_registry import simulate_registry
     from oddsmill.simulation.simulate_sweep import simulate_sweep
@@ -83,6 +83,7 @@ __all__ = [
     "risk",
     "roc",
     "scale",
+    "scan",
     "score",
     "simulate_registry",
     "simulate_sweep",
@@ -118,6 +119,7 @@ _HOMES = {
     "risk": "scoring.expression",
     "roc": "evaluation.roc",
     "scale": "risks.scaling",
+    "scan": "scoring.expression",
     "score": "scoring.verb",
     "simulate_registry": "simulation.simulate_registry",
     "simulate_sweep": "simulation.simulate_sweep",

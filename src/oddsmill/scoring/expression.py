@@ -1,11 +1,19 @@
-"""`oddsmill.risk`: a model as a Polars expression."""
+"""Scoring inside a Polars query: `oddsmill.risk` is an expression, and `oddsmill.scan` a source."""
 
+import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from oddsmill.engine.executors import threads
+from oddsmill.errors import UsageError
+from oddsmill.options.kinds import COLUMN, Several
+from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.text.options import TextOptions
 from oddsmill.model.model import Model
 from oddsmill.options.checks import load_model
 from oddsmill.risks.log_odds import LogOdds, model_risks
@@ -38,14 +46,7 @@ def risk(model: Model | str | os.PathLike[str]) -> pl.Expr:
     needs = Needs.of_terms(log_odds.terms)
 
     def score_partition(partition: Partition) -> pl.Series:
-        batch = Batch(partition, log_odds.terms, use_pages=False)
-        risks = pl.Series("risk", model_risks(log_odds, batch)[0])
-        reasons = pl.Series("reason", dtype=pl.String).clear(partition.rows)
-        if batch.faults:
-            found = batch.faults.frame()
-            risks.scatter(found["row"], None)
-            reasons.scatter(found["row"], found["reason"])
-        return pl.DataFrame([risks, reasons]).to_struct()
+        return pl.DataFrame(_risks(log_odds, Batch(partition, log_odds.terms, False))).to_struct()
 
     def score(columns: Sequence[pl.Series]) -> pl.Series:
         store = open_store(pl.DataFrame(columns), needs, may_be_empty=True)
@@ -61,3 +62,71 @@ def risk(model: Model | str | os.PathLike[str]) -> pl.Expr:
     # A model with no terms still needs the number of rows.
     columns = [*map(pl.col, needs.columns)] or [pl.first()]
     return pl.map_batches(columns, score, RESULT, is_elementwise=True).alias("risk")
+
+
+def scan(
+    records: Any, *, model: Model | str | os.PathLike[str], keep: str | Sequence[str] = ()
+) -> pl.LazyFrame:
+    """Return a lazy Polars frame of the columns to `keep`, the `risk`, and the `reason` for none.
+
+    It reads the records as `score` does, which from Parquet is faster than Polars.
+
+    Args:
+        records: What `score` takes. Its files are listed now, and read when the query runs.
+        model: A model file, or a `Model`.
+        keep: Columns to pass on to the query.
+
+    Example:
+        >>> model = oddsmill.Model(intercept=-5, terms=[{"column": "age", "slope": 0.1}])
+        >>> records = pl.DataFrame({"id": [7, 8], "age": [50, None]})
+        >>> oddsmill.scan(records, model=model, keep="id").collect().rows()
+        [(7, 0.5, None), (8, None, 'blank')]
+    """
+    log_odds, kept = LogOdds(load_model(model)), tuple(dict.fromkeys(Several(COLUMN).check(keep, "keep")))
+    for name in RESULT.to_schema().keys() & kept:
+        raise UsageError(f"`keep={name!r}` clashes with the result's own column of that name.")
+    needs, text = Needs.of_terms(log_odds.terms, kept=kept), TextOptions.of_terms(log_odds.terms)
+    store = open_store(records, needs, may_be_empty=True, text=text)
+    types = dict(kept_types(store))
+    schema = types | dict(RESULT.to_schema())
+
+    def read(
+        columns: list[str] | None, test: pl.Expr | None, rows: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        """Polars asks for some columns, of the first `rows`, where those pass a test."""
+        columns, workers = columns or list(schema), available_cores()
+        rows = store.rows if rows is None else rows
+        wanted = {*columns, *(() if test is None else test.meta.root_names())}
+        names = [name for name in kept if name in wanted]
+
+        def score(partition: Partition) -> pl.DataFrame:
+            batch = Batch.of(partition, log_odds.terms, use_pages=True)
+            found = _risks(log_odds, batch)
+            for name, values in batch.kept(*names).items() if names else ():
+                found.append(cast_kept(values, types[name], partition))
+            frame = pl.DataFrame(found).head(rows - partition.first_row)
+            return (frame if test is None else frame.filter(test)).select(columns)
+
+        partitions = [each for each in plan_partitions(store, workers) if each.first_row < rows]
+        with store.mask.errors(), threads(workers) as executor:
+            started = collections.deque[Future[pl.DataFrame]]()
+            for partition in partitions:
+                started.append(executor.submit(score, partition))
+                if len(started) > workers:
+                    yield started.popleft().result()
+            last = [future.result() for future in started]
+            for source in store.sources:
+                source.check_unchanged()
+            yield from last
+
+    return register_io_source(read, schema=schema)
+
+
+def _risks(log_odds: LogOdds, batch: Batch) -> list[pl.Series]:
+    risks = pl.Series("risk", model_risks(log_odds, batch)[0])
+    reasons = pl.Series("reason", dtype=pl.String).clear(batch.partition.rows)
+    if batch.faults:
+        found = batch.faults.frame()
+        risks.scatter(found["row"], None)
+        reasons.scatter(found["row"], found["reason"])
+    return [risks, reasons]
