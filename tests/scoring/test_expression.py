@@ -96,3 +96,51 @@ def test_a_misspelt_key_is_named():
     record = {key.title(): value for key, value in RECORD.items()}
     with pytest.raises(oddsmill.InputError, match=r"The record has no column 'margins'.*'Margins'"):
         oddsmill.score(record, model=samples.model())
+
+
+@pytest.fixture
+def store(tmp_path):
+    records = samples.records(150_000)
+    records = records.with_columns(records["margins"].scatter([3, 140_000], "fuzzy"))
+    for number, part in enumerate(records.iter_slices(70_000)):
+        part.cast({"id": pl.Int64 if number else pl.Int32}).write_parquet(tmp_path / f"{number}.parquet")
+    return tmp_path, records
+
+
+def test_a_scan_gives_the_bits_and_reasons_of_score(store):
+    folder, records = store
+    found = oddsmill.scan(folder, model=samples.model(), keep=["id", "site"]).collect()
+    assert found.select("id", "site").equals(records.select("id", "site"))
+    assert found["risk"].to_list() == samples.risks(folder)
+    assert found.drop_nulls("reason").select("id", "reason").rows() == [
+        (3, "unknown level"),
+        (140_000, "unknown level"),
+    ]
+
+
+@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda rows: rows.filter(pl.col("site") == "7").select("risk"),
+        lambda rows: rows.head(70_005).filter(pl.col("risk") > 0.2),
+        lambda rows: rows.filter(pl.col("risk") > 0.2).head(5).select("id"),
+        lambda rows: rows.select(pl.len()),
+        lambda rows: rows.head(0),
+    ],
+)
+def test_a_scan_takes_what_polars_pushes_into_it(store, step, engine):
+    folder, records = store
+    scanned = oddsmill.scan(folder, model=samples.model(), keep=["id", "site"])
+    whole = pl.concat([records.select("id", "site"), unnested(records)], how="horizontal")
+    assert step(scanned).collect(engine=engine).equals(step(whole))
+
+
+def test_a_scan_refuses_a_file_that_has_changed_and_a_clashing_name(store):
+    folder, records = store
+    scanned = oddsmill.scan(folder, model=samples.model())
+    records[:70_000].with_columns(pl.col("size") + 1).write_parquet(folder / "0.parquet")
+    with pytest.raises((oddsmill.InputError, pl.exceptions.ComputeError), match="changed"):
+        scanned.collect()
+    with pytest.raises(oddsmill.UsageError, match="clashes"):
+        oddsmill.scan(records.with_columns(reason=1), model=samples.model(), keep="reason")

@@ -132,6 +132,10 @@ class Options:
         values = (self._given.get(name) for name in names)
         return any(value is not None and value is not False for value in values)
 
+    def gives_only(self, names: set[str]) -> bool:
+        """Tell whether every other option has its default, because the caller left it out."""
+        return names.issuperset(self._given)
+
     def pick(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 

@@ -19,8 +19,9 @@ from oddsmill.options.checks import load_model
 from oddsmill.risks.log_odds import LogOdds, model_risks
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition, plan_partitions
-from oddsmill.sources.source import Needs
-from oddsmill.sources.store import open_store
+from oddsmill.sources.source import Needs, Piece
+from oddsmill.sources.store import Store, check_columns, check_names, open_store
+from oddsmill.sources.frames import FrameSource
 from oddsmill.system.cores import available_cores
 
 RESULT = pl.Struct({"risk": pl.Float64, "reason": pl.String})
@@ -43,20 +44,20 @@ def risk(model: Model | str | os.PathLike[str]) -> pl.Expr:
         [(0.5, None), (None, 'blank')]
     """
     log_odds = LogOdds(load_model(model))
-    needs = Needs.of_terms(log_odds.terms)
+    check_names(needs := Needs.of_terms(log_odds.terms))
 
     def score_partition(partition: Partition) -> pl.Series:
         return pl.DataFrame(_risks(log_odds, Batch(partition, log_odds.terms, False))).to_struct()
 
     def score(columns: Sequence[pl.Series]) -> pl.Series:
-        store = open_store(pl.DataFrame(columns), needs, may_be_empty=True)
-        if not store.rows:
+        source = FrameSource(pl.DataFrame(columns), needs, None)
+        check_columns(source, needs)
+        if not source.rows:
             return pl.Series(dtype=RESULT)
-        workers = available_cores() if store.rows > STREAMED_ROWS else 1
-        partitions = plan_partitions(store, workers, taper=False)
-        if not partitions[1:]:
-            return score_partition(partitions[0])
-        with threads(workers) as executor:
+        if source.rows <= STREAMED_ROWS:
+            return score_partition(Partition([Piece(source, 0, source.rows)], needs))
+        with threads(workers := available_cores()) as executor:
+            partitions = plan_partitions(Store([source], needs, ()), workers, taper=False)
             return pl.concat(executor.map(score_partition, partitions))
 
     # A model with no terms still needs the number of rows.

@@ -129,12 +129,12 @@ class Job:
     def site_term(self) -> Factor | None:
         return self.prevalences.term if self.prevalences else None
 
-    @property
+    @functools.cached_property
     def terms(self) -> list[Term]:
         terms = [term for score in self.scores for term in score.terms]
         return [*terms, self.site_term] if self.site_term else terms
 
-    @property
+    @functools.cached_property
     def needs(self) -> Needs:
         site = (self.by,) if self.by else ()
         return Needs.of_terms(

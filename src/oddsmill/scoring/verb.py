@@ -1,5 +1,6 @@
 """`oddsmill.score`."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, cast, overload
 
@@ -12,6 +13,9 @@ from oddsmill.options.kinds import FileName
 from oddsmill.options.scoring import ScoreOptions
 from oddsmill.results.result import Result
 from oddsmill.scoring.pipeline import score_records
+from oddsmill.system.imports import deferred
+
+small_frames = deferred("oddsmill.scoring.small_frames")
 
 
 class ScoreFunction(Protocol[Keywords]):
@@ -46,6 +50,9 @@ def score(options: ScoreOptions) -> pa.Table | Result:
         >>> oddsmill.score(records, model=model, keep="id", threshold=0.2).to_pylist()
         [{'id': 7, 'risk': 0.5, 'flagged': True}]
     """
+    is_place = options.out or isinstance(options.records, str | os.PathLike | list | tuple)
+    if not is_place and (table := small_frames.score_small_frame(options)) is not None:
+        return table
     run = score_records(options)
     if options.out or options.details or not isinstance(run, Result):
         return run

@@ -34,12 +34,21 @@ SHARED_TYPES = PLAIN_NUMBERS | {"String", "Enum", "Date"}
 
 
 def open_frame(records: Any, request: Request) -> Opened | None:
-    if isinstance(records, dict) or pandas_frames.is_row(records):
-        row = _as_row(records, request.needs)
-        return Opened("The record", [FrameSource(row, request.needs, None, "The record")])
-    if not (isinstance(records, pl.LazyFrame) or hasattr(records, "__arrow_c_stream__")):
+    is_frame = isinstance(records, pl.LazyFrame) or hasattr(records, "__arrow_c_stream__")
+    if not (is_frame or is_record(records)):
         return None
-    return Opened("The frame", [FrameSource(records, request.needs, request.out)])
+    source = frame_source(records, request.needs, request.out)
+    return Opened(source.name, [source])
+
+
+def frame_source(records: Any, needs: Needs, out: Path | None = None) -> FrameSource:
+    if is_record(records):
+        return FrameSource(_as_row(records, needs), needs, None, "The record")
+    return FrameSource(records, needs, out)
+
+
+def is_record(records: Any) -> bool:
+    return isinstance(records, dict) or pandas_frames.is_row(records)
 
 
 class FrameSource(Source):
@@ -59,6 +68,7 @@ class FrameSource(Source):
         self.lends_memory = pandas_frames.is_pandas(records)
         self._spool: Spool | None = None
         self._frame: Any = None
+        self._has_folder = bool(out)
         try:
             is_polars = isinstance(records, pl.DataFrame | pl.LazyFrame)
             take = self._from_polars if is_polars else self._from_stream
@@ -106,8 +116,8 @@ class FrameSource(Source):
     def row_bytes(self, kept: Sequence[str]) -> Sequence[int]:
         if self._spool:
             return self._spool.row_bytes
-        # Measuring would be much of the work on a small frame, which is one partition anyway.
-        return super().row_bytes(kept if self.rows > BLOCK_ROWS else ())
+        # Measuring takes time, and saves no memory if the frame is small or its result is held too.
+        return super().row_bytes(kept if self.rows > BLOCK_ROWS and self._has_folder else ())
 
     def _take_in(self, parts: Iterator[Any], out: Path | None) -> None:
         """With no `out`, there is one part. It stays a frame or a table, as it came."""

@@ -126,9 +126,7 @@ def find_store(
     records: Any, needs: Needs, out: Path | None, text: TextOptions | None, selects: Selects | None
 ) -> tuple[str, Store]:
     """Return the records' name and their store, whose columns are yet to be checked."""
-    for column in needs.columns:
-        if column == "*" or (column.startswith("^") and column.endswith("$")):
-            raise UsageError(f"Columns are named one by one, and {column!r} reads as a pattern.")
+    check_names(needs)
     selected = selects.pick(*Selects.declared) if selects else {}
     request = Request(needs, out, text or TextOptions(), **selected)
     attempts = (opener(records, request) for opener in OPENERS)
@@ -141,6 +139,12 @@ def find_store(
         if value is not None and name not in opened.honours:
             raise UsageError(f"`{name}=` needs records from {SELECTS_FROM[name]}.")
     return opened.name, Store(opened.sources, needs, opened.ignored, opened.facts, opened.notes)
+
+
+def check_names(needs: Needs) -> None:
+    for column in needs.columns:
+        if column == "*" or (column.startswith("^") and column.endswith("$")):
+            raise UsageError(f"Columns are named one by one, and {column!r} reads as a pattern.")
 
 
 def check_columns(source: Source, needs: Needs, stored: Source | None = None) -> None:
