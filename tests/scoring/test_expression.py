@@ -103,7 +103,9 @@ def store(tmp_path):
     records = samples.records(150_000)
     records = records.with_columns(records["margins"].scatter([3, 140_000], "fuzzy"))
     for number, part in enumerate(records.iter_slices(70_000)):
-        part.cast({"id": pl.Int64 if number else pl.Int32}).write_parquet(tmp_path / f"{number}.parquet")
+        part.cast({"id": pl.Int64 if number else pl.Int32}).write_parquet(
+            tmp_path / f"{number}.parquet"
+        )
     return tmp_path, records
 
 

@@ -131,6 +131,11 @@ def test_a_new_model_takes_nothing_from_one_that_is_gone():
 @pytest.mark.parametrize("convert", [pl.DataFrame, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas])
 def test_a_small_frame_gives_the_table_of_a_run_whatever_came_before(convert):
     records, model = convert(samples.records(30)), samples.model()
-    for options in ({}, {"keep": "site"}, {"keep": "id", "threshold": 0.1}, {"keep": "id", "threshold": 0.3}):
+    for options in (
+        {},
+        {"keep": "site"},
+        {"keep": "id", "threshold": 0.1},
+        {"keep": "id", "threshold": 0.3},
+    ):
         expected = oddsmill.score(records, model=model, details=True, **options).table
         assert oddsmill.score(records, model=model, **options).equals(expected)

@@ -11,17 +11,17 @@ from polars.io.plugins import register_io_source
 
 from oddsmill.engine.executors import threads
 from oddsmill.errors import UsageError
-from oddsmill.options.kinds import COLUMN, Several
-from oddsmill.sources.kept import cast_kept, kept_types
-from oddsmill.sources.text.options import TextOptions
 from oddsmill.model.model import Model
 from oddsmill.options.checks import load_model
+from oddsmill.options.kinds import COLUMN, Several
 from oddsmill.risks.log_odds import LogOdds, model_risks
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.frames import FrameSource
+from oddsmill.sources.kept import cast_kept, kept_types
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.sources.source import Needs, Piece
 from oddsmill.sources.store import Store, check_columns, check_names, open_store
-from oddsmill.sources.frames import FrameSource
+from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.cores import available_cores
 
 RESULT = pl.Struct({"risk": pl.Float64, "reason": pl.String})
@@ -83,7 +83,10 @@ def scan(
         >>> oddsmill.scan(records, model=model, keep="id").collect().rows()
         [(7, 0.5, None), (8, None, 'blank')]
     """
-    log_odds, kept = LogOdds(load_model(model)), tuple(dict.fromkeys(Several(COLUMN).check(keep, "keep")))
+    log_odds, kept = (
+        LogOdds(load_model(model)),
+        tuple(dict.fromkeys(Several(COLUMN).check(keep, "keep"))),
+    )
     for name in RESULT.to_schema().keys() & kept:
         raise UsageError(f"`keep={name!r}` clashes with the result's own column of that name.")
     needs, text = Needs.of_terms(log_odds.terms, kept=kept), TextOptions.of_terms(log_odds.terms)

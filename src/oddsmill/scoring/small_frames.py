@@ -31,7 +31,9 @@ def score_small_frame(options: ScoreOptions) -> pa.Table | None:
     records = options.records
     is_frame = isinstance(records, pl.DataFrame | pa.Table) or is_pandas(records)
     is_small = 0 < len(records) <= FEWEST_ROWS if is_frame else is_record(records)
-    if not (is_small and options.gives_only(TAKEN) and all(isinstance(m, Model) for m in options.model)):
+    if not (
+        is_small and options.gives_only(TAKEN) and all(isinstance(m, Model) for m in options.model)
+    ):
         return None
     key = (*map(id, options.model), *options.pick(*SHAPING).values())
     if (job := _latest.get(key)) is None:
