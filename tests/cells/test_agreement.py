@@ -76,7 +76,7 @@ def test_a_dash_for_an_outcome_is_a_blank(tmp_path):
 
 @pytest.mark.parametrize("block_bytes", [41, 50, 1 << 20])
 def test_a_repeated_header_is_no_record(tmp_path, monkeypatch, block_bytes):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", block_bytes)
     path = saved(tmp_path, export() + export() + "\ufeff" + export())
     fitted = oddsmill.fit(path, outcome="died", predictors="grams")
     assert (fitted.summary["rows"], fitted.summary["set_aside"]) == (3 * len(GRAMS), 0)
@@ -127,7 +127,7 @@ def test_a_line_that_could_be_a_record_stays_one(tmp_path, text, rows):
 def test_a_footer_and_a_late_decimal_mark_are_found_in_any_block(
     tmp_path, monkeypatch, block_bytes
 ):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", block_bytes)
     text = "grams;ph\n" + "2.100;7\n" * 9 + "950;7,1\n\nPrinted on Monday;\n(10 rows)\n"
     path, grams = saved(tmp_path, text), [2100] * 9 + [950]
     assert oddsmill.ingest(path, spec={"drop": ["ph"]}).records["grams"].to_pylist() == grams
@@ -246,7 +246,7 @@ def test_ingest_gives_the_same_rows_in_small_parts_and_on_processes(tmp_path, mo
     assert whole.rejected["row"].to_pylist() == [7, 250]
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         apart = oddsmill.ingest(**options, executor=pool, out=tmp_path / "apart")
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
+    monkeypatch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", 64)
     monkeypatch.setattr(delimited.TextSource, "partition_rows", 50)
     small = oddsmill.ingest(**options, out=tmp_path / "small")
     assert len(list((tmp_path / "small").glob("*.parquet"))) > 1

@@ -35,7 +35,7 @@ def test_an_edited_model_stops_a_refit_before_any_work(tmp_path, monkeypatch, wa
         os.link(next(out.glob("_tables/*.json")), model)
     model.write_text(MINE)
     with monkeypatch.context() as patch:
-        patch.delattr(publishing.Publication, "stage_named")
+        patch.delattr("oddsmill.results.staging.Staging.stage_named")
         with pytest.raises(OutputError, match=r"fit/model\.json was edited.*Move or delete"):
             fit(out)
     assert linked or oddsmill.read(out).model == published

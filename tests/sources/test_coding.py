@@ -35,7 +35,7 @@ def test_any_rows_of_any_files_hold_the_cells_that_were_written(
     tmp_path, monkeypatch, separator, room
 ):
     monkeypatch.setattr(coding, "SHARED_VALUES", room)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 9000)
+    monkeypatch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", 9000)
     draw, expected = random.Random(room + ord(separator)), []
     for number, rows in enumerate([5000, 1, 90]):
         text = separator.join(["x" * 70, "y", "0\n"]) + write_records(draw, separator, rows)

@@ -32,7 +32,7 @@ FILES = {
 @pytest.mark.parametrize("block", [4 << 20, 500])
 @pytest.mark.parametrize("name", FILES)
 def test_compressed_text_is_read_with_the_rest(tmp_path, monkeypatch, name, block):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block)
+    monkeypatch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", block)
     monkeypatch.setattr(delimited.TextSource, "partition_rows", 50)
     (tmp_path / "a.csv").write_bytes(CSV)
     (tmp_path / name).write_bytes(FILES[name])
@@ -75,7 +75,7 @@ def test_a_file_beside_its_compressed_copy_is_not_read_twice(tmp_path):
 def test_a_file_is_not_unpacked_again_for_each_partition(tmp_path, monkeypatch):
     opened, open_text = [], streams.open_text
     monkeypatch.setattr(streams, "open_text", lambda *given: opened.append(1) or open_text(*given))
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
+    monkeypatch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", 200)
     monkeypatch.setattr(delimited.TextSource, "partition_rows", 8)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(CSV))
     assert samples.risks(tmp_path, workers=2) == EXPECTED

@@ -73,7 +73,7 @@ def test_blocks_hold_the_records_that_the_csv_module_wrote(tmp_path_factory, not
     text = io.StringIO()
     csv.writer(text).writerows([("note", "x"), *((note, "a") for note in notes)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK_BYTES", 40)
+        patch.setattr("oddsmill.sources.text.blocks.BLOCK_BYTES", 40)
         patch.setattr(delimited.TextSource, "partition_rows", 8)
         found = score(tmp_path_factory.mktemp("csv"), text.getvalue(), keep="note")
     assert found["note"] == notes
