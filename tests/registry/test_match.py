@@ -7,6 +7,7 @@ import pytest
 import oddsmill
 from oddsmill import InputError, OutputError, ResultWarning, UsageError
 from oddsmill.registry.anatomy import quadrant_of, side_of
+from oddsmill.registry import match_reader
 from oddsmill.sources import partitions as partitions
 from oddsmill.sources.batch import Batch
 from tests import samples
@@ -22,6 +23,8 @@ def test_every_finding_is_judged_as_by_a_plain_twin(tmp_path, monkeypatch, seed)
     findings, registry = crowded(seed, months)
     expected = twins.match(findings.to_dicts(), registry.to_dicts(), THROUGH, months, descriptors)
     monkeypatch.setattr(partitions, "FEWEST_ROWS", 16)
+    # None, some or all of the columns are held between the passes.
+    monkeypatch.setattr(match_reader, "HELD_BYTES", (0, 6000, 1 << 20)[seed // 4])
     given = [findings, registry]
     if seed % 4 == 1:
         given = [frame.cast({"patient_id": pl.Int32}) for frame in given]

@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 import oddsmill
 from oddsmill import InputError
-from oddsmill.kernels.replicates import CASES
+from oddsmill.kernels.study_measures import CASES
 from oddsmill.reporting import simulated
 from oddsmill.results import journal
 from oddsmill.simulation import sampling, simulate_sweep

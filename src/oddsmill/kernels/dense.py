@@ -17,12 +17,13 @@ from oddsmill.kernels.arrays import (
     Floats,
 )
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.likelihood import prefer_wide_vectors, weigh
+from oddsmill.kernels.likelihood import weigh
 from oddsmill.kernels.machine import address_of, array_at, fma, ir
 from oddsmill.kernels.vectors import (
     WIDTH,
     add_product,
     multiply_add,
+    prefer_wide_vectors,
     prefetch,
     store,
     times,

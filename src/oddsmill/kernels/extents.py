@@ -4,10 +4,17 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, ConstFloats, Floats, Integers, Shorts
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.likelihood import prefer_wide_vectors
 from oddsmill.kernels.machine import address_of, array_at, bits_of
 from oddsmill.kernels.term_sums import band_of
-from oddsmill.kernels.vectors import WIDTH, add_product, multiply_add, prefetch, times, vector_at
+from oddsmill.kernels.vectors import (
+    WIDTH,
+    add_product,
+    multiply_add,
+    prefer_wide_vectors,
+    prefetch,
+    times,
+    vector_at,
+)
 
 # Numbers that differ only in so many last bits are within 2% of each other, and share a guess.
 LAST_BITS, GUESSES = 46, 1 << 13

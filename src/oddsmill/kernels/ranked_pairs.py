@@ -7,7 +7,7 @@ import numpy as np
 from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats, Integers
 from oddsmill.kernels.compile import kernel, routine
 from oddsmill.kernels.random import binomial, key_stream, uniform
-from oddsmill.kernels.replicates import (
+from oddsmill.kernels.study_measures import (
     AUC,
     CASES,
     OF_AREA,

@@ -102,9 +102,9 @@ def index_marks(positions: ConstCodes, zones: ConstIntegers, words: Integers) ->
         at = np.uint64(bucket >> WORD_BITS)
         words[at] = (words[at] | 1 << (bucket & 31)) + (1 << 32)
     below = 0
-    for at in range(len(words)):
-        held, bits = words[at] >> 32, words[at] & LOW_HALF
-        words[at] = (2 * below + (held > count_ones(bits))) << 32 | bits
+    for word in range(len(words)):
+        held, bits = words[word] >> 32, words[word] & LOW_HALF
+        words[word] = (2 * below + (held > count_ones(bits))) << 32 | bits
         below += held
 
 

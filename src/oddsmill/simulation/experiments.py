@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels import ranked_pairs
-from oddsmill.kernels import replicates as kernels
+from oddsmill.kernels import ranked_pairs, replicates
+from oddsmill.kernels import study_measures as measures
 from oddsmill.kernels.arrays import Codes, Floats, Integers
 from oddsmill.kernels.vectors import WIDTH as LANES
 from oddsmill.simulation.bands import Slices, area_of, band_numbers, band_starts, bands_for, padded
@@ -92,9 +92,9 @@ class Studies:
         return self.stream, self.confidence, self.calibrates
 
     def _designs(self, design: dict[str, Any]) -> Any:
-        z, names = critical_value(self.confidence), kernels.DESIGN.names or ()
+        z, names = critical_value(self.confidence), measures.DESIGN.names or ()
         design = design | {"key": self.stream, "z": z, "auc": self.exact["auc"]}
-        return np.array([tuple(design.get(name, 0) for name in names)], kernels.DESIGN)
+        return np.array([tuple(design.get(name, 0) for name in names)], measures.DESIGN)
 
     def _run(
         self,
@@ -109,30 +109,30 @@ class Studies:
         design["patients"] = source.count(records) if isinstance(source, Patients) else 0
         designs = self._designs(design)
         size = 2 * (design["bands"] + design.get("second_bands", 0))
-        out = np.empty((rows[1], kernels.WIDTH))
+        out = np.empty((rows[1], measures.WIDTH))
         work = [np.zeros(length) for length in (size, size, size + LANES, LANES)]
         head: Any = (designs, rows[0], np.zeros(1, np.int64), facts, *places, *work, out.ravel())
         if isinstance(source, Patients):
             aliases = alias_tables(source.weights, [0, len(source.weights)])
-            room = np.empty(kernels.PATIENTS_AT_ONCE, np.int64), np.zeros(LANES * size)
-            kernels.patient_studies(*head, *room, aliases, source.starts, source.risks)  # type: ignore[call-arg]
+            room = np.empty(replicates.PATIENTS_AT_ONCE, np.int64), np.zeros(LANES * size)
+            replicates.patient_studies(*head, *room, aliases, source.starts, source.risks)  # type: ignore[call-arg]
         else:
             first_case = int(design.get("first_case", design["bands"]))
             strata, cases = [(0, len(source), records)], round(self.exact["cases"])
             if self.fixed_cases:
                 strata = [(0, first_case, records - cases), (first_case, len(source), cases)]
-            kernels.record_studies(*head, *cell_tables(source, strata))
+            replicates.record_studies(*head, *cell_tables(source, strata))
         return self._with_score_intervals(out)
 
     def _with_score_intervals(self, out: Floats) -> Floats:
-        areas, errors, sizes = out.T[[kernels.AUC, kernels.AUC_SE, kernels.AUC_WIDTH]]
+        areas, errors, sizes = out.T[[measures.AUC, measures.AUC_SE, measures.AUC_WIDTH]]
         low, high = area_limits(areas, errors**2, sizes, critical_value(self.confidence))
         covers = (low <= self.exact["auc"]) & (self.exact["auc"] <= high)
-        out[:, kernels.COVERAGE] = np.where(np.isnan(errors), np.nan, covers)
+        out[:, measures.COVERAGE] = np.where(np.isnan(errors), np.nan, covers)
         # A pair's size is judged by its difference. Each of the two has scenarios of its own.
-        out[:, kernels.AUC_WIDTH] = high - low if self.point.second is None else np.nan
-        widths = [kernels.TPF_WIDTH, kernels.FPF_WIDTH]
-        low, high = wilson(out.T[[kernels.TPF, kernels.FPF]], out.T[widths], self.confidence)
+        out[:, measures.AUC_WIDTH] = high - low if self.point.second is None else np.nan
+        widths = [measures.TPF_WIDTH, measures.FPF_WIDTH]
+        low, high = wilson(out.T[[measures.TPF, measures.FPF]], out.T[widths], self.confidence)
         out.T[widths] = high - low
         return out
 
@@ -159,15 +159,15 @@ class SingleStudies(Studies):
             "cost": point.gain * point.rud,
             "odds": odds(point.threshold),
         }
-        facts = np.zeros((kernels.RISKS + 2, len(starts)))
+        facts = np.zeros((measures.RISKS + 2, len(starts)))
         ties = 0 if score.ties is None else np.add.reduceat(score.ties, starts)
-        facts[kernels.UNTIED] = 1 - ties / masses.prod(axis=0)[: len(starts)].clip(1e-300)
-        facts[kernels.THRESHOLDS] = slices.means(starts, slices.risks(score.to_threshold), 1)
+        facts[measures.UNTIED] = 1 - ties / masses.prod(axis=0)[: len(starts)].clip(1e-300)
+        facts[measures.THRESHOLDS] = slices.means(starts, slices.risks(score.to_threshold), 1)
         if "slope" in self.exact:
             design |= slices.line() | {"ratio": self.exact["observed_over_expected"]}
             design["calibrates"], risks = True, slices.risks(score.scaling)
             facts[0] = slices.means(starts) - design["centre"]
-            facts[kernels.RISKS :] = [slices.means(starts, risks, side) for side in (0, 1)]
+            facts[measures.RISKS :] = [slices.means(starts, risks, side) for side in (0, 1)]
         places = NO_PLACES
         if score.patients:
             places = band_numbers(starts, len(slices.log_odds)).astype(np.int32)[score.of_records]
@@ -205,7 +205,7 @@ class RankedStudies(Studies):
         curves = np.array([point.a, point.b, point.second_a, point.second_b], np.float64)
         law = curves, point.correlation, point.true_prevalence
         designs = self._designs({"second_bands": 1, "second_auc": self.exact["second_auc"]})
-        out, stream = np.empty((count, kernels.WIDTH)), np.zeros(1, np.int64)
+        out, stream = np.empty((count, measures.WIDTH)), np.zeros(1, np.int64)
         work, step = (np.empty(point.records), np.empty(LANES)), RANKED_AT_ONCE // point.records + 1
         for done in range(0, count, step):
             rows = out[done : done + step]

@@ -9,14 +9,15 @@ import polars as pl
 from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError, ModelError
 from oddsmill.figures.wording import plural
-from oddsmill.kernels.replicates import MEASURES
+from oddsmill.kernels.study_measures import MEASURES
 from oddsmill.model.model import Model
 from oddsmill.simulation import curves
 from oddsmill.simulation.diagnoses import sites_of_invented
+from oddsmill.simulation.entries import Pair
 from oddsmill.simulation.from_records import RankedPool, ShiftedPool
 from oddsmill.simulation.plans import Experiment, Measures, Plan
 from oddsmill.simulation.pools import Pools, Request
-from oddsmill.simulation.scenarios import Grid, Pair, Scenario, Shift
+from oddsmill.simulation.scenarios import Grid, Scenario, Shift
 
 Planned = Iterator[tuple[Scenario, Experiment]]
 

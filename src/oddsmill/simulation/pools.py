@@ -26,7 +26,8 @@ from oddsmill.model.model import Model
 from oddsmill.options.checks import load_model
 from oddsmill.options.shared import ReadsRecords
 from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
-from oddsmill.simulation.scenarios import Grid, Origin, Reweighting
+from oddsmill.simulation.entries import Origin, Reweighting
+from oddsmill.simulation.scenarios import Grid
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 import polars as pl
 
 from oddsmill.errors import InputError
+from oddsmill.simulation.entries import Target
 from oddsmill.simulation.plans import Measures
-from oddsmill.simulation.scenarios import Target
 
 ALL = "all"
 # A mean over fewer of the studies than this says little of the next study, and meets no target.

@@ -22,13 +22,14 @@ from oddsmill.regression.specification import (
     read_specification,
     shipped_names,
 )
+from oddsmill.simulation.entries import Refit
 from oddsmill.simulation.mixes import mix_of
 from oddsmill.simulation.plans import Measures, Plan, stream_key
 from oddsmill.simulation.pools import Pools, Request
 from oddsmill.simulation.refitting.experiment import CAUSES, MEASURES, Refits
 from oddsmill.simulation.refitting.population import Population
 from oddsmill.simulation.refitting.predictors import PoolReader, Predictors
-from oddsmill.simulation.scenarios import MOST_SCENARIOS, Grid, Refit
+from oddsmill.simulation.scenarios import MOST_SCENARIOS, Grid
 from oddsmill.system.classes import dataclass
 
 MOST_RECORDS, MOST_POPULATIONS = 1_000_000, 1000
