@@ -6,8 +6,8 @@ import pytest
 
 import oddsmill
 from oddsmill import InputError, OutputError, ResultWarning, UsageError
-from oddsmill.registry.anatomy import quadrant_of, side_of
 from oddsmill.registry import match_reader
+from oddsmill.registry.anatomy import quadrant_of, side_of
 from oddsmill.sources import partitions as partitions
 from oddsmill.sources.batch import Batch
 from tests import samples

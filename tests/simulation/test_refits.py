@@ -200,6 +200,30 @@ def test_a_faint_effect_beside_a_strong_one_still_orders_the_records(slope):
     assert judge.of_log_odds(log_odds).auc == pytest.approx(expected, abs=2e-4)
 
 
+@pytest.mark.parametrize("place", [0, 1])
+def test_one_record_far_from_the_others_leaves_the_slope_as_it_is(place):
+    truth = np.random.default_rng(0).normal(-2, 1, SIZE)
+    truth[place] = 40
+    log_odds = np.where(truth < 40, 2 * truth + 1, 1e7)
+    judge = Judge(np.ones(SIZE), 1 / (1 + np.exp(-truth)), truth, THRESHOLD)
+    assert judge.of_log_odds(log_odds).calibration_slope == pytest.approx(0.5, abs=1e-4)
+
+
+@pytest.mark.parametrize("refit", [{}, {"ridge": 0.1}, {"ridge": 1e5}], ids=str)
+def test_levels_with_one_share_of_cases_are_tied_and_give_no_slope(refit, drawn):
+    refit |= {"predictors": {"age": {"bands": [60]}}}
+    result = simulate(refit, {"records": 20, "replicates": 150, "true_prevalences": 0.5}, workers=1)
+    ties = 0
+    for row, sample in zip(result["refit_replicates"].to_pylist(), drawn, strict=True):
+        shares = sample.group_by(pl.col("age") >= 60).agg(pl.mean("cancer"))["cancer"]
+        ties += (is_tied := shares[0] == shares[1])
+        if not row["failed"]:
+            assert (
+                (row["auc"] == pytest.approx(0.5)) == (row["calibration_slope"] is None) == is_tied
+            )
+    assert ties
+
+
 def test_means_are_those_of_a_plain_loop_at_another_prevalence():
     grid = {"records": 300, "replicates": 1500, "true_prevalences": 0.4}
     [found] = simulate({"predictors": ["age", "size"]}, grid)["refits"].to_pylist()

@@ -34,6 +34,8 @@ MEASURES = (
     *(*Verdict._fields, "auc_loss", "net_benefit_loss", "slope_near_1"),
 )
 NEAR_1 = (0.9, 1.1)
+# Over the root of the records, this is more than what a fit leaves of an effect that is exactly 0.
+NOISE = 5e-4
 
 
 class Refitted(NamedTuple):
@@ -43,6 +45,15 @@ class Refitted(NamedTuple):
     penalty: float
     slopes: Floats | None = None
     log_odds: Any = None
+
+    def drop_noise(self, records: int) -> None:
+        """Where all levels have one share of cases, noise would rank them, with a slope of 1e9."""
+        noise = NOISE / math.sqrt(records) / (1 + (self.penalty > 0 and self.penalty))
+        if self.slopes is None:
+            if np.nanmax(self.log_odds) - (least := np.nanmin(self.log_odds)) < noise:
+                np.minimum(self.log_odds, least, out=self.log_odds)
+        elif abs(self.slopes[-1]) < noise and (abs(self.slopes[1:]) < noise).all():
+            self.slopes[1:] = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +124,7 @@ class Refits:
         except InputError as error:
             cause = next(cause for kind, cause in CAUSES.items() if isinstance(error, kind))
             return {"cases": cases, "failed": 1, f"failed_{cause}": 1}, None
+        model.drop_noise(len(drawn.rows))
         return {"cases": cases, "coefficients": model.coefficients, "penalty": model.penalty}, model
 
     def fit(self, drawn: Drawn, room: Room) -> Refitted:

@@ -10,13 +10,13 @@ from oddsmill.kernels import judging, newton
 from oddsmill.kernels.arrays import Floats, allocate, filled
 from oddsmill.kernels.probabilities import to_risks
 from oddsmill.kernels.vectors import WIDTH
-from oddsmill.regression.in_memory import padded
+from oddsmill.regression.in_memory import climb, pad, padded
 
 # So many models share a pass over the population.
 AT_ONCE = 32
 # So many records show where a model's log-odds lie. Any that differ by less than TIED are equal.
 GLANCE, TIED = 256, 1e-9
-# Bins give the area unless they hide the order of more of the pairs, or more of the area.
+# Bins serve unless they hide the order of more of the pairs, or more of the area.
 MOST_HIDDEN, MOST_ADDED = 0.01, 2e-4
 # A risk that equals the threshold, as one case in five can, is flagged whatever the rounding.
 REACHES = 1e-6
@@ -110,7 +110,8 @@ class Judge:
         )
         areas += added
         for model in np.flatnonzero(~((hidden < MOST_HIDDEN) & (abs(added) < MOST_ADDED))):
-            areas[model] = self._sorted_area(log_odds_of(model))
+            log_odds = log_odds_of(model)
+            areas[model], slopes[model] = self._sorted_area(log_odds), self._exact_slope(log_odds)
         benefits = gains / (1 - self._threshold)
         ratios = prevalence / np.where(means, means, math.nan)
         return Verdict(areas, benefits, slopes, ratios, errors, np.sqrt(squares))
@@ -122,3 +123,16 @@ class Judge:
         cases, controls = np.add.reduceat(pairs, ties).T
         ordered = (cases * (controls.cumsum() - controls / 2)).sum()
         return float(ordered / (cases.sum() * controls.sum()))
+
+    def _exact_slope(self, log_odds: Floats) -> float:
+        """Do as `read_models`, on the records. One far from the others makes their bins wide."""
+        centre, prevalence = float(np.median(log_odds)), self._prevalence
+        counts = pad(self._population[0] * (judging.CASES / min(prevalence, 1 - prevalence)))
+        matrix = filled(len(counts) * WIDTH, 0).reshape(-1, WIDTH)
+        matrix[:, 0], matrix[: 2 * len(log_odds), 1] = 1, (log_odds - centre).repeat(2)
+        outcomes = np.resize(np.array([1, 0], np.uint8), len(counts))
+        for start in ((centre, 1.0), (math.log(prevalence / (1 - prevalence)), 0.0)):
+            at, deviance = climb(matrix, outcomes, counts, np.array(start), enough=1e-3)
+            if not math.isnan(deviance):
+                return float(at[1])
+        return math.nan
