@@ -32,6 +32,7 @@ def every_kind(rows, blank):
         columns[f"{levels} levels"] = pa.DictionaryArray.from_arrays(columns["codes"], texts)
     add("flag", generator.random(rows) < 0.5)
     add("date", generator.integers(-900, 900, rows, np.int32), pa.date32())
+    add("near date", generator.integers(-9, 30, rows, np.int32) * 2, pa.date32())
     add("single", generator.normal(size=rows).astype(np.float32))
     add("double", generator.choice([0.0, 1.5, np.inf], rows))
     add("id", ["ü" * (row % 4) + str(row or "") for row in range(rows)], pa.large_string())

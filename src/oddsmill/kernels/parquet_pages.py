@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, ConstBytes, ConstCodes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel, operation, step
-from oddsmill.kernels.machine import _address, copy_bytes, ir, load, trailing_zeros, types
+from oddsmill.kernels.machine import _address, copy_bytes, ir, load, pick, trailing_zeros, types
 
 # Bytes are compared and copied many at a time, so a page and its compressed form need more room.
 PADDING, COPIED = 64, 32
@@ -63,17 +63,19 @@ def _equal_at(typing: Any, data: Any, first: Any, second: Any) -> Any:
 
 @step
 def _literal(page: ConstBytes, start: int, stop: int, out: Bytes, at: int) -> int:
-    if stop - start > SHORT_LITERAL_BYTES:
+    if stop - start <= COPIED:  # An empty one is written too, and then written over.
+        out[np.uint64(at)] = (stop - start - 1) << 2
+        copy_bytes(out, at + 1, page, start, COPIED)
+        return at + stop - start + (stop > start)
+    if stop - start <= SHORT_LITERAL_BYTES:
+        out[at], at = (stop - start - 1) << 2, at + 1
+    else:
         out[at] = LONG_LITERAL
         _put(out, at + 1, stop - start - 1)
         at += 5
-    elif stop > start:
-        out[np.uint64(at)], at = (stop - start - 1) << 2, at + 1
-    shift = at - start
-    while start < stop:
-        copy_bytes(out, start + shift, page, start, COPIED)
-        start += COPIED
-    return stop + shift
+    for place in range(start, stop, COPIED):
+        copy_bytes(out, at + place - start, page, place, COPIED)
+    return at + stop - start
 
 
 @kernel
@@ -94,12 +96,10 @@ def compress_cells(page: ConstBytes, start: int, width: int, out: Bytes) -> int:
                 first = trailing_zeros(runs)
                 length = trailing_zeros(~(same >> first))
                 at = _literal(page, done, start + first, out, at)
-                if length <= SHORT_COPY_BYTES:
-                    tag = SHORT_COPY | (length - 4) << 2 | distance >> 8 << 5
-                    _put(out, at, tag | distance << 8)
-                else:
-                    _put(out, at, LONG_COPY | (length - 1) << 2 | distance << 8)
-                at += 2 + (length > SHORT_COPY_BYTES)
+                short = SHORT_COPY | (length - 4) << 2 | distance >> 8 << 5
+                is_long = length > SHORT_COPY_BYTES
+                _put(out, at, pick(is_long, LONG_COPY | (length - 1) << 2, short) | distance << 8)
+                at += 2 + is_long
                 done, runs = start + first + length, runs & -1 << first + length
         start, distance = start + cell, cell
     return _literal(page, done, size, out, at)

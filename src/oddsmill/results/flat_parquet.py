@@ -26,10 +26,13 @@ MOST_NUMBERS, SAMPLED_CELLS = 1 << 15, 1 << 11
 ALLOWED_GROWTH = 1.3
 BOOLEAN, INT32, INT64, FLOAT, DOUBLE, BYTE_ARRAY = 0, 1, 2, 4, 5, 6
 PLAIN, RLE, RLE_DICTIONARY = 0, 3, 8
-DATA_PAGE, DICTIONARY_PAGE, OPTIONAL, SNAPPY, TIMESTAMP = 0, 2, 1, 1, 8
+DATA_PAGE, DICTIONARY_PAGE, OPTIONAL, TIMESTAMP = 0, 2, 1, 8
+UNCOMPRESSED, SNAPPY = 0, 1
 TIME_UNITS = {"ms": 1, "us": 2, "ns": 3}
 # Thrift's kinds. A struct is a dict by the number of each field, and a 64-bit integer is NumPy's.
 KINDS = {bool: 2, int: 5, np.int64: 6, bytes: 8, list: 9, dict: 12}
+
+Compress = Callable[[Bytes, int], Any]  # takes a page, and where its cells start
 
 
 class Stored(NamedTuple):
@@ -61,7 +64,7 @@ TYPES = {
 
 
 def write_parquet(table: pa.Table, file: IO[bytes], stores_schema: bool) -> None:
-    """Write with Snappy, page checksums and the range of each number."""
+    """Write with Snappy where it helps, page checksums and the range of each number."""
     if _is_flat(table):
         _write_flat(table, file, stores_schema)
         return
@@ -127,13 +130,13 @@ def _write_column(name: str, column: pa.Array, file: IO[bytes]) -> dict[int, Any
 
     values = _without_nulls(column)
     levels, codes = _coded(values)
+    compress = _compressor(values, levels, codes)
     if levels is None:
-        compress, encoding = _compressor(values), PLAIN
+        encoding = PLAIN
         rows = min(max(PAGE_BYTES * len(column) // max(values.nbytes, 1), 1), PAGE_ROWS)
     else:
-        compress, encoding, rows = _compress, RLE_DICTIONARY, PAGE_ROWS
-        page = _plain(b"", levels)
-        write_page(DICTIONARY_PAGE, {7: {1: len(levels), 2: PLAIN}}, page, _compress(page, 0))
+        encoding, rows, page = RLE_DICTIONARY, PAGE_ROWS, _plain(b"", levels)
+        write_page(DICTIONARY_PAGE, {7: {1: len(levels), 2: PLAIN}}, page, compress(page, 0))
     first_page, done = file.tell(), 0
     for first in range(0, len(column), rows):
         cells = column.slice(first, rows)
@@ -151,7 +154,7 @@ def _write_column(name: str, column: pa.Array, file: IO[bytes]) -> dict[int, Any
         1: _stored(column.type).physical,
         2: sorted({PLAIN, RLE, encoding}),
         3: [name.encode()],
-        4: SNAPPY,
+        4: UNCOMPRESSED if compress is _leave else SNAPPY,
         5: np.int64(len(column)),
         6: np.int64(sum(sizes)),
         7: np.int64(file.tell() - start),
@@ -201,13 +204,17 @@ def _coded(values: pa.Array) -> tuple[Any, Any]:
     if pa.types.is_dictionary(values.type):
         return values.dictionary, _numbers(values.indices)
     numbers, most = _numbers(values), min(len(values) // 2, MOST_NUMBERS)
-    words = np.require(numbers.view(f"i{numbers.itemsize}"), np.int64, "A")
-    firsts, codes = allocate(most, np.int32), allocate(len(words), np.int32)
-    count = number_cells(words, -1, filled(2 << most.bit_length(), 0, np.int32), firsts, codes)
-    if count < 0:
-        return None, None
-    found = pa.py_buffer(numbers[firsts[:count]])
-    return pa.Array.from_buffers(values.type, count, [None, found]), codes
+    if values.type == pa.date32() and int(high := numbers.max()) - int(low := numbers.min()) < most:
+        # Days leave few gaps, so they need no search.
+        found, codes = np.arange(int(low), int(high) + 1).astype(np.int32), numbers - low
+    else:
+        words = np.require(numbers.view(f"i{numbers.itemsize}"), np.int64, "A")
+        firsts, codes = allocate(most, np.int32), allocate(len(words), np.int32)
+        slots = filled(2 << most.bit_length(), 0, np.int32)
+        if (count := number_cells(words, -1, slots, firsts, codes)) < 0:
+            return None, None
+        found = numbers[firsts[:count]]
+    return pa.Array.from_buffers(values.type, len(found), [None, pa.py_buffer(found)]), codes
 
 
 def _page(head: bytes, size: int) -> tuple[Bytes, Bytes]:
@@ -244,14 +251,25 @@ def _packed(head: bytes, codes: Codes, levels: pa.Array) -> Bytes:
     return page
 
 
-def _compressor(values: pa.Array) -> Callable[[Bytes, int], Any]:
-    """Choose by a trial on the first values."""
-    stored = _stored(values.type)
-    if len(values) < SAMPLED_CELLS or stored.physical in (BOOLEAN, FLOAT, DOUBLE):
+def _compressor(values: pa.Array, levels: Any, codes: Codes) -> Compress:
+    """Choose by a trial on the first values, or on their codes."""
+    if len(values) < SAMPLED_CELLS:
         return _compress
-    quick = functools.partial(_compress_cells, {INT32: 4, INT64: 8}.get(stored.physical, 0))
-    page = _plain(b"", values[:SAMPLED_CELLS])
-    return quick if len(quick(page, 0)) <= ALLOWED_GROWTH * len(_compress(page, 0)) else _compress
+    is_coded, stored = levels is not None, _stored(values.type).physical
+    if is_coded and (stored == BYTE_ARRAY or len(values) < 16 * len(levels)):
+        return _compress  # The dictionary may gain by it.
+    first = slice(SAMPLED_CELLS)
+    page = _packed(b"", codes[first], levels) if is_coded else _plain(b"", values[first])
+    if (size := len(_compress(page, 0))) >= len(page) - PADDING:
+        return _leave
+    if is_coded or stored in (BOOLEAN, FLOAT, DOUBLE):
+        return _compress
+    quick = functools.partial(_compress_cells, {INT32: 4, INT64: 8}.get(stored, 0))
+    return quick if len(quick(page, 0)) <= ALLOWED_GROWTH * size else _compress
+
+
+def _leave(page: Bytes, start: int) -> Any:
+    return page[:-PADDING]
 
 
 def _compress(page: Bytes, start: int) -> Any:
