@@ -10,7 +10,7 @@ INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint6
 
 def random_column(generator, rows, name):
     """Return a column and its term, across bit widths, run lengths, blanks and faults."""
-    size = generator.choice([1, 2, 2, 2, 3, 4, 6, 11, 16, 40, 300, 3000])
+    size = generator.choice([1, 2, 2, 2, 3, 4, 7, 8, 15, 16, 31, 32, 200, 300, 3000])
     codes = generator.integers(size, size=rows)
     codes *= generator.random(rows) < generator.choice([0.002, 0.04, 0.4, 1])
     codes = codes.repeat(generator.choice([1, 1, 30]))[:rows]
@@ -29,12 +29,13 @@ def random_column(generator, rows, name):
         values = (np.arange(size) - 3).astype(kind)
     column = pa.array(generator.permutation(values)[codes], mask=blank)
     field = pa.field(name, column.type, nullable=blank.any() or generator.random() < 0.5)
-    if values.dtype.kind in "iuf" and blank.mean() < 0.1 and generator.random() < 0.8:
+    if values.dtype.kind in "iuf" and generator.random() < 0.8:
         bands = {"cuts": [-1, 5], "effects": [0.3, 0, 0.9]}
         slope = {"slope": 1e-20 if values.dtype.kind == "u" else 1e-3}
         curve = {"log": True, "shift": 3, "knots": [1, 3], "hinges": [0.02, -0.03]}
         filled = {"blanks": [7], "missing": 2}
         limits = generator.choice([{}, {}, {"range": [-3, 290]}, {"blanks": [7]}, filled])
+        limits = limits if blank.mean() < 0.1 else filled
         return field, column, {"column": name, **generator.choice([bands, slope, curve]), **limits}
     effects = generator.normal(size=size) * (generator.random(size) < 0.6)
     levels = dict(zip((str(value).lower() for value in values), effects.tolist(), strict=True))
@@ -51,6 +52,8 @@ def kept_columns(generator, rows):
     texts = ["é" * (n % 2) + "x" * (n % 41) + str(n) * (n % 3) for n in numbers.tolist()]
     columns = {
         "text": np.array(texts),
+        # Ids of one length, but for a rare short one and a long one that makes up for it.
+        "id": np.array([f"{n:0{21 + (n % 3001 == 11) - (n % 3001 == 10)}}" for n in range(rows)]),
         "date": numbers.astype("datetime64[D]"),
         "time": numbers.astype("datetime64[us]"),
         "small": numbers.astype(np.int8),

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from oddsmill.kernels.histograms import BINS, SQUARES, ZERO, list_sample
+from oddsmill.kernels.histograms import BINS, SQUARES, ZERO, list_sample, most_sampled
 from oddsmill.results import journal
 from oddsmill.scoring.histograms import Histograms, lower_edges
 from tests import samples
@@ -54,6 +54,12 @@ def plain_bin(number):
     fraction, exponent = math.frexp(abs(number))
     size = 8 * (exponent + 23) + int(16 * fraction) - 7 if number else 0
     return ZERO + int(math.copysign(min(max(size, 0), ZERO), number))
+
+
+@pytest.mark.parametrize("spans", [(0, 9), (0, 1 << 20), (3, 300_000, 0, 2000, 700_001, 700_300)])
+def test_the_room_for_a_sample_holds_it(spans):
+    rows = sum(spans[1::2]) - sum(spans[::2])
+    assert len(sample(*spans)[0]) <= most_sampled(rows, len(spans) // 2)
 
 
 def test_the_sample_is_small_stands_for_all_rows_and_ignores_the_split():

@@ -20,6 +20,12 @@ ALL_TAKEN, LONGEST_STRIDE = 1 << 10, 1 << 8
 SCATTER, HALF = 0x2545F4914F6CDD1D, (1 << 32) - 1
 
 
+def most_sampled(rows: int, pieces: int) -> int:
+    """Each doubling of the stride adds half of ALL_TAKEN, and a piece may cut a stride."""
+    early = ALL_TAKEN * (LONGEST_STRIDE.bit_length() + 1) // 2
+    return min(rows, pieces * (early + 2) + rows // LONGEST_STRIDE)
+
+
 @kernel
 def list_sample(spans: ConstIntegers, rows: Integers, weights: Codes) -> int:
     """List one row of each stride, and that stride. `spans` has each piece's start and stop.

@@ -172,7 +172,7 @@ def shuffle_eight(
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         into, values, order = (
-            _address(context, builder, kind, *arguments[2 * n : 2 * n + 2], 8)
+            _address(context, builder, kind, arguments[2 * n], arguments[2 * n + 1], 8)
             for n, kind in enumerate((target, source, places))
         )
         loaded = builder.load(values, align=1), builder.load(order, align=1)

@@ -14,7 +14,8 @@ class NumberCounter:
 
     def __init__(self, partition: Partition, sites: Codes, site_keys: Sequence[int]) -> None:
         spans = np.array([(piece.start, piece.stop) for piece in partition.pieces]).ravel()
-        rows, weights = allocate(partition.rows, np.int64), allocate(partition.rows, np.int32)
+        most = histograms.most_sampled(partition.rows, len(partition.pieces))
+        rows, weights = allocate(most, np.int64), allocate(most, np.int32)
         size = histograms.list_sample(spans, rows, weights)
         self.rows, distinct = rows[:size], np.array(sorted(set(site_keys)), np.int64)
         numbers = distinct.searchsorted(site_keys).astype(np.int32)

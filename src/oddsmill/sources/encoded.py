@@ -46,6 +46,14 @@ class Column:
         return level_texts(self.values, self.kind in FLOATS)
 
 
+def _guess_text_bytes(pages: layouts.Pages) -> int:
+    """Guess closely, since the pool soon touches all the memory that it has ever lent."""
+    kinds, counts, sizes = pages["kind"], pages["count"], pages["full_size"]
+    usual = (sizes // counts.clip(1)).max(initial=0, where=kinds == layouts.DICTIONARY)
+    coded = min(2 * usual, BYTES_PER_TEXT) * counts.sum(where=kinds == layouts.INDEX_RUNS)
+    return int(np.maximum(sizes, pages["size"]).sum(where=kinds == layouts.PLAIN) + coded)
+
+
 class Encoded:
     selected: Integers | None = None  # the batch's rows among those of the pages, if not all
 
@@ -145,8 +153,7 @@ class Encoded:
     def _texts(self, column: Column) -> list[NDArray[Any]]:
         pages, rows = self.pages[column.first : column.end], self.partition.rows
         offsets, table = allocate(rows + 1, np.int64), allocate(2 * column.entries, np.int64)
-        # A guess. Room that is not used is never touched.
-        size = BYTES_PER_TEXT * rows + column.is_parquet * int(pages["full_size"].sum())
+        size = _guess_text_bytes(pages) if column.is_parquet else BYTES_PER_TEXT * rows
         while True:
             text = allocate(size, np.uint8)
             self._run(gathering.gather_texts, column, [offsets, text], table)

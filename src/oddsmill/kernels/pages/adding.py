@@ -62,7 +62,8 @@ def add_each(total: Floats, codes: Any, effects: Any, size: int) -> None:
     else:
         for at in range(0, done, 8):
             add_chosen(total, codes, at, effects, 8)
-    for at in range(done, whole, 4):
+    total, codes, whole = total[done:], codes[done:], whole - done
+    for at in range(0, whole, 4):
         a, b, c, d = codes[at], codes[at + 1], codes[at + 2], codes[at + 3]
         first, second = effects[np.uint32(a)], effects[np.uint32(b)]
         add_four(total, at, first, second, effects[np.uint32(c)], effects[np.uint32(d)])
@@ -215,7 +216,7 @@ def read_codes(term: Record, page: Record, nulls: int, marks: ConstFloats, scrat
     """
     (rows, codes, _), cells, entries = scratch, count_cells(page, nulls), term["entries"]
     if page["kind"] == layouts.INDICES:
-        return address_of(codes) * read_arrow_indices(page, entries, codes, rows, nulls)
+        return int(address_of(codes) * read_arrow_indices(page, entries, codes, rows, nulls))
     if page["kind"] == layouts.INDEX_RUNS:
         if read_indices(page, cells, entries, codes, NO_INDEX, rows) < 0:
             return 0

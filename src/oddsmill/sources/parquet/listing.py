@@ -1,6 +1,7 @@
 """List and check the pages of a partition's column chunks."""
 
 import itertools
+import mmap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
@@ -159,4 +160,6 @@ def _by_file(
 def _window(chunks: layouts.Chunks) -> Bytes:
     """Return room for a header of those chunks that are in open files."""
     longest = chunks["size"].max(initial=0, where=chunks["descriptor"] != layouts.IN_MEMORY)
-    return allocate(min(int(longest), LONGEST_HEADER), np.uint8) if longest else NO_BYTES
+    # Little of it is ever used, and only a map of its own leaves the rest untouched.
+    room = mmap.mmap(-1, min(int(longest), LONGEST_HEADER), mmap.MAP_PRIVATE) if longest else None
+    return np.frombuffer(room, np.uint8) if room else NO_BYTES
