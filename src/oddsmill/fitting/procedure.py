@@ -61,7 +61,9 @@ class Fitting:
         """The study's last predictor is the radiologist, if there is one."""
         self._run, self._options, self._plans = survey.run, options, plans
         resamples = bool(options.optimism) or options.ridge == "auto"
-        summaries = ColumnSummaries.collect(survey, bool(options.folds) or resamples)
+        # A curve's odds ratios are given at percentiles of the numbers that it interacts with.
+        skims = not any(plan.spec.interactions for plan in plans)
+        summaries = ColumnSummaries.collect(survey, bool(options.folds) or resamples, skims)
         variables = describe_variables(summaries.columns)
         factors = as_factors(variables, summaries.columns)
         self._twins: list[Group] = [(len(variables) + at,) for at in range(len(factors))]

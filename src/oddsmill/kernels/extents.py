@@ -1,10 +1,12 @@
 """Where a column's numbers lie."""
 
+from typing import Any
+
 import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, ConstFloats, Floats, Integers, Shorts
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import address_of, array_at, bits_of
+from oddsmill.kernels.machine import address_of, array_at, bits_of, float_of
 from oddsmill.kernels.term_sums import band_of
 from oddsmill.kernels.vectors import (
     WIDTH,
@@ -18,10 +20,27 @@ from oddsmill.kernels.vectors import (
 
 # Numbers that differ only in so many last bits are within 2% of each other, and share a guess.
 LAST_BITS, GUESSES = 46, 1 << 13
-SOME_ROWS = 256
+SOME_ROWS, MORE_ROWS = 256, 512
 # A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Rows that
 # follow each other often share a span, and counting them apart keeps each from waiting on the last.
 LOW, REACH, COUNTS, FIELDS = 0, 1, 2, 6
+
+
+@step
+def summed(values: ConstFloats, total: Any, rest: Floats) -> Any:
+    """Add whole vectors of values to the `total`, and the others to the `rest`. Fetch ahead."""
+    for row in range(0, len(values) & -WIDTH, WIDTH):
+        prefetch(address_of(values) + 8 * (row + 2 * len(values)))
+        total = multiply_add(vector_at(values, row), 1.0, total)
+    for row in range(len(values) & -WIDTH, len(values)):
+        rest[0] += values[row]
+    return total
+
+
+@step
+def ordered(bits: int) -> int:
+    """Make the bits of floats rise as the floats do, or turn them back."""
+    return bits ^ (bits >> 63 & (1 << 63) - 1)
 
 
 @step
@@ -68,16 +87,12 @@ def find_spans(
             key = (bits >> LAST_BITS) + ((bits - 1) >> LAST_BITS)
             keys[row] = (key + (bits >> 63 & GUESSES // 2)) & (GUESSES - 1)
             are_whole &= some[row] == np.floor(some[row])
-        for row in range(0, len(some) & -WIDTH, WIDTH):
-            total = multiply_add(vector_at(some, row), 1.0, total)
-        for row in range(len(some) & -WIDTH, len(some)):
-            totals[0] += some[row]
+        total = summed(some, total, totals)
         at = 0
         while at < len(some):
             row, at, done = at, at + WIDTH, 0
             if at <= len(some):
                 line = address_of(some) + 8 * row
-                prefetch(line + 16 * SOME_ROWS)
                 done = count_within(line, address_of(keys) + 2 * row, guesses, tallies)
             if done == WIDTH:
                 continue
@@ -100,6 +115,37 @@ def find_spans(
         for field in range(COUNTS, FIELDS):
             rows[span] += tallies[span * FIELDS + field]
     return are_whole
+
+
+@kernel
+def find_ends(values: ConstFloats, codes: ConstFloats, ends: Floats, totals: Floats) -> bool:
+    """Extend the least and the greatest value, and sum them as `find_spans` does.
+
+    Give up if the first rows are all whole, or at one of the `codes`, which rise from -infinity.
+    """
+    prefer_wide_vectors()
+    total, start, stop = times(0.0, 0.0), 0, 0
+    for first in range(0, len(values), MORE_ROWS):
+        some = values[first : first + MORE_ROWS]
+        low = high = ordered(bits_of(some[0]))
+        whole = 0
+        for row in range(len(some)):
+            bits = ordered(bits_of(some[row]))
+            low, high = min(low, bits), max(high, bits)
+            whole += some[row] == np.floor(some[row])
+        least, most = float_of(ordered(low)) + 0.0, float_of(ordered(high)) + 0.0
+        total = summed(some, total, totals)
+        if least < ends[0] or most > ends[1]:
+            ends[0], ends[1] = min(ends[0], least), max(ends[1], most)
+            start, stop = band_of(ends[0], codes) - 1, band_of(ends[1], codes)
+        met = 0
+        for code in codes[start:stop]:
+            for row in range(len(some) if whole or code != np.floor(code) else 0):
+                met += some[row] == code
+        if met or (first == 0 and whole == len(some)):
+            return False
+    add_product(totals, 0, total, 1.0)
+    return True
 
 
 @kernel

@@ -13,7 +13,7 @@ from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
 from oddsmill.regression.sample import Sampled
 from oddsmill.regression.spans import Spans
-from oddsmill.sources.partitions import plan_partitions
+from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
 
@@ -30,8 +30,10 @@ Ranked = tuple[int, bool]
 
 
 class ColumnSummary:
-    def __init__(self, reader: Any) -> None:
+    def __init__(self, reader: Any, skims: bool = False) -> None:
+        """If it `skims`, a plain slope may do without its spans."""
         self.reader, self.spans = reader, Spans()
+        self._skims = skims and not (reader.predictor.is_curve or reader.predictor.bands)
         # For each spelling that occurs.
         self.records, self.cases = collections.Counter[str](), collections.Counter[str]()
         self.percentiles: dict[int, float] = {}
@@ -46,7 +48,7 @@ class ColumnSummary:
                 counter += dict(zip(values.spellings, map(int, counts), strict=True))
             values = values.numbers
         if values is not None:
-            self.spans.add(values)
+            (self.spans.skim if self._skims else self.spans.add)(values)
 
     def place_knots(self, numbers: Any) -> None:
         """Place them among numbers that are all at hand."""
@@ -63,21 +65,38 @@ class ColumnSummary:
 
 
 class ColumnSummaries:
-    def __init__(self, readers: Sequence[Any], holds_units: bool) -> None:
+    def __init__(self, readers: Sequence[Any], holds_units: bool, skims: bool) -> None:
         self._holds_units, self._bytes = holds_units, 0
-        self.columns = list(map(ColumnSummary, readers))
+        self.columns = [ColumnSummary(reader, skims) for reader in readers]
         self.rows: dict[int, int] = {}  # usable ones, by partition
         self.held: list[Observations] = []
         self.units: list[Sampled] = []
 
     @classmethod
-    def collect(cls, survey: Survey, has_folds: bool) -> "ColumnSummaries":
+    def collect(cls, survey: Survey, has_folds: bool, skims: bool = False) -> "ColumnSummaries":
         study, engine = survey.study, survey.engine
         engine.partitions = plan_partitions(engine.store, FIXED_WAYS, taper=False)
         holds_units = bool(has_folds or study.patient or study.sampling_weight)
-        summaries = survey.collect("Reading", functools.partial(cls, study.predictors, holds_units))
+        summaries = survey.collect("Reading", functools.partial(cls, study.predictors, holds_units, skims))
+        summaries._span_codes(survey)
         summaries._rank_curves(survey)
         return summaries
+
+    def _unread(self, survey: Survey) -> list[Partition]:
+        return [survey.engine.partitions[number] for number in self.rows][len(self.held) :]
+
+    def _span_codes(self, survey: Survey) -> None:
+        """A code is judged among all of its column's numbers, so count those that were skimmed."""
+        places = [at for at, c in enumerate(self.columns) if c.spans.skimmed and c.spans.has_code]
+        if not places:
+            return
+        count = functools.partial(_count_spans, places)
+        here = survey.run.executor.map(count, self.held)
+        for at in places:
+            self.columns[at].spans = Spans()
+        for part in itertools.chain(here, survey.each(count, self._unread(survey), "Reading")):
+            for at, spans in zip(places, part, strict=True):
+                self.columns[at].spans.merge(spans)
 
     def _rank_curves(self, survey: Survey) -> None:
         """Find each curve's percentiles and knots. Each round settles the ranks left in doubt."""
@@ -103,7 +122,7 @@ class ColumnSummaries:
         ends = dict(zip(self.rows, itertools.accumulate(self.rows.values()), strict=True))
         groups = itertools.groupby(self.held, lambda seen: ends[seen.partition] // SORTED_ROWS)
         held = [list(group) for _, group in groups]
-        unread = [survey.engine.partitions[number] for number in self.rows][len(self.held) :]
+        unread = self._unread(survey)
         # What is counted all at once need not merge, so its bins may be of any kind.
         count = functools.partial(_count_bins, readers, doubts, most if held[1:] or unread else 0)
         here = (survey.run.executor.map(functools.partial(count, some), doubts) for some in held)
@@ -136,6 +155,13 @@ class ColumnSummaries:
         self._bytes += size
         if self._bytes <= HELD_BYTES:
             self.held += more
+
+
+def _count_spans(places: Sequence[int], seen: Observations, *_: Any) -> list[Spans]:
+    found = [Spans() for _ in places]
+    for at, spans in zip(places, found, strict=True):
+        spans.add(seen.predictors[at])
+    return found
 
 
 def _count_bins(

@@ -10,7 +10,7 @@ import numpy as np
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, allocate
-from oddsmill.kernels.extents import FIELDS, GUESSES, SOME_ROWS, find_spans
+from oddsmill.kernels.extents import FIELDS, GUESSES, SOME_ROWS, find_ends, find_spans
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.model.ranges import Ends
 from oddsmill.system.classes import dataclass
@@ -32,7 +32,9 @@ _FRACTIONS, _EXPONENTS = np.frexp(np.round(np.geomspace(1, 1e10, 240)))
 _STEPS = np.ldexp(np.round(_FRACTIONS * 128) / 128, _EXPONENTS)
 MARKS = np.unique([*CODES, 0, *_STEPS, *-_STEPS, math.inf])
 _EDGES = np.column_stack([MARKS, np.nextafter(MARKS, math.inf)]).ravel()
-FEW_VALUES = 10
+_CODES = np.array([-math.inf, *sorted(CODES)])
+_CODE_SPANS = _EDGES.searchsorted(_CODES[1:], "right")
+FEW_VALUES, SKIMMED_ROWS = 10, 1 << 12
 # So many rows on one code are a pile, which a quarter as many values nearby do not explain.
 PILE, STRAYS = 5, 0.25
 
@@ -45,7 +47,10 @@ class Span(NamedTuple):
 
 @dataclass
 class Spans:
-    """The numbers on each of MARKS and between two. Where they are `few`, each one too."""
+    """The numbers on each of MARKS and between two. Where they are `few`, each one too.
+
+    Rows that were `skimmed` are not counted in their spans. Only their two ends are.
+    """
 
     least: Floats = field(default_factory=lambda: np.full(2 * len(MARKS), math.inf))
     most: Floats = field(default_factory=lambda: np.full(2 * len(MARKS), -math.inf))
@@ -53,6 +58,7 @@ class Spans:
     totals: list[float] = field(default_factory=list)
     are_whole: bool = True
     few: set[float] | None = field(default_factory=set)
+    skimmed: int = 0
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -65,7 +71,11 @@ class Spans:
 
     @property
     def mean(self) -> float:
-        return math.fsum(self.totals) / int(self.rows.sum())
+        return math.fsum(self.totals) / (int(self.rows.sum()) + self.skimmed)
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self.rows[_CODE_SPANS].any())
 
     def near(self, percentiles: Sequence[int]) -> dict[int, float]:
         """Return a value near each percentile: the outer end of the span that holds it."""
@@ -87,10 +97,22 @@ class Spans:
                 ends |= set(np.unique(some)[: FEW_VALUES + 1].tolist())
         self._note(ends)
 
+    def skim(self, values: ConstFloats) -> None:
+        """Find only the ends and the sum, which is far quicker, of fractions that hold no code."""
+        ends, totals = np.array([math.inf, -math.inf]), np.zeros(WIDTH)
+        if len(values) < SKIMMED_ROWS or not find_ends(values, _CODES, ends, totals):
+            return self.add(values)
+        for end, span in zip(ends, _EDGES.searchsorted(ends, "right"), strict=True):
+            self.least[span], self.most[span] = min(self.least[span], end), max(self.most[span], end)
+            self.rows[span] += 1
+        self.totals += totals.tolist()
+        self.are_whole, self.few, self.skimmed = False, None, self.skimmed + len(values) - 2
+
     def merge(self, later: "Spans") -> None:
         self.least = np.minimum(self.least, later.least)
         self.most = np.maximum(self.most, later.most)
         self.rows += later.rows
+        self.skimmed += later.skimmed
         self.totals += later.totals
         self.are_whole &= later.are_whole
         self._note(later.few)
@@ -100,13 +122,13 @@ class Spans:
 
         On a side where a limit was `given`, every value inside it is meant.
         """
+        if not self.has_code:
+            return
         filled = self.rows.nonzero()
         spans = list(
             map(Span, *(part[filled].tolist() for part in (self.least, self.most, self.rows)))
         )
         codes = [span for span in spans if span.least == span.most and span.least in CODES]
-        if not codes:
-            return
         middle = spans[np.searchsorted(np.cumsum([s.rows for s in spans]), self.rows.sum() / 2)]
         if len(codes) == len(spans):
             codes.remove(middle)
