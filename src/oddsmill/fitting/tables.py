@@ -100,12 +100,13 @@ def term_rows(estimate: Solution, last: Sequence[Step]) -> Iterator[Row]:
         statistic = float(effects @ solve(covariance[np.ix_(places, places)], effects))
         return statistic, math.exp(log_p(statistic, len(places)))
 
+    fitted = {number: at for at, number in enumerate(fit.features.tolist())}
     bent = [
         {v for v, at in vocabulary.features[number] if at in vocabulary.variables[v].bends}
         for number in fit.features
     ]
     for group in estimate.groups:
-        places = np.flatnonzero(np.isin(fit.features, vocabulary.of_group[group]))
+        places = [at for n in vocabulary.of_group[group].tolist() if (at := fitted.get(n))]
         row: Row = {"column": vocabulary.group_name(group), "df": len(places)}
         if len(places) and not any(set(group) < set(other) for other in estimate.groups):
             _, row["wald_p"] = wald(places)

@@ -118,13 +118,14 @@ def find_spans(
 
 
 @kernel
-def find_ends(values: ConstFloats, codes: ConstFloats, ends: Floats, totals: Floats) -> bool:
-    """Extend the least and the greatest value, and sum them as `find_spans` does.
+def find_ends(values: ConstFloats, codes: ConstFloats, totals: Floats) -> tuple[float, float]:
+    """Return the least and the greatest value, and sum them as `find_spans` does.
 
-    Give up if the first rows are all whole, or at one of the `codes`, which rise from -infinity.
+    Give up with NaN if the first rows are all whole, at a value that is not finite, or at one of
+    the `codes`, which rise from -infinity.
     """
     prefer_wide_vectors()
-    total, start, stop = times(0.0, 0.0), 0, 0
+    total, lowest, highest, start, stop = times(0.0, 0.0), np.inf, -np.inf, 0, 0
     for first in range(0, len(values), MORE_ROWS):
         some = values[first : first + MORE_ROWS]
         low = high = ordered(bits_of(some[0]))
@@ -135,17 +136,19 @@ def find_ends(values: ConstFloats, codes: ConstFloats, ends: Floats, totals: Flo
             whole += some[row] == np.floor(some[row])
         least, most = float_of(ordered(low)) + 0.0, float_of(ordered(high)) + 0.0
         total = summed(some, total, totals)
-        if least < ends[0] or most > ends[1]:
-            ends[0], ends[1] = min(ends[0], least), max(ends[1], most)
-            start, stop = band_of(ends[0], codes) - 1, band_of(ends[1], codes)
+        if not (lowest <= least and most <= highest):
+            if not -np.inf < least <= most < np.inf:
+                return np.nan, np.nan
+            lowest, highest = min(lowest, least), max(highest, most)
+            start, stop = band_of(lowest, codes) - 1, band_of(highest, codes)
         met = 0
         for code in codes[start:stop]:
             for row in range(len(some) if whole or code != np.floor(code) else 0):
                 met += some[row] == code
         if met or (first == 0 and whole == len(some)):
-            return False
+            return np.nan, np.nan
     add_product(totals, 0, total, 1.0)
-    return True
+    return lowest, highest
 
 
 @kernel

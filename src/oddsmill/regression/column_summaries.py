@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from oddsmill.regression.knots import place_knots
 from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
 from oddsmill.regression.sample import Sampled
-from oddsmill.regression.spans import Spans
+from oddsmill.regression.spans import Skim, Spans
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
@@ -21,6 +22,8 @@ from oddsmill.studies.survey import Survey
 HELD_BYTES = 192 << 20
 # Partitions are planned for this many workers, so that no sum depends on how many there are.
 FIXED_WAYS = 4
+# So many rows repay skimming plain slopes.
+SKIMMED_ROWS = 1 << 15
 # A curve's odds ratios are given at these percentiles of its column.
 PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 # So many held rows are sorted at once. More are counted in bins, which all columns share.
@@ -30,14 +33,16 @@ Ranked = tuple[int, bool]
 
 
 class ColumnSummary:
-    def __init__(self, reader: Any, skims: bool = False) -> None:
-        """If it `skims`, a plain slope may do without its spans."""
-        self.reader, self.spans = reader, Spans()
-        self._skims = skims and not (reader.predictor.is_curve or reader.predictor.bands)
+    def __init__(self, reader: Any) -> None:
+        self.reader, self.skims = reader, list[Skim]()
         # For each spelling that occurs.
         self.records, self.cases = collections.Counter[str](), collections.Counter[str]()
         self.percentiles: dict[int, float] = {}
         self.knots: list[float] = []
+
+    @functools.cached_property
+    def spans(self) -> Spans:
+        return Spans()
 
     def add(self, values: Any, cases: Any, weights: Any) -> None:
         if isinstance(values, Cells):
@@ -48,7 +53,7 @@ class ColumnSummary:
                 counter += dict(zip(values.spellings, map(int, counts), strict=True))
             values = values.numbers
         if values is not None:
-            (self.spans.skim if self._skims else self.spans.add)(values)
+            self.spans.add(values)
 
     def place_knots(self, numbers: Any) -> None:
         """Place them among numbers that are all at hand."""
@@ -57,17 +62,19 @@ class ColumnSummary:
         self.knots = place_knots(ranks, self.reader.predictor.knot_count)
 
     def merge(self, later: "ColumnSummary") -> None:
-        self.records += later.records
-        self.cases += later.cases
-        self.spans.merge(later.spans)
+        self.records.update(later.records)
+        self.cases.update(later.cases)
+        self.skims += later.skims
+        if "spans" in vars(later):
+            self.spans.merge(later.spans)
         if len(self.records) > 16 * MOST_LEVELS:
             raise too_many_levels(self.reader.column)
 
 
 class ColumnSummaries:
-    def __init__(self, readers: Sequence[Any], holds_units: bool, skims: bool) -> None:
+    def __init__(self, readers: Sequence[Any], holds_units: bool) -> None:
         self._holds_units, self._bytes = holds_units, 0
-        self.columns = [ColumnSummary(reader, skims) for reader in readers]
+        self.columns = list(map(ColumnSummary, readers))
         self.rows: dict[int, int] = {}  # usable ones, by partition
         self.held: list[Observations] = []
         self.units: list[Sampled] = []
@@ -77,17 +84,23 @@ class ColumnSummaries:
         study, engine = survey.study, survey.engine
         engine.partitions = plan_partitions(engine.store, FIXED_WAYS, taper=False)
         holds_units = bool(has_folds or study.patient or study.sampling_weight)
-        summaries = survey.collect("Reading", functools.partial(cls, study.predictors, holds_units, skims))
-        summaries._span_codes(survey)
+        readers: Any = study.predictors
+        if skims and engine.store.rows >= SKIMMED_ROWS:
+            survey.study = replace(study, predictors=tuple(each.skimming() for each in readers))
+        summaries = survey.collect("Reading", functools.partial(cls, readers, holds_units))
+        survey.study = study
+        summaries._settle_skims(survey)
         summaries._rank_curves(survey)
         return summaries
 
     def _unread(self, survey: Survey) -> list[Partition]:
         return [survey.engine.partitions[number] for number in self.rows][len(self.held) :]
 
-    def _span_codes(self, survey: Survey) -> None:
+    def _settle_skims(self, survey: Survey) -> None:
         """A code is judged among all of its column's numbers, so count those that were skimmed."""
-        places = [at for at, c in enumerate(self.columns) if c.spans.skimmed and c.spans.has_code]
+        places = [at for at, c in enumerate(self.columns) if c.skims and c.spans.has_code]
+        for column in (column for column in self.columns if column.skims):
+            column.spans.add_ends(column.skims)
         if not places:
             return
         count = functools.partial(_count_spans, places)
@@ -137,8 +150,14 @@ class ColumnSummaries:
     def add(self, seen: Observations) -> None:
         has_levels = any(isinstance(values, Cells) for values in seen.predictors)
         cases = np.flatnonzero(seen.is_case) if has_levels else None
-        for summary, values in zip(self.columns, seen.predictors, strict=True):
-            summary.add(values, cases, seen.weights if len(seen.weights) else None)
+        for at, summary in enumerate(self.columns):
+            skim = None
+            if isinstance(seen.predictors[at], tuple):
+                seen.predictors[at], skim = seen.predictors[at]
+            if skim:
+                summary.skims.append(skim)
+            else:
+                summary.add(seen.predictors[at], cases, seen.weights if len(seen.weights) else None)
         self.rows[seen.partition] = len(seen.is_case)
         self._hold([seen], sum(values.nbytes for values in seen.predictors))
         if self._holds_units:

@@ -10,11 +10,14 @@ from oddsmill.errors import InputError
 from oddsmill.kernels import sparse
 from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
 from oddsmill.model.basis import NumberBasis, Term
+from oddsmill.regression.spans import Skim
 from oddsmill.regression.specification import Predictor
-from oddsmill.risks.features import read_numbers
+from oddsmill.risks.adding import as_stored
+from oddsmill.risks.features import checked_numbers, read_numbers
 from oddsmill.risks.log_odds import OVERFLOW, LogOdds
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.source import Use
 from oddsmill.sources.values import Coded
 from oddsmill.system.classes import dataclass
 
@@ -54,6 +57,9 @@ class FactorReader:
         coded.set_aside(self.column, np.array([t not in known for t in coded.texts]), batch.faults)
         return lambda used: self._cells(Coded(coded.texts, coded.codes[used]))
 
+    def skimming(self) -> "FactorReader":
+        return self
+
     def _cells(self, coded: Coded) -> Cells:
         # A dictionary may list any number of values that no row has.
         codes = coded.present() if len(coded.values) > MOST_LEVELS else range(len(coded.values))
@@ -79,6 +85,10 @@ class NumberReader:
     def terms(self) -> tuple[NumberBasis]:
         return (self.predictor.number_basis(self.column),)
 
+    def skimming(self) -> "NumberReader":
+        is_plain = not (self.predictor.is_curve or self.predictor.bands)
+        return SkimmingReader(self.column, self.predictor) if is_plain else self
+
     def read(self, batch: Batch) -> Callable[[Any], Cells | Floats]:
         numbers, basis = read_numbers(self.terms[0], batch, may_share=True)
 
@@ -91,6 +101,25 @@ class NumberReader:
             return Cells(list(map(str, labels)), codes, rows, numbers[used])
 
         return in_bands if basis.is_categorical else numbers.__getitem__
+
+
+@dataclass(frozen=True)
+class SkimmingReader(NumberReader):
+    """Gives a plain slope's numbers with their `Skim`, whose ends also spare a check of each."""
+
+    def read(self, batch: Batch) -> Callable[[Any], Any]:
+        [basis], column = self.terms, self.column
+        numbers = batch.encoded(Use(column, False)).floats(column, may_share=True)
+        low, high = as_stored(basis, batch.partition.kinds.get(column)).limits
+        skim = None if batch.faults or basis.blanks else Skim.of(numbers)
+        if not (skim and low <= skim.least and skim.most <= high):
+            numbers, skim = checked_numbers(basis, numbers, batch)[0], None
+
+        def pick(used: Any) -> tuple[Floats, Skim | None]:
+            some = numbers[used]
+            return some, skim if skim and skim.rows == len(some) else Skim.of(some)
+
+        return pick
 
 
 @dataclass(frozen=True)

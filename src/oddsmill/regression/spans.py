@@ -34,7 +34,7 @@ MARKS = np.unique([*CODES, 0, *_STEPS, *-_STEPS, math.inf])
 _EDGES = np.column_stack([MARKS, np.nextafter(MARKS, math.inf)]).ravel()
 _CODES = np.array([-math.inf, *sorted(CODES)])
 _CODE_SPANS = _EDGES.searchsorted(_CODES[1:], "right")
-FEW_VALUES, SKIMMED_ROWS = 10, 1 << 12
+FEW_VALUES = 10
 # So many rows on one code are a pile, which a quarter as many values nearby do not explain.
 PILE, STRAYS = 5, 0.25
 
@@ -45,12 +45,23 @@ class Span(NamedTuple):
     rows: int
 
 
+class Skim(NamedTuple):
+    """All that a plain slope needs to know of numbers that are not whole, and hold no code."""
+
+    least: float
+    most: float
+    rows: int
+    totals: list[float]
+
+    @classmethod
+    def of(cls, values: ConstFloats) -> "Skim | None":
+        least, most = find_ends(values, _CODES, totals := np.zeros(WIDTH))
+        return cls(least, most, len(values), totals.tolist()) if least <= most else None
+
+
 @dataclass
 class Spans:
-    """The numbers on each of MARKS and between two. Where they are `few`, each one too.
-
-    Rows that were `skimmed` are not counted in their spans. Only their two ends are.
-    """
+    """The numbers on each of MARKS and between two. Where they are `few`, each one too."""
 
     least: Floats = field(default_factory=lambda: np.full(2 * len(MARKS), math.inf))
     most: Floats = field(default_factory=lambda: np.full(2 * len(MARKS), -math.inf))
@@ -58,7 +69,7 @@ class Spans:
     totals: list[float] = field(default_factory=list)
     are_whole: bool = True
     few: set[float] | None = field(default_factory=set)
-    skimmed: int = 0
+    uncounted: int = 0
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -67,11 +78,12 @@ class Spans:
     @property
     def values(self) -> Floats:
         """Some values that occur, rising: the ends of each span."""
-        return np.unique([self.least[self.rows > 0], self.most[self.rows > 0]])
+        filled = self.rows.nonzero()[0]
+        return np.array(sorted({*self.least[filled].tolist(), *self.most[filled].tolist()}))
 
     @property
     def mean(self) -> float:
-        return math.fsum(self.totals) / (int(self.rows.sum()) + self.skimmed)
+        return math.fsum(self.totals) / (int(self.rows.sum()) + self.uncounted)
 
     @property
     def has_code(self) -> bool:
@@ -97,22 +109,21 @@ class Spans:
                 ends |= set(np.unique(some)[: FEW_VALUES + 1].tolist())
         self._note(ends)
 
-    def skim(self, values: ConstFloats) -> None:
-        """Find only the ends and the sum, which is far quicker, of fractions that hold no code."""
-        ends, totals = np.array([math.inf, -math.inf]), np.zeros(WIDTH)
-        if len(values) < SKIMMED_ROWS or not find_ends(values, _CODES, ends, totals):
-            return self.add(values)
-        for end, span in zip(ends, _EDGES.searchsorted(ends, "right"), strict=True):
-            self.least[span], self.most[span] = min(self.least[span], end), max(self.most[span], end)
+    def add_ends(self, skims: Sequence[Skim]) -> None:
+        """Of these rows, only the two ends are counted in their spans."""
+        ends = [min(skim.least for skim in skims), max(skim.most for skim in skims)]
+        for end, span in zip(ends, _EDGES.searchsorted(ends, "right").tolist(), strict=True):
+            self.least[span] = min(self.least[span], end)
+            self.most[span] = max(self.most[span], end)
             self.rows[span] += 1
-        self.totals += totals.tolist()
-        self.are_whole, self.few, self.skimmed = False, None, self.skimmed + len(values) - 2
+        self.totals += (total for skim in skims for total in skim.totals)
+        self.are_whole, self.few = False, None
+        self.uncounted += sum(skim.rows for skim in skims) - 2
 
     def merge(self, later: "Spans") -> None:
         self.least = np.minimum(self.least, later.least)
         self.most = np.maximum(self.most, later.most)
         self.rows += later.rows
-        self.skimmed += later.skimmed
         self.totals += later.totals
         self.are_whole &= later.are_whole
         self._note(later.few)

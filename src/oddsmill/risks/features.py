@@ -85,6 +85,12 @@ def read_numbers(
 ) -> tuple[Floats, NumberBasis]:
     """Return the column as float64, and the basis in the precision that the column has."""
     numbers = batch.encoded(Use(basis.column, False)).floats(basis.column, may_share)
+    return checked_numbers(basis, numbers, batch, counter)
+
+
+def checked_numbers(
+    basis: NumberBasis, numbers: Floats, batch: Batch, counter: LevelCounter | None = None
+) -> tuple[Floats, NumberBasis]:
     stored = as_stored(basis, batch.partition.kinds.get(basis.column))
     counter = counter if counter and counter.claim([basis]) else None
     if counter and counter.numbers:
