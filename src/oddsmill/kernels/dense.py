@@ -78,10 +78,10 @@ def add_slopes(
 
 
 @kernel
-def take_rows(addresses: ConstIntegers, rows: ConstCodes, out: Floats) -> None:
-    """Write those rows of each column in turn."""
+def take_rows(addresses: ConstIntegers, rows: ConstCodes, stride: int, out: Floats) -> None:
+    """Write those rows of each column, so far apart."""
     for column in range(len(addresses)):
-        address, taken = addresses[column], out[column * len(rows) :]
+        address, taken = addresses[column], out[column * stride :]
         for at in range(len(rows)):
             prefetch(address + 8 * rows[np.uint64(min(at + 64, len(rows) - 1))])
             taken[at] = array_at(address + 8 * rows[at], 1, np.float64)[0]

@@ -11,11 +11,11 @@ from oddsmill.kernels.arrays import Bytes, Codes, Floats, allocate
 from oddsmill.kernels.likelihood import draw_evenly
 from oddsmill.kernels.patterns import number_patterns
 from oddsmill.regression.sample import Subset
-from oddsmill.risks.design import Block
+from oddsmill.risks.design import Block, take_from
 from oddsmill.system.classes import dataclass
 
 MERGED_ROWS, MERGED_FOLDS = 1 << 21, 10
-PILOT_RUNS = 4
+PILOT_RUNS = 2
 
 
 class Units(NamedTuple):
@@ -118,12 +118,17 @@ def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> 
     """
 
     def draw(run: Sequence[Rows]) -> list[Rows]:
-        owed, parts = np.zeros(2), []
-        for block in run:
-            rows, weights = allocate(len(block), np.int32), allocate(len(block), np.float64)
-            count = draw_evenly(block.outcomes, block.counts, totals / size, owed, rows, weights)
-            parts.append(replace(block.take(rows[:count]), counts=weights[:count]))
-        return [join(parts).packed()[0]] if any(parts) else []
+        owed, longest, picks = np.zeros(2), max(map(len, run)), []
+        rows, weights = allocate(longest, np.int32), allocate(longest, np.float64)
+        for part in run:
+            count = draw_evenly(part.outcomes, part.counts, totals / size, owed, rows, weights)
+            some = rows[:count].copy()
+            picks.append(((part.block, some), part.outcomes.take(some), weights[:count].copy()))
+        taken, outcomes, counts = zip(*picks, strict=True)
+        if not len(drawn := np.concatenate(outcomes)):
+            return []
+        pilot = Rows(take_from(taken), drawn, np.zeros_like(drawn), np.concatenate(counts))
+        return [pilot.packed()[0]]
 
     step = -(-len(blocks) // PILOT_RUNS)
     runs = (blocks[at : at + step] for at in range(0, len(blocks), step))
@@ -168,8 +173,6 @@ def pack_by_unit(parts: Iterator[Rows], units: Codes, size: int, packs: bool) ->
 
 def join(parts: Sequence[Rows]) -> Rows:
     columns = zip(*(part.arrays for part in parts), strict=True)
-    entries, lengths, numbers, outcomes, folds, counts, *dense = (
-        np.concatenate(some, out=allocate(sum(map(len, some)), some[0].dtype)) for some in columns
-    )
+    entries, lengths, numbers, outcomes, folds, counts, *dense = map(np.concatenate, columns)
     block = replace(parts[0].block, entries=entries, lengths=lengths, numbers=numbers, dense=dense)
     return Rows(block, outcomes, folds, counts)

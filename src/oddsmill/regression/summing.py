@@ -120,17 +120,19 @@ class Single(Summer):
 
     def _add(self, rows: Rows, totals: dict[str, Floats]) -> None:
         probe, block, counts = self._probe, rows.block, rows.counted(self._probe.subset)
+        room = filled(dense.room_for(self._side) + 3 * dense.STRETCH, 0)
+        room, stretches = room[3 * dense.STRETCH :], room[: 3 * dense.STRETCH]
         if self._is_bare:
             design, intercept = NO_SELECTION, self._effects[0]
-            log_odds = allocate(dense.STRETCH, np.float64)
+            log_odds, residuals, weights = stretches.reshape(3, -1)
         else:
             design = block.select(self._slots) if probe.matrices else NO_SELECTION
             log_odds, intercept = block.times_listed(self._effects), math.nan
-        residuals, weights = (allocate(len(log_odds), np.float64) for _ in range(2))
-        columns = self._columns.weighed(block, self._effects)
-        room = log_odds, residuals, weights, filled(dense.room_for(self._side), 0)
+            residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
+        given: list[Any] = [*self._columns.weighed(block, self._effects), *design, rows.outcomes]
+        given += [counts, intercept, log_odds, residuals, weights, room]
         sums = (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
-        dense.sum_columns(*columns, *design, rows.outcomes, counts, intercept, *room, *sums)
+        dense.sum_columns(*given, *sums)
         if self._is_bare:
             return
         if probe.needs_whole_rows:

@@ -118,16 +118,7 @@ class Block:
         return {name: value for name, value in vars(self).items() if name != "addresses"}
 
     def take(self, rows: Codes) -> "Block":
-        lengths = self.lengths.take(rows)
-        entries = np.empty(lengths.sum(dtype=np.int64), np.uint16)
-        if len(entries):
-            take_entries(self.entries, self.starts, rows, entries)
-        numbers = self.numbers.reshape(len(self.lengths), -1).take(rows, axis=0).ravel()
-        taken = allocate(len(self.dense) * len(rows), np.float64)
-        if len(taken):
-            dense.take_rows(self.addresses, rows, taken)
-        columns = list(taken.reshape(len(self.dense), len(rows)))
-        return replace(self, entries=entries, lengths=lengths, numbers=numbers, dense=columns)
+        return take_from([(self, rows)])
 
     def times(self, effects: ConstFloats) -> Floats:
         out = self.times_listed(effects)
@@ -148,6 +139,28 @@ class Block:
         added = *columns.weighed(self, np.ones(len(slots))), slots[columns.features]
         sparse.select_features(*self.listed, slots, *added, *selected)
         return selected
+
+
+def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
+    """Make one block of some rows of several."""
+    first, size, at = parts[0][0], sum(len(rows) for _, rows in parts), 0
+    lengths, entries, numbers = np.zeros(size, np.uint16), [first.entries[:0]], [first.numbers[:0]]
+    columns = allocate(len(first.dense) * size, np.float64)
+    for block, rows in parts:
+        if len(block.entries):
+            own = lengths[at : at + len(rows)] = block.lengths.take(rows)
+            entries.append(np.empty(own.sum(dtype=np.int64), np.uint16))
+            take_entries(block.entries, block.starts, rows, entries[-1])
+        if len(block.numbers):
+            numbers.append(block.numbers.reshape(len(block.lengths), -1).take(rows, axis=0).ravel())
+        if len(columns):
+            dense.take_rows(block.addresses, rows, size, columns[at:])
+        at += len(rows)
+    listed: dict[str, Any] = {
+        "entries": np.concatenate(entries),
+        "numbers": np.concatenate(numbers),
+    }
+    return replace(first, lengths=lengths, dense=[*columns.reshape(len(first.dense), size)], **listed)
 
 
 class Encoding:
