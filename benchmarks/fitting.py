@@ -26,6 +26,7 @@ KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
 TABLES = {
     "14 factors and 8 numbers": MixedTable(),
     "20 numbers": MixedTable(levels=(), counts=0, decimals=(None,) * 20),
+    "4 counts and 8 rounded numbers": MixedTable(levels=(), decimals=(0, 1, 2, 1) * 2),
 }
 
 

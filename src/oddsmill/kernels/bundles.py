@@ -81,7 +81,8 @@ def sum_rows(
     """Add to the sums. The gradient and the matrices I and D of `regression.sandwich` may be empty.
 
     A row has one or more `counts`, each for the lanes of a mask, from that of its fold on. Any
-    `errors` receive the residual of one record of each row. `room` holds four tiles.
+    `errors` receive the residual of one record of each row. With no gradient, only they are
+    of use, and each row is taken once, which is quicker. `room` holds four tiles.
     """
     cells, side, parts = TILE * WIDTH, len(effects), len(counts) // len(outcomes)
     log_odds, shares = room[:cells], room[cells : 2 * cells]
@@ -96,7 +97,7 @@ def sum_rows(
             store(log_odds, at * WIDTH, total)
             share = times(0.0, 0.0)
             for part in range(parts):
-                count = counts[np.uint64((first + at) * parts + part)]
+                count = counts[np.uint64((first + at) * parts + part)] if len(gradient) else 1.0
                 share = multiply_add(vector_at(masks, (folds[row] + part) * WIDTH), count, share)
             store(shares, at * WIDTH, share)
             outcome = outcomes[row]
@@ -104,8 +105,10 @@ def sum_rows(
                 tile_outcomes[at * WIDTH + lane] = outcome
         weigh(log_odds[: size * WIDTH], tile_outcomes, shares, residuals, weights, deviances)
         each = errors[first * WIDTH : (first + size) * WIDTH]
-        for cell in range(len(each)):
+        for cell in range(len(each) if len(gradient) else 0):
             each[cell] = residuals[cell] / (shares[cell] if shares[cell] > 0 else 1.0)
+        for cell in range(0 if len(gradient) else len(each)):
+            each[cell] = residuals[cell]
         for at in range(size if len(gradient) else 0):
             start, stop = starts[np.uint64(first + at)], starts[np.uint64(first + at + 1)]
             residual = vector_at(residuals, at * WIDTH)

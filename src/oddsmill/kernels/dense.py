@@ -141,23 +141,36 @@ def lane_sums(typing: Any, vectors: Any) -> Any:
 
 
 @step
-def fill_column(address: int, centre: float, roots: ConstFloats, out: Floats, sums: Floats) -> None:
+def fill_column(
+    address: int,
+    centre: float,
+    residuals: ConstFloats,
+    roots: ConstFloats,
+    out: Floats,
+    gradient: Floats,
+    means: Floats,
+) -> None:
     """Write a centred column times the roots of the weights, with zeros to end its last vector.
 
-    Add its products with the weights to one vector of `sums`.
+    Add its products with the residuals and with the weights to one vector of the two sums.
     """
     values, whole = array_at(address, len(roots), np.float64), len(roots) & -WIDTH
-    total = vector_at(sums, 0)
+    slope, mean = vector_at(gradient, 0), vector_at(means, 0)
     for row in range(0, whole, WIDTH):
-        scaled = times(centred(address + 8 * row, 0, centre), vector_at(roots, row))
-        total = multiply_add(scaled, vector_at(roots, row), total)
+        prefetch(address + AHEAD + 8 * row)
+        numbers, root = centred(address + 8 * row, 0, centre), vector_at(roots, row)
+        scaled = times(numbers, root)
+        slope = multiply_add(numbers, vector_at(residuals, row), slope)
+        mean = multiply_add(scaled, root, mean)
         store(out, row, scaled)
-    store(sums, 0, total)
+    store(gradient, 0, slope)
+    store(means, 0, mean)
     for row in range(whole, (len(roots) + WIDTH - 1) & -WIDTH):
         out[row] = 0.0
     for row in range(whole, len(roots)):
         out[row] = (values[row] - centre) * roots[row]
-        sums[0] += out[row] * roots[row]
+        gradient[0] += (values[row] - centre) * residuals[row]
+        means[0] += out[row] * roots[row]
 
 
 @routine
@@ -266,11 +279,11 @@ def sum_columns(
             roots[row] = np.sqrt(shares[row])
         for column in range(last // WIDTH):
             address, centre = addresses[column] + 8 * first, centres[column]
-            add_gradient(address, centre, errors, gradient[WIDTH * column :])
+            slope, mean = gradient[WIDTH * column :], means[WIDTH * column :]
             if side:
-                fill_column(
-                    address, centre, roots, tile[column * STRETCH :], means[WIDTH * column :]
-                )
+                fill_column(address, centre, errors, roots, tile[column * STRETCH :], slope, mean)
+            else:
+                add_gradient(address, centre, errors, slope)
         if len(means):
             add_gradient(address_of(ones), 0.0, shares, means[last:])
         if side:

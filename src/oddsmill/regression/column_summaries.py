@@ -137,7 +137,9 @@ class ColumnSummaries:
         held = [list(group) for _, group in groups]
         unread = self._unread(survey)
         # What is counted all at once need not merge, so its bins may be of any kind.
-        count = functools.partial(_count_bins, readers, doubts, most if held[1:] or unread else 0)
+        most_here = most if held[1:] or unread else 0
+        known = {(at, False): self.columns[at].spans.ends for at, _ in doubts}
+        count = functools.partial(_count_bins, readers, doubts, known, most_here)
         here = (survey.run.executor.map(functools.partial(count, some), doubts) for some in held)
         read = survey.each(functools.partial(_count_read, count, doubts), unread, "Placing knots")
         parts = (dict(zip(doubts, bins, strict=True)) for bins in itertools.chain(here, read))
@@ -186,6 +188,7 @@ def _count_spans(places: Sequence[int], seen: Observations, *_: Any) -> list[Spa
 def _count_bins(
     readers: Sequence[Any],
     doubts: Mapping[Ranked, list[Window]],
+    ends: Mapping[Ranked, Window],
     most: int,
     parts: Sequence[Observations],
     key: Ranked,
@@ -194,7 +197,8 @@ def _count_bins(
     numbers = [part.predictors[at] for part in parts]
     numbers = list(map(readers[at].terms[0].transformed, numbers)) if is_transformed else numbers
     weights = np.concatenate([part.weights for part in parts])
-    if doubts[key] == [EVERYTHING] and not (most or len(weights)) and (even := Bins.even(numbers)):
+    is_at_once = doubts[key] == [EVERYTHING] and not (most or len(weights))
+    if is_at_once and (even := Bins.even(numbers, ends.get(key))):
         return [even]
     bins = Bins.within(doubts[key], numbers, weights)
     return [some.coarsened(most) for some in bins] if most else bins

@@ -33,6 +33,8 @@ LONGEST_STEP = 3.0
 LEAST_SHARE = 0.2
 # Firth's steps ignore how the leverages move. If so many do not suffice, that is learnt on the way.
 PLAIN_FIRTH_STEPS = 8
+# After a step this short, the next would be about its square.
+SHORT = 1e-3
 # A larger system repays the overhead of a call to LAPACK.
 SMALL = 64
 
@@ -190,8 +192,11 @@ def least_deviance(
     for _ in range(MOST_STEPS):
         step = solve(sums.information + np.diag(ridge), sums.gradient)
         gain = float(step @ sums.gradient)
-        if gain < FLAT / 10 + 1e-13 * sums.deviance:
+        if gain < (close := FLAT / 10 + 1e-13 * sums.deviance):
             return Fit(problem.features, at, sums.deviance - gain, sums.information)
+        # The promise errs by at most a third of itself times the move of any record's log-odds.
+        if gain * np.abs(step).sum() / 3 < close and np.abs(step).max() < SHORT:
+            return Fit(problem.features, at + step, sums.deviance - gain, sums.information)
         if not matters(sums.deviance - gain) and not (
             matters(sums.deviance - FAR * gain)
             and matters(sums.deviance - problem.most_fall(at, step) * gain)

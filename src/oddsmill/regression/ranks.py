@@ -55,9 +55,9 @@ class Bins(NamedTuple):
         return [bins.part(int(find(low)), int(find(high, "right"))) for low, high in windows]
 
     @classmethod
-    def even(cls, parts: Sequence[ConstFloats]) -> "Bins | None":
+    def even(cls, parts: Sequence[ConstFloats], ends: Window | None) -> "Bins | None":
         """Count in bins of one width, with no sorting, unless a few would hide many values."""
-        low, high = float(min(map(np.min, parts))), float(max(map(np.max, parts)))
+        low, high = ends or (float(min(map(np.min, parts))), float(max(map(np.max, parts))))
         if not 1e-300 < (width := (high - low) / EVEN_BINS) < math.inf:
             return None
         least, most = np.full(EVEN_BINS, math.inf), np.full(EVEN_BINS, -math.inf)
