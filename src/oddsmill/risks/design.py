@@ -160,7 +160,9 @@ def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
         "entries": np.concatenate(entries),
         "numbers": np.concatenate(numbers),
     }
-    return replace(first, lengths=lengths, dense=[*columns.reshape(len(first.dense), size)], **listed)
+    return replace(
+        first, lengths=lengths, dense=[*columns.reshape(len(first.dense), size)], **listed
+    )
 
 
 class Encoding:
