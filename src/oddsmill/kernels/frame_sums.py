@@ -14,6 +14,7 @@ from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers,
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import address_of, array_at
 from oddsmill.kernels.pages import layouts
+from oddsmill.kernels.pages.adding import add_each
 from oddsmill.kernels.pages.bending import bend
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import cells_at, read_arrow_indices, read_floats, set_rows
@@ -32,6 +33,8 @@ ADDEND = np.dtype(
             "codes",  # how many it has given out
             "page",  # the one that it has come to
             "dictionary",  # the page of its latest, or -1
+            "follower",  # the next term of numbers, which after the last is the first
+            "later",  # the address of that one's next cells
             "table_at",  # room for the effects of that dictionary's entries, and then of a blank
         )
     ],
@@ -42,26 +45,25 @@ Addends = Annotated[NDArray[Any], ADDEND]
 BLOCK, STRIDE = 1 << 11, 64
 # A pass goes on for this many rows after a new value, so that it finds others too.
 SEARCHED_ROWS = 1 << 14
-# So many terms' effects are looked up in one loop.
-GROUP = 4
 GIVEN_UP = -1
 
 
 @routine
-def add_group(total: Floats, codes: Codes, tables: Any, count: int) -> None:
-    """Add the first `count` blocks of `codes`, each through the table at its address."""
-    if count == GROUP:
-        a, b = array_at(tables[0], 1 << 31, np.float64), array_at(tables[1], 1 << 31, np.float64)
-        c, d = array_at(tables[2], 1 << 31, np.float64), array_at(tables[3], 1 << 31, np.float64)
-        w, x, y, z = codes, codes[BLOCK:], codes[2 * BLOCK :], codes[3 * BLOCK :]
-        for row in range(len(total)):
-            first = total[row] + a[np.uint32(w[row])] + b[np.uint32(x[row])]
-            total[row] = first + c[np.uint32(y[row])] + d[np.uint32(z[row])]
-        return
-    for number in range(count):
-        table, its_codes = array_at(tables[number], 1 << 31, np.float64), codes[number * BLOCK :]
-        for row in range(len(total)):
-            total[row] += table[np.uint32(its_codes[row])]
+def add_coded(total: Floats, codes: Codes, effects: Floats, size: int) -> None:
+    add_each(total, codes[: len(total)], effects, size)
+
+
+@step
+def add_indices(total: Floats, page: Record, table: Floats, entries: int, scratch: Any) -> bool:
+    """Return whether the page is sound."""
+    (rows, codes, _), size = scratch, len(total) * layouts.CELL_SIZES[page["type"]]
+    for line in range(size, 2 * size, layouts.LINE):
+        prefetch(cells_at(page, 0) + line)
+    nulls = find_rows(page, True, rows)
+    if not read_arrow_indices(page, entries, codes, rows, nulls):
+        return False
+    add_coded(total, codes, table, entries + (nulls > 0))
+    return True
 
 
 @routine
@@ -99,23 +101,24 @@ def add_few(total: Floats, cells: Any, count: int, slope: float, low: float, hig
 
 
 @step
-def add_cells(total: Floats, at: int, dtype: Any, marks: ConstFloats) -> bool:
+def add_cells(total: Floats, at: int, dtype: Any, marks: ConstFloats, later: int) -> bool:
     cells, whole = array_at(at, len(total), dtype), len(total) & -STRIDE
     slope, low, high, are_inside = marks[SLOPE], marks[LOW], marks[HIGH], True
     for row in range(0, whole, STRIDE):
         for line in range(0, STRIDE * cells.itemsize, layouts.LINE):
-            prefetch(at + row * cells.itemsize + line + layouts.AHEAD)
+            prefetch(later + row * cells.itemsize + line)
         are_inside &= add_few(total[row:], cells[row:], STRIDE, slope, low, high)
     return are_inside & add_few(total[whole:], cells[whole:], len(total) - whole, slope, low, high)
 
 
 @routine
-def add_slope(total: Floats, at: int, kind: int, marks: ConstFloats) -> bool:
+def add_slope(total: Floats, at: int, kind: int, marks: ConstFloats, later: int) -> bool:
+    """Meanwhile ask for as many cells at the address `later`."""
     if kind == layouts.INT64:
-        return add_cells(total, at, np.int64, marks)
+        return add_cells(total, at, np.int64, marks, later)
     if kind == layouts.FLOAT32:
-        return add_cells(total, at, np.float32, marks)
-    return add_cells(total, at, np.float64, marks)
+        return add_cells(total, at, np.float32, marks, later)
+    return add_cells(total, at, np.float64, marks, later)
 
 
 @step
@@ -136,7 +139,7 @@ def add_numbers(
             for row in range(count):
                 numbers[row] = math.nan if numbers[row] == blank else numbers[row]
     if form == layouts.SLOPE:
-        term["doubtful"] |= not add_slope(total, at, kind, marks)
+        term["doubtful"] |= not add_slope(total, at, kind, marks, term["later"])
         set_rows(total, rows, nulls, math.nan)
         return True
     set_rows(numbers, rows, nulls, math.nan)
@@ -145,15 +148,13 @@ def add_numbers(
         for row in range(count):
             total[row] += numbers[row]
         return True
-    low, high = marks[LOW], marks[HIGH]
+    low, high, refused = marks[LOW], marks[HIGH], 0
     place_in_bands(numbers, marks[BLANKS + blanks : BLANKS + blanks + term["cuts"]], codes, 1)
     for row in range(count):
         codes[row] *= (numbers[row] >= low) & (numbers[row] <= high)
-    lowest = np.int32(1)
-    for row in range(count):
-        total[row] += effects[np.uint32(codes[row])]
-        lowest = min(lowest, codes[row])
-    term["doubtful"] |= lowest == 0
+        refused += codes[row] == 0
+    term["doubtful"] |= refused > 0
+    add_coded(total, codes, effects, term["cuts"] + 2)
     return True
 
 
@@ -180,52 +181,51 @@ def add_frame(
     """Fill `total` from the row `start`. Return the row up to which it is right, or GIVEN_UP.
 
     It stops short if it adds values to the vocabulary, which is that of `code_pages`, since their
-    effects are yet to be found. `words` and `numbers` hold a block or the
-    longest dictionary, and `room` three times that and then a GROUP of blocks.
+    effects are yet to be found. `words` and `numbers` hold a block or the longest dictionary, and
+    `room` three times that.
     """
     size, known, end, right = len(words), used[DISTINCT], len(total), len(total)
-    rows, spare, entries, codes = room[:size], room[size:], room[2 * size :], room[3 * size :]
-    vocabulary, scratch = (slots, values, spellings, used), (rows, spare, words, recent)
-    waiting_tables, window = array_at(address_of(tables), GROUP, np.int64), spare_page[0]
+    rows, spare, codes, window = room[:size], room[size:], room[2 * size :], spare_page[0]
+    vocabulary, coding = (slots, values, spellings, used), (rows, spare, words, recent)
     while start < end:
         stop = min(start + BLOCK, end)
         for term in terms:
             if turn_pages(term, pages, start):
                 page, table = pages[term["dictionary"]], tables[term["table_at"] :]
-                if not code_levels(term, page, scratch, vocabulary, entries):
+                if not code_levels(term, page, coding, vocabulary, codes):
                     return GIVEN_UP
-                entries[page["count"]] = 0
+                codes[page["count"]] = 0
                 for entry in range(page["count"] + 1):
-                    table[entry] = effects[term["effects_at"] + entries[entry]]
+                    table[entry] = effects[term["effects_at"] + codes[entry]]
             stop = min(stop, pages[term["page"]]["first_row"] + pages[term["page"]]["count"])
 
-        some, waiting = total[start:stop], 0
+        some, scratch = total[start:stop], (rows, codes, numbers)
         some[:] = intercept
-        for term in terms:
+        for number, term in enumerate(terms):
             spare_page[0] = pages[term["page"]]
             window["skip"] += start - window["first_row"]
             window["count"], table = len(some), effects[term["effects_at"] :]
-            if waiting == GROUP or (waiting and term["form"] != layouts.LEVELS):
-                add_group(some, codes, waiting_tables, waiting)
-                waiting = 0
             if term["form"] != layouts.LEVELS:
-                its_marks = marks[term["marks_at"] :]
-                is_sound = add_numbers(some, term, window, its_marks, table, (rows, spare, numbers))
+                page = pages[terms[term["follower"]]["page"]]
+                cell = (
+                    page["skip"]
+                    - page["first_row"]
+                    + (start if term["follower"] > number else stop)
+                )
+                term["later"] = page["at"] + cell * layouts.CELL_SIZES[page["type"]]
+                is_sound = add_numbers(
+                    some, term, window, marks[term["marks_at"] :], table, scratch
+                )
             elif window["kind"] == layouts.INDICES:
-                table, length = tables[term["table_at"] :], pages[term["dictionary"]]["count"]
-                nulls, after = find_rows(window, True, rows), cells_at(window, 0)
-                after += len(some) * layouts.CELL_SIZES[window["type"]]
-                for line in range(0, len(some), layouts.LINE):
-                    prefetch(after + line)
-                is_sound = read_arrow_indices(window, length, codes[waiting * BLOCK :], rows, nulls)
+                entries = pages[term["dictionary"]]["count"]
+                is_sound = add_indices(some, window, tables[term["table_at"] :], entries, scratch)
             else:
-                is_sound = code_levels(term, window, scratch, vocabulary, codes[waiting * BLOCK :])
+                is_sound = code_levels(term, window, coding, vocabulary, codes)
+                if is_sound:
+                    add_coded(some, codes, table, term["codes"] + 1)
             if not is_sound:
                 return GIVEN_UP
             term["has_blanks"] |= window["nulls"] > 0
-            waiting_tables[waiting] = address_of(table)
-            waiting += term["form"] == layouts.LEVELS
-        add_group(some, codes, waiting_tables, waiting)
 
         if used[DISTINCT] > known and start < right:
             right, end = start, min(start + SEARCHED_ROWS, end)

@@ -96,9 +96,11 @@ class _Adder:
                 form, blanks, cuts, added, its_marks = describe_numbers(term, term.shape, kind)
                 effects += added
                 marks += its_marks
-            rows.append((form, where[1], blanks, cuts, 0, 0, where[0], most, 0, 0, -1, 0))
+            rows.append((form, where[1], blanks, cuts, 0, 0, where[0], most, 0, 0, -1, 0, 0, 0))
         self._described = described = np.array(rows, frame_sums.ADDEND)
-        self._effects, self._marks = np.array(effects), np.array(marks)
+        of_numbers = np.flatnonzero(described["form"] != layouts.LEVELS)
+        described["follower"][of_numbers] = np.roll(of_numbers, -1)
+        self._effects, self._marks = np.pad(effects, (0, layouts.MARGIN)), np.array(marks)
         self._numbers = {at: n for n, at in enumerate(described["effects_at"].tolist())}
         self._refuses_blanks = np.isnan(self._effects[described["effects_at"]])
         self._has_unknown = np.zeros(len(terms), np.bool_)
@@ -139,12 +141,12 @@ class _Adder:
     def _make_room(self, entries: int) -> None:
         """Allow for a dictionary of fewer `entries` in each term."""
         size, count = max(entries, frame_sums.BLOCK) + layouts.MARGIN, len(self._terms)
-        self._described["table_at"] = frame_sums.GROUP + entries * np.arange(count)
+        self._described["table_at"] = entries * np.arange(count)
         self._entries, self._room = (
             entries,
             (
-                np.empty(frame_sums.GROUP + entries * count),
-                np.empty(3 * size + frame_sums.GROUP * frame_sums.BLOCK + layouts.MARGIN, np.int32),
+                np.empty(entries * count + layouts.MARGIN),
+                np.empty(3 * size, np.int32),
                 np.empty(size, np.int64),
                 np.empty(size),
                 np.empty(1, layouts.PAGE),

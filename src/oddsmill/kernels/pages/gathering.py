@@ -12,6 +12,7 @@ from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows, rows_inside
 from oddsmill.kernels.pages.blanks import count_cells, fill_blanks
 from oddsmill.kernels.pages.cells import (
+    LONGEST_INLINE,
     convert,
     find_text,
     read_arrow_indices,
@@ -220,17 +221,25 @@ def append_texts(
 @routine
 def append_views(page: Record, ends: Integers, out: Bytes) -> bool:
     """Do as `append_texts` for views with no blank, in a loop that asks for its memory ahead."""
-    data, skip, made = array_at(page["at"], page["size"], np.uint8), page["skip"], ends[0]
-    for cell in range(page["count"]):
-        address, size = find_text(page, layouts.VIEWS, data, skip + cell)
-        if size < 0:
-            return False
-        prefetch(address_of(data) + 16 * (skip + cell) + layouts.AHEAD)
+    views, made = array_at(page["at"] + 16 * page["skip"], 4 * page["count"], np.uint32), ends[0]
+    buffer, base, length = -1, 0, 0
+    for cell in range(len(views) >> 2):
+        size, address = np.int64(views[4 * cell]), address_of(views) + 16 * cell + 4
         prefetch(address + layouts.AHEAD)
+        if size > LONGEST_INLINE:
+            if views[4 * cell + 2] != buffer:
+                buffer = np.int64(views[4 * cell + 2])
+                if buffer >= page["texts"]:
+                    return False
+                place = array_at(page["texts_at"] + 16 * buffer, 2, np.int64)
+                base, length = place[0], place[1]
+            if np.int64(views[4 * cell + 3]) + size > length:
+                return False
+            address = base + np.int64(views[4 * cell + 3])
+            prefetch(address + layouts.AHEAD)
         if made + size <= len(out):
-            prefetch(address_of(out) + made + layouts.AHEAD)
             copy_text(out, made, array_at(address, size, np.uint8))
-        ends[cell + 1] = made = made + size
+        ends[np.uint64(cell + 1)] = made = made + size
     return True
 
 
