@@ -10,6 +10,7 @@ import threading
 import types
 from typing import Any
 
+ARROW = ("pyarrow.lib", "pyarrow._parquet", "pyarrow._compute")
 # The commands are built with these. Loading one would have to wait until Arrow was loaded.
 COMPILED = ("_datetime", "_decimal", "_json", "_opcode", "_uuid", "math")
 SELDOM_USED = ("importlib.metadata", "socket", "statistics", "subprocess", "tempfile")
@@ -22,11 +23,12 @@ def load_arrow_while_importing(module: str) -> None:
 
     Arrow is loaded by this thread, since its allocator may crash if the one that loaded it ends.
     """
-    if (spec := _find("pyarrow.lib")) and spec.origin:
-        _try_importing(*COMPILED)
-        (importer := threading.Thread(target=_try_importing, args=[module])).start()
-        ctypes.CDLL(None).dlopen(os.fsencode(spec.origin), sys.getdlopenflags())
-        importer.join()
+    libraries = [os.fsencode(spec.origin) for spec in map(_find, ARROW) if spec and spec.origin]
+    _try_importing(*COMPILED)
+    (importer := threading.Thread(target=_try_importing, args=[module])).start()
+    for library in libraries:
+        ctypes.CDLL(None).dlopen(library, sys.getdlopenflags())
+    importer.join()
 
 
 def import_validators_alone() -> None:

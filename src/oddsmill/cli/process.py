@@ -13,13 +13,15 @@ from typing import Any
 
 from oddsmill.cli import head_start
 from oddsmill.errors import OddsmillError, UsageError
+from oddsmill.system import huge_pages
 
 # pyarrow imports these if it can: pandas to ask whether a list is a frame, and the clouds' file
 # systems along with Parquet. No command needs pandas. Each of the others is refused once, and
 # `sources/objects/clients.py` asks again.
 UNUSED = {"pandas", *(f"pyarrow._{name}" for name in ("azurefs", "gcsfs", "hdfs", "s3fs"))}
-
 WITHOUT_ARROW = {"-h", "--help", "--version", "compile", "verify"}
+# All their heavy work follows a pass of the engine, which allows huge pages if the rows are many.
+SIZED = {"score", "explain", "fit", "evaluate", "sweep", "ingest", "match", "audit", "monitor"}
 
 
 class _WithoutUnused:
@@ -49,6 +51,8 @@ def run_alone(program: Callable[[], object]) -> None:
     if not any(word.startswith("--scheduler") for word in sys.argv):
         sys.meta_path.insert(0, _WithoutUnused())
         head_start.postpone_standard_modules()
+        if SIZED.intersection(sys.argv[1:2]):
+            huge_pages.withhold()
     signalled, exited = _exit_at_signals(), list[int]()
     # Handlers run last to first, so every later one still runs.
     atexit.register(_skip_teardown, exited)

@@ -16,6 +16,7 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
+from oddsmill.system import huge_pages
 from oddsmill.system.classes import dataclass
 
 # A task takes this many rows for each number in its state, so that merging stays cheap.
@@ -84,6 +85,7 @@ class Engine:
     def _pass(
         self, reducer: Reducer[State], steps: Sequence[list[Partition] | Reduced[State]], rows: int
     ) -> Iterator[Reduced[State]]:
+        huge_pages.allow_for(self.store.rows)
         tasks = [step for step in steps if isinstance(step, list)]
         work = functools.partial(_reduce, reducer, self._drafts, self._read_ahead(tasks))
         # Results come in order, so the first fault in the input is the one that is raised.

@@ -44,8 +44,9 @@ def evaluate(options: EvaluateOptions) -> Result:
 
 
 def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
-    """If it is brief, groups get only their areas and calibration, and are not compared."""
+    """If it is brief, it has only areas and calibration, and groups are not compared."""
     targets = Targets(options.max_fpf, options.specificity, options.sensitivity)
+    targets = Targets() if is_brief else targets
     replicates = USUAL_REPLICATES if options.bootstrap is None else options.bootstrap
     replicates *= not options.is_analytic
     by = tuple(dict.fromkeys(options.by))
@@ -81,13 +82,16 @@ def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
         drawn, paired = drawing.draw(sample.curves, targets)
         scores = {
             name: Accuracy(
-                curve, None if options.is_analytic else own, targets, options, of_areas=True
+                curve, None if options.is_analytic else own, targets, options, of_areas=not is_brief
             )
             for name, curve, own in zip(names, sample.curves, drawn, strict=True)
         }
-        tables = stack_tables(named(a.tables(), name, study.birads) for name, a in scores.items())
+        tables = stack_tables(
+            named({"auc": a.areas()} if is_brief else a.tables(), name, study.birads)
+            for name, a in scores.items()
+        )
         tables = {"auc": tables["auc"], **comparison_tables(scores, sample.gaps, paired), **tables}
-        tables |= stack_tables(_calibration(names, sample, options))
+        tables |= stack_tables(_calibration(names, sample, options, is_brief))
         if groups:
             tables |= groups.tables(sample, drawing)
         trained = list(fitted_here(survey, store, tables["calibration"])) if study.models else []
@@ -124,10 +128,11 @@ def _binormal(name: str, curve: Curve) -> Frames:
 
 
 def _calibration(
-    names: list[str], sample: RankedSample, options: EvaluateOptions
+    names: list[str], sample: RankedSample, options: EvaluateOptions, is_brief: bool
 ) -> Iterator[Frames]:
     """Yield the tables of each score that is a probability."""
     for score, summary in sample.summaries.items():
         found = sample.calibrate(score, summary, sample.curves[score].units, options)
-        tables = {"calibration": found.table(), "calibration_table": found.bins.bands()[1]}
+        tables = {"calibration": found.table()}
+        tables |= {} if is_brief else {"calibration_table": found.bins.bands()[1]}
         yield labelled(tables, score=names[score])

@@ -93,7 +93,7 @@ class GroupStudy:
         areas = accuracy.areas().with_columns(reason := accuracy.reasons())
         tables, calibration = {"groups": areas.insert_column(0, self._labels)}, None
         every = np.arange(len(areas))
-        if accuracy.points and not self._is_brief:
+        if accuracy.points:
             groups = np.tile(every, len(accuracy.points))
             points = accuracy.operating_points().with_columns(reason.gather(groups))
             tables |= self._by_group("operating_points", groups, points)
