@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from oddsmill.cells.levels import level_key
 from oddsmill.engine.engine import Engine
-from oddsmill.kernels.arrays import Bytes, Integers
+from oddsmill.kernels.arrays import Bytes, Integers, allocate
 from oddsmill.registry import anatomy
 from oddsmill.registry.anatomy import ANY_QUADRANT, ANY_SIDE
 from oddsmill.registry.fields import KeyReader, Unread, look_up, read_codes
@@ -56,9 +56,15 @@ class MatchReader(KeyReader):
         self._held: dict[int, dict[tuple[str, bool], Any]] = {}
 
     def coded(self, batch: Batch, name: str) -> Coded:
-        if not (coded := self._of(batch).get((name, True))):
-            coded = batch.coded(name)
-            self._hold(batch, (name, True), coded, coded.codes.nbytes + 64 * len(coded.values))
+        """Codes are held in as few bytes as they need."""
+        if held := self._of(batch).get((name, True)):
+            np.copyto(codes := allocate(len(held.codes), np.int32), held.codes)
+            return Coded(held.values, codes, held.from_floats)
+        coded = batch.coded(name)
+        narrow = np.min_scalar_type(-len(coded.values))
+        if self._takes(narrow.itemsize * len(coded.codes) + 64 * len(coded.values)):
+            codes = coded.codes.astype(narrow)
+            self._of(batch)[name, True] = Coded(coded.values, codes, coded.from_floats)
         return coded
 
     def kept(self, batch: Batch, *names: str) -> dict[str, pl.Series]:
@@ -66,7 +72,8 @@ class MatchReader(KeyReader):
         read = super().kept(batch, *(name for name in names if (name, False) not in held))
         for name, cells in read.items():
             size = cells.estimated_size() + TEXT_CELL * len(cells) * (cells.dtype == pl.String)
-            self._hold(batch, (name, False), cells, size)
+            if self._takes(size):
+                held[name, False] = cells
         return {name: read[name] if name in read else held[name, False] for name in names}
 
     def release(self, batch: Batch) -> None:
@@ -77,10 +84,10 @@ class MatchReader(KeyReader):
     def _of(self, batch: Batch) -> dict[tuple[str, bool], Any]:
         return self._held.setdefault(batch.partition.first_row, {})
 
-    def _hold(self, batch: Batch, key: tuple[str, bool], cells: Any, size: float) -> None:
-        if size <= self._room:
+    def _takes(self, size: float) -> bool:
+        if fits := size <= self._room:
             self._room -= int(size)
-            self._of(batch)[key] = cells
+        return fits
 
     def with_places(
         self,

@@ -52,15 +52,15 @@ def list_rows(
 
 def _keys_of(findings: pl.DataFrame) -> list[str]:
     """Name findings by their content, which survives a new export and a spreadsheet's edits."""
-    names, key_of = list(map(header_key, findings.columns)), functools.cache(level_key)
-    contents = (
-        sorted(
-            (name, key_of(str(cell)))
-            for name, cell in zip(names, row, strict=True)
-            if cell is not None
-        )
-        for row in findings.iter_rows()
-    )
+    key_of = functools.cache(level_key)
+
+    def pairs(column: pl.Series) -> list[Any]:
+        # These seldom repeat, and are their own keys.
+        own: Any = str if column.dtype.is_integer() or column.dtype == pl.Date else key_of
+        name, cells = header_key(column.name), column.to_list()
+        return [cell is not None and (name, own(str(cell))) for cell in cells]
+
+    contents = (sorted(filter(None, row)) for row in zip(*map(pairs, findings), strict=True))
     return [f"F{xxhash.xxh3_64_hexdigest(repr(content).encode())}" for content in contents]
 
 

@@ -11,6 +11,7 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Codes, Integers, allocate
 from oddsmill.kernels.plain_ids import lower_ids
 from oddsmill.sources import faults
+from oddsmill.sources.values import number_words
 from oddsmill.sources.wrapped import to_series
 
 NO_ID = LOOSE_MARKERS | {"unknown", "missing"}
@@ -78,6 +79,9 @@ def number_patients(parts: Sequence[pl.Series]) -> Codes:
     can_compare = not ids.has_nulls() and (ids.dtype.is_integer() or ids.dtype == pl.String)
     if can_compare and ids.is_sorted():
         patients = ids.rle_id().cast(pl.Int32).to_numpy(writable=True)
+    elif can_compare and ids.dtype not in (pl.String, pl.Int128, pl.UInt128):
+        patients = allocate(len(ids), np.int32)
+        number_words(ids.to_numpy().astype(np.int64, copy=False), patients, len(ids), base=-1)
     else:
         patients = _number_by_hash(ids)
     sizes = np.bincount(patients)
