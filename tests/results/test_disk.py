@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import threading
 import time
 
 import numpy as np
@@ -108,3 +109,28 @@ def test_kept_columns_are_written_once_though_risks_are_flagged_or_missing(tmp_p
     assert result.table.equals(samples.run(path, **options).table)
     assert result.summary.set_aside
     assert sum(sizes) == sum(part.stat().st_size for part in result.out.glob("*.arrow"))
+
+
+def test_workers_that_outlast_a_failed_run_are_not_left_waiting(tmp_path):
+    (writer := disk.Disk(1)).close()
+    refusals = []
+
+    def write_twice():
+        for name in "ab":
+            with pytest.raises(RuntimeError) as refusal:
+                writer.write(tmp_path / name, [b"late"])
+            refusals.append(refusal)
+
+    (worker := threading.Thread(target=write_twice, daemon=True)).start()
+    worker.join(30)
+    assert len(refusals) == 2
+
+
+def test_a_draft_that_is_deleted_while_it_is_written_fails_no_other(tmp_path, monkeypatch):
+    write, writer, unused = disk._write_all, disk.Disk(1), tmp_path / "unused"
+    monkeypatch.setattr(disk, "_write_all", lambda *a: (unused.unlink(missing_ok=True), write(*a)))
+    writer.write(unused, [b"first pass"])
+    writer.write(tmp_path / "used", [b"second pass"])
+    writer.wait()
+    writer.close()
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"second pass"]

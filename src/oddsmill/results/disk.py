@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import errno
 import fcntl
+import io
 import itertools
 import os
 import threading
@@ -49,8 +50,7 @@ class Disk:
         large = {at: piece for at, piece in _placed(pieces).items() if len(at) >= LEAST_BYTES}
         large = {at: p for at, p in large.items() if _address(p) != _address(unknown)}
         if large:
-            blocks = list(map(_whole_blocks, large))
-            self._ahead[path] = large, self._pool.submit(_write_direct, path, large, blocks)
+            self._ahead[path] = large, self._pool.submit(_begin, path, large)
 
     def write(self, path: Path, pieces: Sequence[Any]) -> None:
         """Make a new file of these bytes, which must not change any more."""
@@ -58,10 +58,13 @@ class Disk:
             return write_file(path, pieces)
         path.touch()  # so that it can be linked at once
         self._room.acquire()
-        if self._failure:
+        try:
+            if self._failure:
+                raise self._failure
+            self._pending[path] = self._pool.submit(self._complete, path, _placed(pieces))
+        except BaseException:  # The threads of a caller's executor may come after `close`.
             self._room.release()
-            raise self._failure
-        self._pending[path] = self._pool.submit(self._complete, path, _placed(pieces))
+            raise
         return self._pending[path].add_done_callback(self._make_room)
 
     def start_sync(self, path: Path) -> None:
@@ -106,10 +109,12 @@ class Disk:
             if at in spans and _address(spans[at]) == _address(piece):
                 edges += [_whole_blocks(at).start, _whole_blocks(at).stop]
         edges.append(size := sum(map(len, spans)))
-        _write_direct(path, spans, list(map(range, edges[::2], edges[1::2])))
-        if path.stat().st_size > size:
-            os.truncate(path, size)
-        sync(path)
+        # The name may go meanwhile, as a second pass deletes the drafts that it does not use.
+        with _opened(path) as file:
+            _write_direct(file, spans, list(map(range, edges[::2], edges[1::2])))
+            if file.seek(0, os.SEEK_END) > size:
+                file.truncate(size)
+            os.fsync(file.fileno())
 
     def _make_room(self, write: concurrent.futures.Future[None]) -> None:
         if not write.cancelled():
@@ -131,24 +136,32 @@ def _whole_blocks(span: range) -> range:
     return range(start, max(span.stop - span.stop % BLOCK, start))
 
 
-def _write_direct(path: Path, spans: Spans, stretches: Sequence[range]) -> None:
+def _opened(path: Path) -> io.FileIO:
+    return io.FileIO(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "w")
+
+
+def _begin(path: Path, spans: Spans) -> None:
+    with _opened(path) as file:
+        _write_direct(file, spans, list(map(_whole_blocks, spans)))
+
+
+def _write_direct(file: io.FileIO, spans: Spans, stretches: Sequence[range]) -> None:
     """Each stretch starts a block. Only the last one may end inside one."""
     room = allocate(WRITE_BYTES + BLOCK, np.uint8)
     room = room[-room.ctypes.data % BLOCK :]
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0) as file:  # noqa: PTH123
-        _set_direct(descriptor := file.fileno(), DIRECT)
-        for stretch in stretches:
-            file.seek(stretch.start)
-            for start in stretch[::WRITE_BYTES]:
-                size = min(stretch.stop - start, WRITE_BYTES)
-                for at, piece in spans.items():
-                    if (low := max(at.start, start)) < (high := min(at.stop, start + size)):
-                        cut = np.frombuffer(piece, np.uint8, high - low, low - at.start)
-                        room[low - start : high - start] = cut
-                _write_all(descriptor, room[: size - size % BLOCK])
-                if size % BLOCK:
-                    _set_direct(descriptor, 0)
-                    _write_all(descriptor, room[size - size % BLOCK : size])
+    _set_direct(descriptor := file.fileno(), DIRECT)
+    for stretch in stretches:
+        file.seek(stretch.start)
+        for start in stretch[::WRITE_BYTES]:
+            size = min(stretch.stop - start, WRITE_BYTES)
+            for at, piece in spans.items():
+                if (low := max(at.start, start)) < (high := min(at.stop, start + size)):
+                    cut = np.frombuffer(piece, np.uint8, high - low, low - at.start)
+                    room[low - start : high - start] = cut
+            _write_all(descriptor, room[: size - size % BLOCK])
+            if size % BLOCK:
+                _set_direct(descriptor, 0)
+                _write_all(descriptor, room[size - size % BLOCK : size])
 
 
 def _set_direct(descriptor: int, flag: int) -> None:
