@@ -201,3 +201,22 @@ def test_of_a_shared_part_only_the_records_that_went_are_gone(
         [],
         30 * len(list(exports.iterdir())),
     )
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_the_last_export_of_a_shared_part_keeps_its_place(tmp_path, monkeypatch, is_corrected):
+    monkeypatch.setattr(conversion_ledger, "SEPARATE_PARTS", 1)
+    (exports := tmp_path / "exports").mkdir()
+
+    def night(**ages):
+        for name, age in ages.items():
+            (exports / f"{name}.csv").write_text(f"id,age\n{name},{age}\n")
+        oddsmill.ingest(exports, out=tmp_path / "store", quiet=True)
+        work = score(tmp_path / "store", tmp_path / "scores").summary.work
+        return work.new_files, work.changed_files, work.gone_files
+
+    assert night(a=50, b=51) == (1, 0, 0)
+    (exports / "a.csv").unlink()
+    assert night(c=52) == (1, 1, 0)
+    assert night(**{"b": 61} if is_corrected else {}) == (0, is_corrected, 0)
+    assert night(d=53) == (1, 0, 0)

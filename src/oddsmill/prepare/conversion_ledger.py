@@ -46,7 +46,7 @@ class Converted:
     account: dict[str, Any]
     excused: int
     columns: list[Any]
-    files: Sequence[str] = ()  # a token for the path of each piece
+    files: Sequence[str] = ()  # if the part is or was shared, a token for the path of each piece
 
     def reduced(self) -> Reduced[TypedPart]:
         account = replace(Account.from_json(self.account), excused=self.excused)
@@ -68,7 +68,7 @@ class ConversionLedger:
         self._shared = {
             file: found[2]
             for each in self._earlier
-            if each.files[1:] and (found := LASTING_PART.fullmatch(each.parts[0]["file"]))
+            if (found := LASTING_PART.fullmatch(each.parts[0]["file"]))
             for file in each.files
         }
 
@@ -107,14 +107,19 @@ class ConversionLedger:
 
         parts = [lasting(reduced.state.part) for *_, reduced in done]
         numbers = _numbered([(m := LASTING_PART.fullmatch(p["file"])) and int(m[1]) for p in parts])
-        named = zip(numbers, self._origins(p for p, *_ in done), parts, strict=True)
+        origins = list(self._origins(partition for partition, *_ in done))
+        named = zip(numbers, origins, parts, strict=True)
         stems = [f"part-{n:015d}-{origin}-{part['digest'][:8]}" for n, origin, part in named]
         records = result.stage_parts("records", map(located, parts), stems)
         faulty = (part for *_, reduced in done for part in reduced.account.rejected)
         rejected = iter(result.stage_parts("rejected", map(located, faulty)))
         with result.stage_file(f"{LEDGERS}{result.run}{ENDING}").open("xb") as file:
-            for (partition, contents, reduced), part in zip(done, records, strict=True):
+            for (partition, contents, reduced), part, origin in zip(
+                done, records, origins, strict=True
+            ):
                 account, names = reduced.account, partition.names
+                first, *others = partition.pieces
+                is_shared = others or origin == self._shared_origin(first)
                 line = {
                     "recipe": self._recipe,
                     "pieces": spans_of(partition),
@@ -124,7 +129,7 @@ class ConversionLedger:
                     "account": account.to_json(),
                     "excused": account.excused,
                     "columns": reduced.state.columns,
-                    "files": list(map(digest_of, partition.locations)),
+                    "files": list(map(digest_of, partition.locations)) if is_shared else [],
                 }
                 file.write(journal.to_line(line))
 
