@@ -77,7 +77,8 @@ class Convert(Accounting[TypedPart]):
             (name, TYPE_NAMES.get(str(c.type), "text"), len(c) - c.null_count, c.null_count)
             for name, c in zip(table.column_names, table.columns, strict=True)
         ]
-        return TypedPart(write_records(table, self.drafts), len(table), described)
+        is_filtered = bool(steps and steps.filter)
+        return TypedPart(write_records(table, self.drafts, is_filtered), len(table), described)
 
     def rows_used(self, state: TypedPart) -> int:
         return state.rows

@@ -103,7 +103,8 @@ class LabelFindings(Accounting[list[Labelled]]):
             {input_name(name): to_arrow(cells) for name, cells in columns.items()} | added
         )
         counts = np.array([np.count_nonzero(status == code) for code in range(len(CODES))])
-        return [Labelled(write_records(table, self.drafts), counts, listed)]
+        is_filtered = any(piece.source.has_deleted_rows for piece in batch.partition.pieces)
+        return [Labelled(write_records(table, self.drafts, is_filtered), counts, listed)]
 
     def _leave_unlabelled(
         self, status: NDArray[np.uint8], batch: Batch, columns: Columns, diagnosed: Integers

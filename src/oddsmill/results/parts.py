@@ -95,9 +95,10 @@ def draft_name(format: str) -> str:
     return f"{os.urandom(8).hex()}.{format}"
 
 
-def write_records(table: pa.Table, drafts: Path | None) -> Any:
+def write_records(table: pa.Table, drafts: Path | None, is_filtered: bool = False) -> Any:
     """Do as `write_draft` for a store of records, whose coded text stands for plain text."""
     if drafts:
+        table = _without_unused_levels(table) if is_filtered else table
         # Parquet's own types have no durations, and no time zones but UTC.
         is_special = any(hasattr(kind, "unit") for kind in table.schema.types)
         return write_part(table, drafts, draft_name("parquet"), None, is_special)
@@ -106,6 +107,18 @@ def write_records(table: pa.Table, drafts: Path | None) -> Any:
         if pa.types.is_dictionary(field.type):
             text = compute.call_function("cast", [table[at]], as_text)
             table = table.set_column(at, field.with_type(text.type), text)
+    return table
+
+
+def _without_unused_levels(table: pa.Table) -> pa.Table:
+    """A file holds whole dictionaries, and so would hold the ids of rows that were left out."""
+    for at, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            coded = table[at].combine_chunks()
+            used = compute.call_function("dictionary_encode", [coded.indices])
+            levels = compute.call_function("take", [coded.dictionary, used.dictionary])
+            coded = pa.DictionaryArray.from_arrays(used.indices, levels, safe=False)
+            table = table.set_column(at, field.with_type(coded.type), coded)
     return table
 
 
