@@ -21,6 +21,7 @@ WATCHED = {
         "scipy.optimize",
         "scipy.stats",
         "rich",
+        "pyarrow.fs",
         "filelock",
         "pydantic_core",
     ),
@@ -34,7 +35,7 @@ ALLOWED = {
     "score": DECODING,
     "worklist": DECODING,
     "history": {*DECODING, "pyarrow.compute"},
-    "export": {*DECODING, "pyarrow.compute"},
+    "export": {*DECODING, "pyarrow.compute", "pyarrow.fs"},
     "monitor": READING,
     "import": READING,
     "explain": READING,
@@ -102,6 +103,21 @@ from subprocess import list2cmdline
 print(importlib.metadata.version("polars"), socket.AF_INET.name, list2cmdline(["a b"]))
 """
     assert python(program, "", tmp_path).stdout == f'{pl.__version__} AF_INET "a b"\n'
+
+
+def test_masks_are_honoured_though_their_module_is_postponed(tmp_path):
+    program = """
+import sys
+from oddsmill.cli.head_start import import_less_of_numpy
+import_less_of_numpy()
+import numpy as np, polars as pl
+from numpy import ma
+print(pl.Series(np.unique([2, 1])).to_list(), "numpy.ma" in sys.modules)
+getmask = ma.getmask
+masked = ma.array([1, 2], mask=[False, True])
+print(pl.Series(masked).to_list(), getmask(masked).tolist(), ma.nomask is np.ma.nomask)
+"""
+    assert python(program, "", tmp_path).stdout == "[1, 2] False\n[1, None] [False, True] True\n"
 
 
 def test_no_module_pays_for_the_standard_dataclass_decorator():

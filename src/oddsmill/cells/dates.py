@@ -18,14 +18,15 @@ MONTHS = {
 # Polars reads these as the patterns below would, and far faster.
 ISO = r"^(1[89]|[2-9][0-9])[0-9]{2}(-[0-9]{2}){2}([ T]([01][0-9]|2[0-3])(:[0-5][0-9]){2})?$"
 CLOCK = (
-    r"^(?<day>.+?)(?:[ t:,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))?"
-    r" ?(?<half>[ap]m)? ?(?<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
+    r"^(?<day>.+?)(?:[ t:,]+(?<hour>[0-9][0-9]?):(?<minute>[0-9][0-9])"
+    r"(?::(?<second>[0-9][0-9](?:\.[0-9]+)?))?"
+    r" ?(?<half>[ap]m)? ?(?<zone>z|utc|[+-][0-9][0-9](?::?[0-9][0-9])?)?)?$"
 )
 WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+"
-GAP, NUMBER, NAME, YEAR = "[-/., ]", r"\d\d?", "[a-z]{3,9}", r"(?<year>\d{4}|\d\d)"
+GAP, NUMBER, NAME, YEAR = "[-/., ]", r"[0-9][0-9]?", "[a-z]{3,9}", r"(?<year>[0-9]{4}|[0-9][0-9])"
 SETTLED = (
-    rf"^(?<year>\d{{4}}){GAP}+(?<month>{NUMBER}|{NAME}){GAP}+(?<day>{NUMBER})$",
-    r"^(?<year>(?:19|20)\d\d)(?<month>\d\d)(?<day>\d\d)$",
+    rf"^(?<year>[0-9]{{4}}){GAP}+(?<month>{NUMBER}|{NAME}){GAP}+(?<day>{NUMBER})$",
+    r"^(?<year>(?:19|20)[0-9][0-9])(?<month>[0-9][0-9])(?<day>[0-9][0-9])$",
     rf"^(?<day>{NUMBER}){GAP}*(?<month>{NAME}){GAP}*{YEAR}$",
     rf"^(?<month>{NAME}){GAP}*(?<day>{NUMBER}){GAP}+{YEAR}$",
 )
@@ -36,7 +37,7 @@ UNSETTLED = {
 # Excel counts days from its epoch. Counts before 1980 are not read, since SAS and Stata (from 1960)
 # and R (from 1970) give today's dates such numbers.
 EXCEL_EPOCH, SERIALS = datetime.date(1899, 12, 30), (29_221, 73_050)
-SERIAL = r"^\s*(\d{5}(?:[.,]\d*)?)\s*$"
+SERIAL = r"^\s*([0-9]{5}(?:[.,][0-9]*)?)\s*$"
 # The parts of a date take some 500 bytes while it is read.
 AT_ONCE = 1 << 14
 
@@ -61,7 +62,7 @@ def _read_any_spelling(texts: pl.Series, has_serials: bool) -> pl.DataFrame:
         texts = _serials_as_text(texts)
     lowered = pl.first().str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
     parts = texts.to_frame().select(lowered.str.extract_groups(CLOCK).struct.unnest())
-    day = pl.col("day").str.replace(WEEKDAY, "").str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")
+    day = pl.col("day").str.replace(WEEKDAY, "").str.replace(r"([0-9])(st|nd|rd|th)\b", "${1}")
     hour, minute, second = (pl.col(n).cast(pl.Float64) for n in ("hour", "minute", "second"))
     hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12)
     hour += 12 * pl.col("half").eq_missing("pm")

@@ -133,7 +133,9 @@ class Inspection:
     def _find_dates(self, stack: Stack, free: set[str], declared: set[str]) -> None:
         """Read a column in full only if it is declared, or if its first values hold a date."""
         sample = stack.head(SAMPLE)
-        has_digits = sample.holds(sample.values.str.contains(r"(\d\D*){3}"))  # as every date has
+        has_digits = sample.holds(
+            sample.values.str.contains(r"([0-9][^0-9]*){3}")
+        )  # as every date has
         likely = {
             name
             for name, found in self.evidence.items()

@@ -9,16 +9,17 @@ from oddsmill.system.imports import pl
 
 POINT, COMMA = MARKS = ".", ","
 DOUBTFUL, DOUBTFUL_COMMA = "doubtful", "doubtful comma"
-NUMERAL = r"[+-]?[\d.,]*\d"  # with any marks
+# Polars takes ten times as long to compile a pattern with \d, which covers every script.
+NUMERAL = r"[+-]?[0-9.,]*[0-9]"  # with any marks
 # 1,200 and 1.200 mean what the file's other numbers show the mark to be.
-AMBIGUOUS = r"^\s*[+\-\u2212]?[1-9]\d{0,2}[.,]\d{3}\s*$"
-SPACED = r"^[+-]?[1-9]\d{0,2}([\s'\u2019]\d{3})+([.,]\d*)?$"
+AMBIGUOUS = r"^\s*[+\-\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+SPACED = r"^[+-]?[1-9][0-9]{0,2}([\s'\u2019][0-9]{3})+([.,][0-9]*)?$"
 # Respelling would change no other text.
-RESPELLED = r"^[\d\s.,'\u2019eE+-]+$|\u2212"
+RESPELLED = r"^[0-9\s.,'\u2019eE+-]+$|\u2212"
 # A plain number that is no code. A leading zero, more digits than a float holds, or 7E1 marks one.
 QUANTITY = (
-    r"^[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[+-]?\d{1,3}|E[+-]\d{1,3})?$"
-    r"|^[+-]?\d\.\d+E\d{1,3}$|^[+-]?[Ii]nf(inity)?$"
+    r"^[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]{1,3}|E[+-][0-9]{1,3})?$"
+    r"|^[+-]?[0-9]\.[0-9]+E[0-9]{1,3}$|^[+-]?[Ii]nf(inity)?$"
 )
 
 
@@ -103,8 +104,8 @@ def _respelled(cells: pl.Series, settled: str) -> pl.Series:
 
 def _with_mark(mark: str) -> str:
     point, other = f"[{mark}]", f"[{COMMA if mark == POINT else POINT}]"
-    grouped = rf"[1-9]\d{{0,2}}({other}\d{{3}})+({point}\d*|{other}\d{{3}})"
-    return rf"^[+-]?(\d*{point}\d+|\d+{point}|{grouped})([eE][+-]?\d+)?$"
+    grouped = rf"[1-9][0-9]{{0,2}}({other}[0-9]{{3}})+({point}[0-9]*|{other}[0-9]{{3}})"
+    return rf"^[+-]?([0-9]*{point}[0-9]+|[0-9]+{point}|{grouped})([eE][+-]?[0-9]+)?$"
 
 
 def _cleaned(cells: pl.Series) -> pl.Series:

@@ -82,7 +82,8 @@ def resume_collecting() -> None:
 
 def _start_early(words: list[str]) -> None:
     if words and WITHOUT_ARROW.isdisjoint([words[0], words[-1]]):
-        head_start.load_arrow_while_importing("oddsmill.cli.building")
+        head_start.load_libraries_while_importing("oddsmill.cli.building")
+        head_start.import_less_of_numpy()
     head_start.import_validators_alone()
 
 

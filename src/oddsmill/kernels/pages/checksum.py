@@ -1,5 +1,6 @@
 """The CRC-32 of gzip, which Parquet pages may carry."""
 
+import itertools
 import zlib
 
 import numpy as np
@@ -12,13 +13,10 @@ ONES = 0xFFFFFFFF
 STRIDE = 16
 
 # Row n holds the remainder of each byte followed by n zero bytes.
-REMAINDERS = np.array(
-    [
-        [zlib.crc32(bytes([byte]) + bytes(zeros), ONES) ^ ONES for byte in range(256)]
-        for zeros in range(STRIDE)
-    ],
-    np.uint32,
-)
+REMAINDERS = np.empty((STRIDE, 256), np.uint32)
+REMAINDERS[0] = [zlib.crc32(bytes([byte]), ONES) ^ ONES for byte in range(256)]
+for _before, _row in itertools.pairwise(REMAINDERS):
+    _row[:] = (_before >> 8) ^ REMAINDERS[0, _before & 0xFF]
 
 
 @step

@@ -222,7 +222,7 @@ def append_texts(
 def append_views(page: Record, ends: Integers, out: Bytes) -> bool:
     """Do as `append_texts` for views with no blank, in a loop that asks for its memory ahead."""
     views, made = array_at(page["at"] + 16 * page["skip"], 4 * page["count"], np.uint32), ends[0]
-    buffer, base, length = -1, 0, 0
+    buffer, base, length = np.int64(-1), 0, 0
     for cell in range(len(views) >> 2):
         size, address = np.int64(views[4 * cell]), address_of(views) + 16 * cell + 4
         prefetch(address + layouts.AHEAD)

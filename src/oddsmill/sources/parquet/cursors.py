@@ -7,11 +7,11 @@ that is cut into many is decoded once for each thread, and not once for each par
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-
-from oddsmill.system.imports import pq
+from pyarrow._parquet import ParquetReader  # Its public home imports every cloud file system.
 
 if TYPE_CHECKING:
     from oddsmill.sources.parquet.files import ParquetSource
@@ -22,10 +22,9 @@ BATCHES_PER_READ, FEWEST_ROWS = 16, 32
 
 
 class Cursor:
-    def __init__(self, file: pq.ParquetFile, column: str, group: int, first: int, rows: int):
+    def __init__(self, file: ParquetReader, column: str, group: int, first: int, rows: int):
         """Start at a row `group`, whose `first` row is given, and decode `rows` at a time."""
-        groups = range(group, file.num_row_groups)
-        self._batches = file.iter_batches(rows, groups, [column], use_threads=False)
+        self._batches = batches(file, column, range(group, file.num_row_groups), rows)
         self._ahead: list[pa.RecordBatch] = []
         self.position = first
 
@@ -48,22 +47,29 @@ class _OfThread(threading.local):
     """The cursors of the file that a thread read last."""
 
     version: object = None
-    file: pq.ParquetFile
+    file: ParquetReader
     cursors: dict[str, Cursor]
 
 
 _of_thread = _OfThread()
 
 
-def open_file(path: str, **options: Any) -> pq.ParquetFile:
-    return pq.ParquetFile(
+def open_file(path: str, **options: Any) -> ParquetReader:
+    (file := ParquetReader()).open(
         pa.OSFile(path),
         buffer_size=BUFFER_BYTES,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
+        arrow_extensions_enabled=True,
         **options,
     )
+    return file
+
+
+def batches(file: ParquetReader, column: str, groups: Sequence[int], rows: int) -> Any:
+    leaves = [leaf for leaf, path in enumerate(file.column_paths) if path[0] == column]
+    return file.iter_batches(rows, groups, leaves, use_threads=False)
 
 
 def read(source: ParquetSource, column: str, start: int, stop: int) -> pa.Table:

@@ -50,7 +50,7 @@ def _sample_cell_bytes(source: ParquetSource, column: str, group: int, size: int
             _check_pages(source, column, group)
             path = source.on_disk(source.extents([column], range(group, group + 1)))
             file = cursors.open_file(path, read_dictionary=coded)
-            batches = file.iter_batches(SAMPLED_ROWS, [group], [column], use_threads=False)
+            batches = cursors.batches(file, column, [group], SAMPLED_ROWS)
             (head := next(batches)).validate(full=True)
             if not pa.types.is_dictionary((cells := head.column(0)).type):
                 return int(head.nbytes // len(head))
