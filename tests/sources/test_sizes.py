@@ -34,8 +34,8 @@ WRITERS = {
 }
 
 
-def plan(records):
-    return partitions.plan_partitions(open_store(records, Needs(kept=("note",))), workers=1)
+def plan(records, out=None):
+    return partitions.plan_partitions(open_store(records, Needs(kept=("note",)), out), workers=1)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -46,7 +46,7 @@ def test_long_kept_cells_make_short_partitions(tmp_path, monkeypatch, name, kind
     records = frame = RECORDS.with_columns(note=NOTES[kind])
     if write := WRITERS[name]:
         write(frame, records := tmp_path / name)
-    assert all(200 < partition.rows <= 400 for partition in plan(records))
+    assert all(200 < partition.rows <= 400 for partition in plan(records, tmp_path / "out"))
     table = samples.run(records, keep="note").table
     assert table["note"].to_pylist() == frame["note"].to_list()
     assert table["risk"].to_pylist() == RISKS
