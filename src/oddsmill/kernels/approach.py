@@ -15,7 +15,7 @@ from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.dense import transposed
 from oddsmill.kernels.judging import rough_risk
 from oddsmill.kernels.machine import address_of, array_at, cgutils, ir, types
-from oddsmill.kernels.newton import NEAR, QUICK, ROOM, ascend
+from oddsmill.kernels.newton import NEAR, QUICK, ROOM, ascend, sum_of
 from oddsmill.kernels.probabilities import LOG2_E
 from oddsmill.kernels.vectors import WIDTH, prefer_wide_vectors, store, times, vector_at
 
@@ -65,11 +65,7 @@ def interleaved(typing: Any, a: Any, b: Any) -> Any:
 @operation
 def total_of(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, place = _singles(builder, arguments[0]), ir.IntType(32)
-        for half in (8, 4, 2, 1):
-            halves = (ir.VectorType(place, half)([*range(at, at + half)]) for at in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, h) for h in halves))
-        return builder.extract_element(total, place(0))
+        return sum_of(builder, _singles(builder, arguments[0]))
 
     return types.float32(vector), emit
 

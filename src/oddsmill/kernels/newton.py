@@ -12,8 +12,9 @@ import numpy as np
 from oddsmill.kernels.arrays import ConstBytes, ConstCodes, ConstFloats, ConstIntegers, Floats
 from oddsmill.kernels.cholesky import factorise, substitute
 from oddsmill.kernels.compile import kernel, operation, routine, step
+from oddsmill.kernels.dense import lane_sums
 from oddsmill.kernels.likelihood import weigh
-from oddsmill.kernels.machine import address_of, array_at, cgutils, ir, types
+from oddsmill.kernels.machine import address_of, array_at, ir, types
 from oddsmill.kernels.vectors import (
     WIDTH,
     add_product,
@@ -55,37 +56,18 @@ def add_squares(tile: ConstFloats, weights: ConstFloats, side: int, squares: Flo
                 add_product(squares, (top + line) * side + left, total, 1.0)
 
 
+def sum_of(builder: Any, vector: Any) -> Any:
+    """Emit the sum of a vector's numbers, by adding its halves until one is left."""
+    place = ir.IntType(32)
+    while half := vector.type.count // 2:
+        halves = (ir.VectorType(place, half)([*range(at, at + half)]) for at in (0, half))
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, h) for h in halves))
+    return builder.extract_element(vector, place(0))
+
+
 @operation
 def add_lanes(typing: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, place = arguments[0], ir.IntType(32)
-        for half in (4, 2, 1):
-            halves = (ir.VectorType(place, half)([*range(at, at + half)]) for at in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, h) for h in halves))
-        return builder.extract_element(total, place(0))
-
-    return types.float64(vector), emit
-
-
-@operation
-def add_each(typing: Any, vectors: Any) -> Any:
-    """Return a vector of the `add_lanes` of WIDTH vectors, in far fewer steps."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, mask = (
-            cgutils.unpack_tuple(builder, arguments[0]),
-            ir.VectorType(ir.IntType(32), WIDTH),
-        )
-        for bit in (1, 2, 4):
-            picks = [
-                mask([(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)])
-                for own in (0, bit)
-            ]
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [builder.fadd(*(builder.shuffle_vector(*p, m) for m in picks)) for p in pairs]
-        return rows[0]
-
-    return vectors.dtype(vectors), emit
+    return types.float64(vector), lambda context, builder, signature, given: sum_of(builder, *given)
 
 
 @step
@@ -161,7 +143,7 @@ def sum_rows(
                 for line in range(WIDTH):
                     total = multiply_add(vector_at(tile, cell + line * side), slopes, a)
                     a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, total
-            store(log_odds, row, add_each((a, b, c, d, e, f, g, h)))
+            store(log_odds, row, lane_sums((a, b, c, d, e, f, g, h)))
         weigh(log_odds, outcomes[first:], counts[first:], residuals, weights, deviances)
         for left in range(0, side, WIDTH):
             a, b = vector_at(gradient, left), times(0.0, 0.0)
