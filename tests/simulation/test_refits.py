@@ -201,12 +201,46 @@ def test_a_faint_effect_beside_a_strong_one_still_orders_the_records(slope):
 
 
 @pytest.mark.parametrize("place", [0, 1])
-def test_one_record_far_from_the_others_leaves_the_slope_as_it_is(place):
+@pytest.mark.parametrize("far", [1e7, 1e13])
+def test_one_record_far_from_the_others_leaves_the_slope_and_the_area_as_they_are(place, far):
     truth = np.random.default_rng(0).normal(-2, 1, SIZE)
     truth[place] = 40
-    log_odds = np.where(truth < 40, 2 * truth + 1, 1e7)
+    log_odds = np.where(truth < 40, 2 * truth + 1, far)
     judge = Judge(np.ones(SIZE), 1 / (1 + np.exp(-truth)), truth, THRESHOLD)
-    assert judge.of_log_odds(log_odds).calibration_slope == pytest.approx(0.5, abs=1e-4)
+    verdict = judge.of_log_odds(log_odds)
+    assert verdict.calibration_slope == pytest.approx(0.5, abs=1e-4)
+    assert verdict.auc == pytest.approx(judge.best.auc, abs=2e-4)
+
+
+def test_the_slope_is_exact_where_risks_rise_steeply_within_a_bin():
+    truth = np.random.default_rng(0).normal(-45, 30, SIZE)
+    judge = Judge(np.ones(SIZE), 1 / (1 + np.exp(-truth)), truth, THRESHOLD)
+    assert judge.of_log_odds(truth / 2 + 1).calibration_slope == pytest.approx(2, abs=2e-4)
+
+
+@pytest.mark.filterwarnings("ignore::oddsmill.SetAsideWarning", "ignore::oddsmill.ResultWarning")
+@pytest.mark.parametrize(
+    ("far", "refit"),
+    [
+        (1.2e7, {"predictors": {"age": {}, "size": {}}}),
+        (1.2e12, {"predictors": {"age": {}, "size": {}}, "select": "forward", "entry": 0.5}),
+        (1.2e4, {"predictors": {"age": {}, "size": {"polynomial": 2}}}),
+    ],
+)
+def test_a_far_number_that_a_study_lacks_has_no_part_in_its_fit(far, refit, drawn, tmp_path):
+    records = RECORDS.with_columns(RECORDS["size"].clone().scatter(0, far))
+    rows = simulate(refit | {"records": records}, workers=1)["refit_replicates"].to_pylist()
+    pairs = zip(rows, drawn, strict=True)
+    lacking = [pair for pair in pairs if RECORDS["size"][0] not in pair[1]["size"]]
+    assert lacking
+    for row, sample in lacking:
+        risks, facts = risks_by_fit(sample, refit, tmp_path)
+        assert (row["failed"], row["coefficients"]) == (0, facts["coefficients"] - 1)
+        # The far record has a true risk of 1, and a fitted one of 0 or 1.
+        errors = np.abs(risks - RECORDS["risk"].to_numpy())[1:].sum()
+        assert row["mean_absolute_error"] * SIZE - errors in (
+            pytest.approx(e, abs=0.01) for e in (0, 1)
+        )
 
 
 @pytest.mark.parametrize("refit", [{}, {"ridge": 0.1}, {"ridge": 1e5}], ids=str)

@@ -18,6 +18,10 @@ AT_ONCE = 32
 GLANCE, TIED = 256, 1e-9
 # Bins serve unless they hide the order of more of the pairs, or more of the area.
 MOST_HIDDEN, MOST_ADDED = 0.01, 2e-4
+# Nor do they if the true log-odds rise by more over a spread, and so by much within a bin.
+STEEP = 4
+# Nor if a far record makes the spread so wide that the others might seem tied.
+WIDEST = 1e3
 # A risk that equals the threshold, as one case in five can, is flagged whatever the rounding.
 REACHES = 1e-6
 
@@ -109,7 +113,8 @@ class Judge:
             totals.T * judging.UNIT,
         )
         areas += added
-        for model in np.flatnonzero(~((hidden < MOST_HIDDEN) & (abs(added) < MOST_ADDED))):
+        serve = (hidden < MOST_HIDDEN) & (abs(added) < MOST_ADDED) & (spreads < WIDEST)
+        for model in np.flatnonzero(~serve | (abs(slopes) * spreads > STEEP)):
             log_odds = log_odds_of(model)
             areas[model], slopes[model] = self._sorted_area(log_odds), self._exact_slope(log_odds)
         benefits = gains / (1 - self._threshold)

@@ -28,6 +28,9 @@ from oddsmill.system.classes import dataclass
 
 NO_ROWS = np.zeros(0, np.int64)
 USUAL_KINDS = (None, "factor", "continuous")
+# A pool's scale is too wide for a sample if it is so many times the usual spread, in a glance at so
+# many records. Newton's steps would take a large coefficient for an infinite one.
+STRETCHED, GLANCE = 1e3, 1024
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class PoolReader:
 
 
 class Predictors:
-    """Levels and scales are the pool's. A sample places its own knots, and has its own references.
+    """Levels and most scales are the pool's. A sample has its own knots and references.
 
     A level that it lacks is then aliased, which leaves the same risks as dropping it does.
     """
@@ -106,6 +109,16 @@ class Predictors:
         """Where the `matrix` has each factor's levels, but for the reference."""
         return {n: self.vocabulary.of_group[n,].tolist() for n in self._factors}
 
+    @functools.cached_property
+    def _own(self) -> list[int]:
+        """The numbers that each sample describes anew."""
+        step, own = self.size // GLANCE + 1, set(self.learnt)
+        for (number, place), (_, scale) in self.vocabulary.scalings.items():
+            distinct = np.unique(self._values[number][place][::step])
+            if 0 < STRETCHED * np.median(np.abs(distinct - np.median(distinct))) < scale:
+                own.add(number)
+        return sorted(own)
+
     def keeps_references(self, sums: list[float]) -> bool:
         """Tell from the sums of some rows of the `matrix` whether `vocabulary_of` would."""
         for number, columns in self._columns.items():
@@ -127,7 +140,7 @@ class Predictors:
                 reference = variable.reference_among(counts.tolist())
                 if reference != variable.reference:
                     changed[number] = dataclasses.replace(variable, reference=reference)
-        for number in self.learnt:
+        for number in self._own:
             summary = _summary(self._readers[number], _take(self._read[number], rows))
             changed[number] = describe_number(summary)
         if not changed:
@@ -139,7 +152,7 @@ class Predictors:
         is_own = vocabulary is not self.vocabulary
         return {
             number: variable.values(_take(self._read[number], rows))
-            if is_own and number in self.learnt
+            if is_own and number in self._own
             else _take(self._values[number], rows)
             for number, variable in enumerate(vocabulary.variables)
         }
