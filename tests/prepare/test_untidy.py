@@ -138,3 +138,10 @@ def test_a_date_is_not_joined_to_a_time(tmp_path):
     join = {"records": str(tmp_path / "x.parquet"), "on": "day", "unmatched": "blank"}
     with pytest.raises(oddsmill.InputError, match="a date on one side"):
         run(days, prepare={"join": [join]})
+
+
+def test_a_joined_tables_files_of_text_may_order_their_columns_differently(tmp_path):
+    (tmp_path / "a.csv").write_text("k,x\n1,10\n")
+    (tmp_path / "b.csv").write_text("x,other,k\n20,0,2\n")
+    joined = run(pl.DataFrame({"k": [2, 1]}), prepare={"join": [{"records": tmp_path, "on": "k"}]})
+    assert joined.table["risk"].to_pylist() == risks_of(20, 10)

@@ -251,3 +251,19 @@ def test_spare_text_is_coded_only_if_it_is_short(tmp_path, monkeypatch, length, 
     result = oddsmill.match(tmp_path / "a.parquet", registry=registry, complete_through=THROUGH)
     assert result.table["report"].to_pylist() == findings.select(notes).to_series().to_list()
     assert ("report" in asked) == is_coded
+
+
+@pytest.mark.parametrize("out", [None, "out"])
+def test_files_of_text_may_order_their_columns_differently_but_not_lack_one(tmp_path, out):
+    findings, registry = crowded(0)
+    for name, frame in (("findings", findings), ("registry", registry)):
+        (tmp_path / name).mkdir()
+        frame[:30].write_csv(tmp_path / name / "a.csv")
+        frame[30:, ::-1].write_csv(tmp_path / name / "b.csv")
+    options = {"registry": tmp_path / "registry", "complete_through": THROUGH}
+    result = oddsmill.match(tmp_path / "findings", out=out and tmp_path / out, **options)
+    expected = twins.match(findings.to_dicts(), registry.to_dicts(), THROUGH, 12, [])
+    assert pl.DataFrame(result.records).select(OWN).rows() == expected
+    registry[30:].with_columns(stage=1).write_csv(tmp_path / "registry" / "b.csv")
+    with pytest.raises(InputError, match=r"a\.csv has no column 'stage'"):
+        oddsmill.match(tmp_path / "findings", out=out and tmp_path / out, **options)

@@ -192,7 +192,7 @@ def _read(join: Join, store: Store, names: dict[str, str], recipe: Recipe) -> pl
         tidier = Tidier(records, plain, None, needed=columns)
         tidier.require(columns)
         parts = tidier.run_whole(Engine(tidier.store, Workers(executor, 1)), None)
-        return pl.concat(map(pl.DataFrame, parts), how="vertical_relaxed").select(columns)
+        return pl.concat(map(pl.DataFrame, parts), how="diagonal_relaxed").select(columns)
 
 
 def _kept(types: dict[str, pl.DataType], batch: Batch) -> pl.DataFrame:

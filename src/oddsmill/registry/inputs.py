@@ -19,7 +19,7 @@ from oddsmill.sources.frames import FrameSource
 from oddsmill.sources.objects.addresses import shown
 from oddsmill.sources.places import as_places, table_of
 from oddsmill.sources.source import Needs
-from oddsmill.sources.store import Store, open_store
+from oddsmill.sources.store import Store, check_columns, open_store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.classes import dataclass
 
@@ -92,6 +92,10 @@ class Opener:
         recipe = Recipe(date_order=self.date_order, types=dict.fromkeys(as_text, "text"))
         tidier = Tidier(places, recipe, None, needed=known)
         tidier.require(required)
+        filled = [source for source in tidier.store.sources if source.rows]
+        every = Needs(kept=tuple(dict.fromkeys(n for s in filled for n in s.column_names)))
+        for source in filled:
+            check_columns(source, every)
         quiet = self.run.settings.quiet
         engine = Engine(tidier.store, self.run.engine(tidier.store).workers, quiet=quiet)
         drafts = self.run.drafts if tidier.store.rows > self.most_held else None
@@ -102,7 +106,7 @@ class Opener:
         elif drafts:
             records = [drafts / part["file"] for part in parts]
         else:
-            records = pl.concat(map(pl.DataFrame, parts), how="vertical_relaxed")
+            records = pl.concat(map(pl.DataFrame, parts), how="diagonal_relaxed")
         return records, tidier.store.describe()
 
 
