@@ -204,30 +204,86 @@ def add_products(
 
 @routine
 def add_crosses(
-    tile: ConstFloats,
-    roots: ConstFloats,
-    starts: ConstCodes,
-    places: ConstShorts,
-    values: ConstFloats,
-    lines: Floats,
-    crosses: Floats,
+    tile: ConstFloats, roots: ConstFloats, listed: Any, width: int, lines: Floats, crosses: Floats
 ) -> None:
     """Add the tile's products with the listed features, but for the intercept."""
-    side = len(tile) // STRETCH
-    for first in range(0, len(roots), WIDTH):
-        for left in range(0, side, WIDTH):
+    side, (starts, places, values) = len(tile) // STRETCH, listed
+    for left in range(0, side, WIDTH):
+        for first in range(0, len(roots), WIDTH):
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
             for lane in range(WIDTH):
                 vector = vector_at(tile, (left + lane) * STRETCH + first)
-                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, vector
+                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, times(vector, vector_at(roots, first))
             for line, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
-                store(lines, line * side + left, vector)
-        for row in range(np.uint64(first), np.uint64(min(first + WIDTH, len(roots)))):
-            for left in range(0, side, WIDTH):
-                weighed = times(vector_at(lines, (np.int64(row) - first) * side + left), roots[row])
-                for i in range(np.uint64(starts[row] + 1), np.uint64(starts[row + np.uint64(1)])):
-                    value = values[i] if len(values) else 1.0
-                    add_product(crosses, places[i] * side + left, weighed, value)
+                store(lines, (first + line) * WIDTH, vector)
+        sums = crosses[left:]
+        for row in range(len(roots) if width else 0):
+            line, i = vector_at(lines, row * WIDTH), np.uint64(row * width)
+            # A loop that tests at its end is not unrolled, which rows this short would not repay.
+            while True:
+                add_product(sums, places[i] * side, line, 1.0)
+                i += np.uint64(1)
+                if i == np.uint64((row + 1) * width):
+                    break
+        for row in range(len(roots) if len(starts) else 0):
+            for i in range(np.uint64(starts[row] + 1), np.uint64(starts[row + 1])):
+                value = values[i] if len(values) else 1.0
+                add_product(sums, places[i] * side, vector_at(lines, row * WIDTH), value)
+
+
+@routine
+def add_levels(entries: ConstShorts, width: int, effects: ConstFloats, out: Floats) -> None:
+    """Set each row's log-odds from the intercept and its `width` entries."""
+    whole = len(out) & -WIDTH
+    for first in range(0, whole, WIDTH):
+        prefetch(address_of(entries) + 2 * width * (first + 2 * STRETCH))
+        a = b = c = d = e = f = g = h = effects[0]
+        for entry in range(first * width, (first + 1) * width):
+            for lane in range(WIDTH):
+                effect = effects[entries[np.uint64(entry + lane * width)]]
+                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, a + effect
+        for lane, total in enumerate((a, b, c, d, e, f, g, h)):
+            out[np.uint64(first + lane)] = total
+    for row in range(whole, len(out)):
+        out[row] = effects[0]
+        for entry in range(row * width, (row + 1) * width):
+            out[row] += effects[entries[entry]]
+
+
+@routine
+def sum_levels(entries: ConstShorts, width: int, amounts: ConstFloats, sums: Floats) -> None:
+    """Add each row's amount to the vectors of the intercept and of its entries, in any lane."""
+    total, whole = vector_at(sums, 0), len(amounts) & -WIDTH
+    for first in range(0, whole, WIDTH):
+        total = multiply_add(vector_at(amounts, first), 1.0, total)
+    store(sums, 0, total)
+    for first in range(0, whole if width else 0, WIDTH):
+        a = b = c = d = e = f = g = h = 0.0
+        for lane in range(WIDTH):
+            a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, amounts[np.uint64(first + lane)]
+        for entry in range(first * width, (first + 1) * width):
+            for lane in range(WIDTH):
+                sums[np.uint64(entries[np.uint64(entry + lane * width)] * WIDTH + lane)] += a
+                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, a
+    for row in range(whole, len(amounts)):
+        sums[0] += amounts[row]
+        for entry in range(width):
+            sums[entries[row * width + entry] * WIDTH] += amounts[row]
+
+
+@routine
+def add_pairs(entries: ConstShorts, width: int, weights: ConstFloats, matrix: Floats) -> None:
+    """Add each row's weight for each pair of its entries, on one side of the diagonal."""
+    side = np.uint64(np.sqrt(len(matrix)))
+    for row in range(len(weights) if width > 1 else 0):
+        first, weight = np.uint64(row * width), weights[row]
+        for i in range(first + np.uint64(1), first + np.uint64(width)):
+            line, j = entries[i] * side, first
+            while True:
+                matrix[line + entries[j]] += weight
+                j += np.uint64(1)
+                if j == i:
+                    break
 
 
 @kernel
@@ -240,7 +296,7 @@ def sum_columns(
     values: ConstFloats,
     outcomes: ConstBytes,
     counts: ConstFloats,
-    intercept: float,
+    effects: ConstFloats,
     log_odds: Floats,
     residuals: Floats,
     weights: Floats,
@@ -250,31 +306,34 @@ def sum_columns(
     means: Floats,
     crosses: Floats,
     squares: Floats,
+    pairs: Floats,
 ) -> None:
     """Add the columns' effects to `log_odds`, `weigh` the rows, and add to the sums.
 
-    Given an `intercept` that is not NaN, the log-odds start from that, and they, the residuals and
-    the weights hold only one stretch.
+    `gradient` has a vector for each column, and then one for the intercept. Any `means` are laid
+    out alike, and take the weighted sums. Any `squares` take the columns' weighted products, and
+    `crosses` those with a selection of `kernels.sparse`. The side of those two is padded to whole
+    vectors. `room` is zeroed, and as long as `room_for` that side.
 
-    `gradient` has a vector for each column or for none, and a last one for the intercept. Any
-    `means` are laid out alike, and take the weighted sums. Any `squares` take the columns' weighted
-    products, and `crosses` those with a selection of `kernels.sparse`. The side of those two is
-    padded to whole vectors. `room` is zeroed, and as long as `room_for` that side.
+    Given `effects`, there are no `starts`: `places` lists equally many features for each row, and
+    the log-odds start from their effects. Those features follow the intercept in `gradient` and
+    `means`, and any `pairs` take their weighted products with each other. The log-odds, the
+    residuals and the weights then hold only one stretch.
     """
     prefer_wide_vectors()
-    side, last = (len(room) - 2 * STRETCH) // (STRETCH + WIDTH), len(gradient) - WIDTH
-    ones, tile = room[:STRETCH], room[2 * STRETCH : (2 + side) * STRETCH]
-    ones[:], lines = 1.0, room[(2 + side) * STRETCH :]
+    side, last = len(room) // STRETCH - 1 - WIDTH, len(gradient) - WIDTH * max(len(effects), 1)
+    lines, tile = room[STRETCH : (1 + WIDTH) * STRETCH], room[(1 + WIDTH) * STRETCH :]
+    width = len(places) // len(outcomes) if len(effects) else 0
     for first in range(0, len(outcomes), STRETCH):
-        size = min(STRETCH, len(outcomes) - first)
-        at = first if np.isnan(intercept) else 0
+        size, entries = min(STRETCH, len(outcomes) - first), places[first * width :]
+        at = 0 if len(effects) else first
         some, errors = log_odds[at : at + size], residuals[at : at + size]
-        shares, roots = weights[at : at + size], room[STRETCH : STRETCH + size]
-        for row in range(0 if np.isnan(intercept) else size):
-            some[row] = intercept
+        shares, roots = weights[at : at + size], room[:size]
+        if len(effects):
+            add_levels(entries, width, effects, some)
         add_columns(addresses, centres, slopes, first, some)
         weigh(some, outcomes[first:], counts[first:], errors, shares, deviances)
-        add_gradient(address_of(ones), 0.0, errors, gradient[last:])
+        sum_levels(entries, width, errors, gradient[last:])
         for row in range(size if side else 0):
             roots[row] = np.sqrt(shares[row])
         for column in range(last // WIDTH):
@@ -285,15 +344,16 @@ def sum_columns(
             else:
                 add_gradient(address, centre, errors, slope)
         if len(means):
-            add_gradient(address_of(ones), 0.0, shares, means[last:])
+            sum_levels(entries, width, shares, means[last:])
+            add_pairs(entries, width, shares, pairs)
         if side:
             add_products(addresses, first, tile, size, squares)
-        if side and len(starts):
-            add_crosses(tile, roots, starts[first:], places, values, lines, crosses)
+        if side and len(places):
+            add_crosses(tile, roots, (starts[first:], entries, values), width, lines, crosses)
 
 
 def room_for(side: int) -> int:
-    return (2 + side) * STRETCH + side * WIDTH
+    return (1 + WIDTH + side) * STRETCH
 
 
 def as_matrix(squares: Floats) -> Floats:

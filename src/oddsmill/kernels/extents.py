@@ -20,6 +20,8 @@ from oddsmill.kernels.vectors import (
 
 # Numbers that differ only in so many last bits are within 2% of each other, and share a guess.
 LAST_BITS, GUESSES = 46, 1 << 13
+# That of numbers near 2**-15, which seldom share a column with zeros.
+GUESS_OF_ZERO = 3 * GUESSES // 4
 SOME_ROWS, MORE_ROWS = 256, 512
 # A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Rows that
 # follow each other often share a span, and counting them apart keeps each from waiting on the last.
@@ -85,7 +87,8 @@ def find_spans(
             bits = bits_of(some[row])
             # A round number has a guess of its own, since it may be a span by itself.
             key = (bits >> LAST_BITS) + ((bits - 1) >> LAST_BITS)
-            keys[row] = (key + (bits >> 63 & GUESSES // 2)) & (GUESSES - 1)
+            key = key + (bits >> 63 & GUESSES // 2) if some[row] else GUESS_OF_ZERO
+            keys[row] = key & (GUESSES - 1)
             are_whole &= some[row] == np.floor(some[row])
         total = summed(some, total, totals)
         at = 0

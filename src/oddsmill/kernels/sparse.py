@@ -63,20 +63,20 @@ def add_codes(codes: ConstShorts, table: ConstShorts, out: Shorts) -> None:
 
 @kernel
 def look_up(
-    first: ConstShorts, second: ConstShorts, table: ConstShorts, width: int, out: Shorts
+    first: ConstShorts, second: ConstShorts, table: ConstShorts, width: int, stride: int, out: Shorts
 ) -> None:
-    """Do `out = table[first * width + second]`."""
-    for row in range(len(out)):
-        out[row] = table[np.uint64(first[row] * width + second[row])]
+    """Do `out[::stride] = table[first * width + second]`."""
+    for row in range(len(first)):
+        out[np.uint64(row * stride)] = table[np.uint64(first[row] * width + second[row])]
 
 
 @kernel
 def list_features(features: ConstShorts, entries: Shorts, lengths: Shorts) -> None:
-    """List each row's nonzero `features`, given column by column. `entries` has one to spare."""
-    rows, at = len(lengths), 0
-    for row in range(rows):
+    """List each row's nonzero `features`, given row by row. `entries` has one to spare."""
+    width, at = len(features) // len(lengths), 0
+    for row in range(len(lengths)):
         start = at
-        for cell in range(row, len(features), rows):
+        for cell in range(row * width, (row + 1) * width):
             entries[np.uint64(at)] = feature = features[np.uint64(cell)]
             at += feature > 0
         lengths[row] = at - start

@@ -20,6 +20,7 @@ from oddsmill.risks.design import Categories, Encoding, Feature
 
 # The combinations of one set of factors, and of all sets. The information should stay in the cache.
 MOST_LEVELS, MOST_FEATURES = 64, 768
+FEW_SETS = 2
 
 
 def fuse(vocabulary: Vocabulary) -> "Fusion | None":
@@ -34,15 +35,23 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
             sets.append(some := [])
         some.append(factor)
     most = max(MOST_FEATURES - len(vocabulary.features), 0) // MOST_LEVELS
-    sets = [some for some in sets if some[1:]][:most]
-    return Fusion(vocabulary, sizes, sets) if sets else None
+    joined = [some for some in sets if some[1:]]
+    sets = joined[:most] + [[n] for some in sets if some not in joined[:most] for n in some]
+    # Rows of one length are the quickest, unless they would list little but references.
+    idle = sum(math.prod(vocabulary.variables[n].reference_share for n in some) for some in sets)
+    lists_all = idle <= max(len(sets) / 2, FEW_SETS)
+    return Fusion(vocabulary, sizes, sets, lists_all) if sets else None
 
 
 class Fusion:
-    """Each of the `sets` becomes a further variable. `sizes` counts each factor's levels."""
+    """Each of the `sets` becomes a further variable. `sizes` counts each factor's levels.
+
+    If it `lists_all`, the combination of references is a feature too, so that each row has one
+    feature of each set.
+    """
 
     def __init__(
-        self, vocabulary: Vocabulary, sizes: dict[int, int], sets: list[list[int]]
+        self, vocabulary: Vocabulary, sizes: dict[int, int], sets: list[list[int]], lists_all: bool
     ) -> None:
         variables, features = vocabulary.variables, vocabulary.features
         self._sizes, self._sets = sizes, dict(enumerate(sets, len(variables)))
@@ -55,15 +64,13 @@ class Fusion:
         for number, some in self._sets.items():
             combinations = list(itertools.product(*(range(sizes[n]) for n in some)))
             sizes[number] = len(combinations)
-            # Rows of one length are the quickest, unless most would list nothing but references.
-            is_sparse = math.prod(variables[n].reference_share for n in some) > 0.5
             for code, levels in enumerate(combinations):
                 held = [
                     ((n, at),)
                     for n, at in zip(some, levels, strict=True)
                     if at != variables[n].reference
                 ]
-                if held or not is_sparse:
+                if held or lists_all:
                     parts[((number, code),)] = list(held)
         self.encoding = Encoding(list(parts), sizes, vocabulary.scalings)
         numbers = {feature: number for number, feature in enumerate(features)}

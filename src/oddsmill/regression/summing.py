@@ -104,14 +104,18 @@ class Single(Summer):
         self._is_dense = encoding.is_dense[probe.features] & (not probe.needs_whole_rows)
         self._listed = probe.features[~self._is_dense]
         self._slots = encoding.slots(self._listed)
-        # Where all other features are dense columns, no row has to list any.
-        self._is_bare = len(self._listed) == 1 and not probe.needs_whole_rows
         size, columns = len(self._listed), len(probe.features) - len(self._listed)
-        self._side = side = -(-columns // WIDTH) * WIDTH * ("I" in probe.matrices)
+        # One kernel sums all, if no row has to list a feature, or each lists equally many.
+        is_even = encoding.width is not None and len(probe.features) == len(encoding.features)
+        self._is_even = (size == 1 or is_even) and not probe.needs_whole_rows
+        if self._is_even:
+            size = int(self._listed.max()) + 1
+        lines, has_matrix = columns + (size if self._is_even else 1), "I" in probe.matrices
+        self._side = side = -(-columns // WIDTH) * WIDTH * has_matrix
         self._shapes = {
             "deviances": (WIDTH,),
-            "slopes": (columns + 1, WIDTH),
-            "means": ((columns + 1) * ("I" in probe.matrices), WIDTH),
+            "slopes": (lines, WIDTH),
+            "means": (lines * has_matrix, WIDTH),
             "crosses": (size, side),
             "squares": (side, side),
             "gradient": (size if probe.matrices else len(self._effects),),
@@ -122,18 +126,20 @@ class Single(Summer):
         probe, block, counts = self._probe, rows.block, rows.counted(self._probe.subset)
         room = filled(dense.room_for(self._side) + 3 * dense.STRETCH, 0)
         room, stretches = room[3 * dense.STRETCH :], room[: 3 * dense.STRETCH]
-        if self._is_bare:
-            design, intercept = NO_SELECTION, self._effects[0]
+        design, effects = NO_SELECTION, NOTHING
+        if self._is_even:
+            design = design._replace(places=block.entries) if len(self._listed) > 1 else design
+            effects = self._effects[: self._shapes["crosses"][0]]
             log_odds, residuals, weights = stretches.reshape(3, -1)
         else:
-            design = block.select(self._slots) if probe.matrices else NO_SELECTION
-            log_odds, intercept = block.times_listed(self._effects), math.nan
+            design = block.select(self._slots) if probe.matrices else design
+            log_odds = block.times_listed(self._effects)
             residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
         given: list[Any] = [*self._columns.weighed(block, self._effects), *design, rows.outcomes]
-        given += [counts, intercept, log_odds, residuals, weights, room]
+        given += [counts, effects, log_odds, residuals, weights, room]
         sums = (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
-        dense.sum_columns(*given, *sums)
-        if self._is_bare:
+        dense.sum_columns(*given, *sums, totals.get("I", NOTHING))
+        if self._is_even:
             return
         if probe.needs_whole_rows:
             errors = residuals / np.where(counts > 0, counts, 1)
@@ -155,22 +161,25 @@ class Single(Summer):
             sparse.multiply_back(*block.listed, residuals, totals["gradient"])
 
     def _finish(self, totals: dict[str, Floats]) -> list[Sums]:
-        probe, size, gradient = self._probe, len(self._listed), totals["gradient"]
-        gradient = gradient if probe.matrices else gradient[self._listed]
+        probe, listed, gradient = self._probe, self._listed, totals["gradient"]
+        columns, crosses = len(probe.features) - len(listed), totals["crosses"]
         slopes, means = (totals[name].sum(axis=1) for name in ("slopes", "means"))
-        if self._is_bare:
-            gradient, totals["I"] = slopes[-1:], means[-1:, None]
-        sums = Sums(
-            float(totals["deviances"].sum()),
-            gradient,
-            {name: _symmetric(totals[name]) for name in probe.matrices},
-        )
-        if not (columns := len(probe.features) - size):
+        matrices = {name: _symmetric(totals[name]) for name in probe.matrices}
+        for matrix in matrices.values() if self._is_even else ():
+            matrix[0] = matrix[:, 0] = means[columns:]
+            np.fill_diagonal(matrix, means[columns:])
+        sums = Sums(float(totals["deviances"].sum()), gradient, matrices)
+        if self._is_even:
+            sums.gradient = slopes[columns:]
+            sums, crosses = sums.part(listed), crosses[listed]
+        elif not probe.matrices:
+            sums.gradient = gradient[listed]
+        if not columns:
             return [sums]
         scales = self._columns.scales
-        sums.gradient = np.append(gradient, slopes[:-1] / scales)
+        sums.gradient = np.append(sums.gradient, slopes[:columns] / scales)
         if probe.matrices:
-            crosses = np.vstack([means[:-1], totals["crosses"][1:, :columns]]) / scales
+            crosses = np.vstack([means[:columns], crosses[1:, :columns]]) / scales
             squares = _symmetric(dense.as_matrix(totals["squares"])[:columns, :columns])
             squares /= np.outer(scales, scales)
             sums.matrices["I"] = np.block([[sums.information, crosses], [crosses.T, squares]])

@@ -203,6 +203,9 @@ class Encoding:
             if numbers:
                 self._carriers[number] = self._products.setdefault(numbers, len(self._products))
         self.block_rows = min(BLOCK_CELLS // max(len(self._sources), 1), BLOCK_ROWS)
+        # The length of every row's list, if they have one length and all their values are 1.
+        is_even = not self._products and all(table.all() for table in self._sources.values())
+        self.width = len(self._sources) if is_even else None
 
     def slots(self, features: Any) -> Codes:
         """Return the slots that give these features, from the intercept on, a matrix's rows."""
@@ -230,20 +233,22 @@ class Encoding:
 
         size = rows.stop - rows.start
         features = allocate(len(sources) * size, np.uint16)
-        for (codes, table), out in zip(sources, features.reshape(-1, size), strict=True):
+        for at, (codes, table) in enumerate(sources):
             if codes:
                 width = table.shape[1] if codes[1:] else 0
-                sparse.look_up(codes[0][rows], codes[-1][rows], table.ravel(), width, out)
+                pair = codes[0][rows], codes[-1][rows]
+                sparse.look_up(*pair, table.ravel(), width, len(sources), features[at:])
             else:
-                out.fill(table)
-        entries = allocate(int(np.count_nonzero(features)) + 1, np.uint16)
-        lengths = filled(size, 0, np.uint16)
-        if sources:
+                features[at :: len(sources)] = table
+        entries, lengths = features, filled(size, len(sources), np.uint16)
+        if self.width is None:
+            entries = allocate(int(np.count_nonzero(features)) + 1, np.uint16)
             sparse.list_features(features, entries, lengths)
+            entries = entries[:-1]
         numbers = allocate(size * len(self._products), np.float64)
         with np.errstate(all="ignore"):
             for product, column in self._products.items():
                 parts = (scaled(*part) for part in product)
                 numbers[column :: len(self._products)] = math.prod(parts)
         columns = [np.ascontiguousarray(values[v][at][rows], np.float64) for v, at in self._dense]
-        return Block(rows, entries[:-1], lengths, self._carriers, numbers, self.columns, columns)
+        return Block(rows, entries, lengths, self._carriers, numbers, self.columns, columns)
