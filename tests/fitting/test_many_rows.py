@@ -131,6 +131,25 @@ def test_fused_factors_give_the_same_fit(monkeypatch, options, packs):
     assert_frame_equal(*tables, rel_tol=1e-7)
 
 
+@pytest.mark.parametrize("numbers", [0, 1, 9])
+@pytest.mark.parametrize("most_levels", [1, 8, 1000])
+def test_rows_of_one_length_give_statsmodels_fit(monkeypatch, approaches, most_levels, numbers):
+    monkeypatch.setattr(probes, "FUSED_ROWS", 0)
+    monkeypatch.setattr(probes, "FEW_PATTERNS", 0)
+    monkeypatch.setattr(fusing, "MOST_LEVELS", most_levels)
+    monkeypatch.setattr(fusing, "MOST_FEATURES", 2000)
+    values = np.random.default_rng(numbers).normal(5, 3, (numbers, 5003))
+    columns = {f"x{at}": column for at, column in enumerate(values)}
+    records, factors = RECORDS[:5003].with_columns(**columns), ["shape", "margin", "side"]
+    options = {"predictors": [*list(columns)[:1], *factors, *list(columns)[1:]]}
+    result = fit(records, **options, workers=1)
+    commonest = {name: records[name].mode().item() for name in factors}
+    terms = [f"C({name}, Treatment('{level}'))" for name, level in commonest.items()]
+    assert_equal(result, twin(records, [*terms, *columns]))
+    assert approaches
+    assert result.coefficients == fit(records, **options, workers=3).coefficients
+
+
 def test_a_frame_that_is_read_in_place_stays_as_it_was():
     records = RECORDS[7:].with_columns(pl.col("size") + 1)
     before = records["size"].to_numpy().copy()

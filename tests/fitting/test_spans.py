@@ -55,6 +55,16 @@ def test_a_skim_gives_up_at_any_code_or_blank_wherever_it_lies():
         assert Skim.of(np.append(values, odd)) is None
 
 
+@pytest.mark.parametrize(
+    "odd", [math.nan, -math.nan, math.inf, -math.inf, np.int64(-1).view(float)]
+)
+def test_spans_give_up_at_a_value_that_is_not_finite(odd):
+    values = COLUMNS["whole"]
+    assert Spans.of(values).ends == (values.min(), values.max())
+    for place in (0, 300, len(values)):
+        assert Spans.of(np.insert(values, place, odd)) is None
+
+
 @pytest.fixture(params=[0, 1 << 30], ids=["read again", "held"])
 def skimmed(request, monkeypatch):
     """Records whose numbers are skimmed, in four partitions."""
@@ -75,12 +85,16 @@ def test_a_code_in_one_partition_is_judged_among_the_numbers_of_all(skimmed):
     assert_equal(fit(records, predictors="x"), twin(records, ["x"]))
 
 
+@pytest.mark.parametrize("decimals", [0, 9])
 @pytest.mark.parametrize("odd", [None, math.inf, 100.5])
-def test_skimmed_numbers_leave_out_the_rows_that_are_set_aside(skimmed, odd):
+def test_skimmed_numbers_leave_out_the_rows_that_are_set_aside(skimmed, odd, decimals):
+    skimmed = skimmed.with_columns(pl.col("x").round(decimals))
     other = skimmed["x"].reverse().scatter([skimmed["x"].arg_max(), 4000], odd)
     records = skimmed.with_columns(other=other)
     with pytest.warns(UserWarning, match="set aside"):
-        result = fit(records, predictors=["x", "other"], range={"other": (0, 100)})
+        result = oddsmill.fit(
+            records, outcome="y", predictors=["x", "other"], range={"other": (0, 100)}
+        )
     kept = records.filter(pl.col("other") <= 100)
     assert_equal(result, twin(kept, ["x", "other"]))
     assert result.model.terms[0].range == fit(kept, predictors="x").model.terms[0].range

@@ -1,5 +1,6 @@
 """Where tasks run: on threads, on a Dask cluster, or on the caller's executor."""
 
+import collections
 import concurrent.futures
 import contextlib
 import itertools
@@ -31,6 +32,54 @@ class Workers:
 
 class _Threads(concurrent.futures.ThreadPoolExecutor):
     """The pool that a run makes for itself."""
+
+
+class TakingPart(concurrent.futures.Executor):
+    """In `map`, the thread that waits for the results stands for one of a pool's `count`.
+
+    That suits short tasks. A thread that is woken while its caller still runs may be put on a busy
+    core, and wait there for some milliseconds.
+    """
+
+    def __init__(self, pool: concurrent.futures.Executor, count: int) -> None:
+        self._pool, self._count, self._is_open = pool, count, True
+
+    def map(self, fn: Callable[..., Result], *tasks: Iterable[Any], **_: Any) -> Iterator[Result]:
+        waiting = collections.deque[Any](
+            (concurrent.futures.Future(), task) for task in zip(*tasks, strict=True)
+        )
+        futures = collections.deque(future for future, _ in waiting)
+
+        def run_next(caught: type[BaseException]) -> bool:
+            try:
+                future, task = waiting.popleft()
+            except IndexError:
+                return False
+            try:
+                future.set_result(fn(*task))
+            except caught as error:
+                future.set_exception(error)
+            return True
+
+        def run_all() -> None:
+            while self._is_open and run_next(BaseException):
+                pass
+
+        def results() -> Iterator[Result]:
+            try:
+                while futures:
+                    if futures[0].done() or not run_next(Exception):
+                        yield futures.popleft().result()
+            finally:
+                waiting.clear()
+
+        for _thread in range(min(self._count, len(futures)) - 1):
+            self._pool.submit(run_all)
+        return results()
+
+    def shutdown(self, *_: Any, **__: Any) -> None:
+        """Have the pool's threads begin no more tasks."""
+        self._is_open = False
 
 
 class Compute(NamedTuple):

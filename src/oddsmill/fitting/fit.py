@@ -63,7 +63,7 @@ def fit(options: FitOptions) -> Result:
     # The columns' types decide how they are read, so the store is opened before that is known.
     labels = [*dict.fromkeys(columns), *listed(options.radiologist)]
     # After each small solve, idle BLAS threads would spin on the cores that the passes need.
-    with _blas().limit(limits=1), open_survey(study, options, labels) as survey:
+    with _blas().limit(limits=1), open_survey(study, options, labels, takes_part=True) as survey:
         study = survey.study
         _check(options, specifications, study)
         if options.folds and all(STATUS in source.types for source in survey.engine.store.sources):

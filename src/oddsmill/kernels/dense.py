@@ -218,17 +218,17 @@ def add_crosses(
                 store(lines, (first + line) * WIDTH, vector)
         sums = crosses[left:]
         for row in range(len(roots) if width else 0):
-            line, i = vector_at(lines, row * WIDTH), np.uint64(row * width)
+            weighed, i = vector_at(lines, row * WIDTH), np.uint64(row * width)
             # A loop that tests at its end is not unrolled, which rows this short would not repay.
             while True:
-                add_product(sums, places[i] * side, line, 1.0)
+                add_product(sums, places[i] * side, weighed, 1.0)
                 i += np.uint64(1)
                 if i == np.uint64((row + 1) * width):
                     break
         for row in range(len(roots) if len(starts) else 0):
-            for i in range(np.uint64(starts[row] + 1), np.uint64(starts[row + 1])):
-                value = values[i] if len(values) else 1.0
-                add_product(sums, places[i] * side, vector_at(lines, row * WIDTH), value)
+            for at in range(np.uint64(starts[row] + 1), np.uint64(starts[row + 1])):
+                value = values[at] if len(values) else 1.0
+                add_product(sums, places[at] * side, vector_at(lines, row * WIDTH), value)
 
 
 @routine

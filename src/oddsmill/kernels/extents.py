@@ -75,6 +75,8 @@ def find_spans(
     Span i ends just below `edges[i]`, which rise through 0 to infinity. A value is first tried in
     the span of the last one with its leading bits. Nearly always it lies between that span's ends,
     which one comparison of its bits shows. `room` holds GUESSES and SOME_ROWS.
+
+    At a value that is not finite, give up with a total of NaN.
     """
     prefer_wide_vectors()
     guesses, keys, are_whole = room[:GUESSES], room[GUESSES:], True
@@ -102,6 +104,9 @@ def find_spans(
             at = row + done + 1
             # Adding 0 makes -0 plain 0, so that a span's ends have one sign.
             value, key = some[at - 1] + 0.0, keys[at - 1]
+            if not abs(value) < np.inf:
+                totals[0] = np.nan
+                return False
             span = int(guesses[key] // FIELDS)
             if not (span and edges[span - 1] <= value < edges[span]):
                 span = band_of(value, edges)

@@ -64,7 +64,8 @@ def weigh(
         deviances[row % WIDTH] += residuals[row]
     if are_plain and len(log_odds):
         store(residuals, 0, product)
-        for lane in range(WIDTH):
+        # A loop of a known length would be unrolled, and not vectorised.
+        for lane in range(len(deviances)):
             deviances[lane] += 2.0 * logarithm(residuals[lane])
     for row in range(len(log_odds)):
         count, sign = counts[row], 2.0 * outcomes[row] - 1.0

@@ -63,7 +63,12 @@ def add_codes(codes: ConstShorts, table: ConstShorts, out: Shorts) -> None:
 
 @kernel
 def look_up(
-    first: ConstShorts, second: ConstShorts, table: ConstShorts, width: int, stride: int, out: Shorts
+    first: ConstShorts,
+    second: ConstShorts,
+    table: ConstShorts,
+    width: int,
+    stride: int,
+    out: Shorts,
 ) -> None:
     """Do `out[::stride] = table[first * width + second]`."""
     for row in range(len(first)):

@@ -153,11 +153,13 @@ class ColumnSummaries:
         has_levels = any(isinstance(values, Cells) for values in seen.predictors)
         cases = np.flatnonzero(seen.is_case) if has_levels else None
         for at, summary in enumerate(self.columns):
-            skim = None
+            found = None
             if isinstance(seen.predictors[at], tuple):
-                seen.predictors[at], skim = seen.predictors[at]
-            if skim:
-                summary.skims.append(skim)
+                seen.predictors[at], found = seen.predictors[at]
+            if isinstance(found, Skim):
+                summary.skims.append(found)
+            elif found:
+                summary.spans.merge(found)
             else:
                 summary.add(seen.predictors[at], cases, seen.weights if len(seen.weights) else None)
         self.rows[seen.partition] = len(seen.is_case)

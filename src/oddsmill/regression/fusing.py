@@ -1,7 +1,7 @@
 """Several factors of few levels as one, whose levels are their combinations.
 
-A row then lists fewer features, and mostly the same number of them, which halves the time of a
-pass. Each of a model's features is a sum of combinations, so a matrix carries a probe there and
+A row then lists fewer features, and usually the same number of them, so that one kernel makes all
+sums. Each of a model's features is a sum of combinations, so a matrix carries a probe there and
 its sums back. That suits a few fits of all features, and not the many small ones of a selection.
 """
 
@@ -20,7 +20,8 @@ from oddsmill.risks.design import Categories, Encoding, Feature
 
 # The combinations of one set of factors, and of all sets. The information should stay in the cache.
 MOST_LEVELS, MOST_FEATURES = 64, 768
-FEW_SETS = 2
+# So many references in a row cost less to list than rows of uneven length do.
+FEW_REFERENCES = 2
 
 
 def fuse(vocabulary: Vocabulary) -> "Fusion | None":
@@ -39,8 +40,10 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
     sets = joined[:most] + [[n] for some in sets if some not in joined[:most] for n in some]
     # Rows of one length are the quickest, unless they would list little but references.
     idle = sum(math.prod(vocabulary.variables[n].reference_share for n in some) for some in sets)
-    lists_all = idle <= max(len(sets) / 2, FEW_SETS)
-    return Fusion(vocabulary, sizes, sets, lists_all) if sets else None
+    lists_all = idle <= max(len(sets) / 2, FEW_REFERENCES)
+    # Carrying the sums of many features back would cost more than lone factors can gain.
+    evens = sets and lists_all and len(vocabulary.features) <= MOST_FEATURES // 3
+    return Fusion(vocabulary, sizes, sets, lists_all) if joined[:most] or evens else None
 
 
 class Fusion:

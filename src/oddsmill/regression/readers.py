@@ -10,7 +10,7 @@ from oddsmill.errors import InputError
 from oddsmill.kernels import sparse
 from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
 from oddsmill.model.basis import NumberBasis, Term
-from oddsmill.regression.spans import Skim
+from oddsmill.regression.spans import Skim, Spans
 from oddsmill.regression.specification import Predictor
 from oddsmill.risks.adding import as_stored
 from oddsmill.risks.features import checked_numbers, read_numbers
@@ -86,8 +86,7 @@ class NumberReader:
         return (self.predictor.number_basis(self.column),)
 
     def skimming(self) -> "NumberReader":
-        is_plain = not (self.predictor.is_curve or self.predictor.bands)
-        return SkimmingReader(self.column, self.predictor) if is_plain else self
+        return self if self.predictor.bands else SkimmingReader(self.column, self.predictor)
 
     def read(self, batch: Batch) -> Callable[[Any], Cells | Floats]:
         numbers, basis = read_numbers(self.terms[0], batch, may_share=True)
@@ -105,21 +104,24 @@ class NumberReader:
 
 @dataclass(frozen=True)
 class SkimmingReader(NumberReader):
-    """Gives a plain slope's numbers with their `Skim`, whose ends also spare a check of each."""
+    """Gives numbers with their `Skim` or `Spans`, whose ends also spare a check of each."""
 
     def read(self, batch: Batch) -> Callable[[Any], Any]:
         [basis], column = self.terms, self.column
         numbers = batch.encoded(Use(column, False)).floats(column, may_share=True)
         low, high = as_stored(basis, batch.partition.kinds.get(column)).limits
-        skim = None if batch.faults or basis.blanks else Skim.of(numbers)
-        if not (skim and low <= skim.least and skim.most <= high):
-            numbers, skim = checked_numbers(basis, numbers, batch)[0], None
+        found = None if batch.faults or basis.blanks else self._skim(numbers) or Spans.of(numbers)
+        if not (found and low <= found.ends[0] and found.ends[1] <= high):
+            numbers, found = checked_numbers(basis, numbers, batch)[0], None
 
-        def pick(used: Any) -> tuple[Floats, Skim | None]:
+        def pick(used: Any) -> tuple[Floats, Skim | Spans | None]:
             some = numbers[used]
-            return some, skim if skim and skim.rows == len(some) else Skim.of(some)
+            return some, found if found and len(some) == len(numbers) else self._skim(some)
 
         return pick
+
+    def _skim(self, numbers: Floats) -> Skim | None:
+        return None if self.predictor.is_curve else Skim.of(numbers)
 
 
 @dataclass(frozen=True)

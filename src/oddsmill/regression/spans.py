@@ -53,6 +53,10 @@ class Skim(NamedTuple):
     rows: int
     totals: list[float]
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.least, self.most
+
     @classmethod
     def of(cls, values: ConstFloats) -> "Skim | None":
         least, most = find_ends(values, _CODES, totals := np.zeros(WIDTH))
@@ -70,6 +74,12 @@ class Spans:
     are_whole: bool = True
     few: set[float] | None = field(default_factory=set)
     uncounted: int = 0
+
+    @classmethod
+    def of(cls, values: ConstFloats) -> "Spans | None":
+        """Return None if a value may not be finite."""
+        (spans := cls()).add(values)
+        return spans if all(map(math.isfinite, spans.totals)) else None
 
     @property
     def ends(self) -> tuple[float, float]:

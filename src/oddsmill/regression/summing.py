@@ -137,8 +137,9 @@ class Single(Summer):
             residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
         given: list[Any] = [*self._columns.weighed(block, self._effects), *design, rows.outcomes]
         given += [counts, effects, log_odds, residuals, weights, room]
-        sums = (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
-        dense.sum_columns(*given, *sums, totals.get("I", NOTHING))
+        given += (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
+        given.append(totals.get("I", NOTHING))
+        dense.sum_columns(*given)
         if self._is_even:
             return
         if probe.needs_whole_rows:

@@ -98,6 +98,7 @@ class Block:
     numbers: Floats
     columns: Columns
     dense: Sequence[ConstFloats]
+    width: int | None  # as in `Encoding`
 
     @property
     def listed(self) -> tuple[Shorts, Shorts, Codes, Floats]:
@@ -147,7 +148,10 @@ def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
     lengths, entries, numbers = np.zeros(size, np.uint16), [first.entries[:0]], [first.numbers[:0]]
     columns = allocate(len(first.dense) * size, np.float64)
     for block, rows in parts:
-        if len(block.entries):
+        if block.width:
+            lengths[at : at + len(rows)] = block.width
+            entries.append(block.entries.reshape(-1, block.width).take(rows, axis=0).ravel())
+        elif len(block.entries):
             own = lengths[at : at + len(rows)] = block.lengths.take(rows)
             entries.append(np.empty(own.sum(dtype=np.int64), np.uint16))
             take_entries(block.entries, block.starts, rows, entries[-1])
@@ -251,4 +255,6 @@ class Encoding:
                 parts = (scaled(*part) for part in product)
                 numbers[column :: len(self._products)] = math.prod(parts)
         columns = [np.ascontiguousarray(values[v][at][rows], np.float64) for v, at in self._dense]
-        return Block(rows, entries, lengths, self._carriers, numbers, self.columns, columns)
+        return Block(
+            rows, entries, lengths, self._carriers, numbers, self.columns, columns, self.width
+        )

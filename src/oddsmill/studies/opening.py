@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from oddsmill.engine.engine import Engine
+from oddsmill.engine.executors import TakingPart
 from oddsmill.engine.reducer import Reducer
 from oddsmill.engine.runs import start_run
 from oddsmill.errors import InputError
@@ -35,9 +36,12 @@ FURTHER = 8
 
 @contextlib.contextmanager
 def open_survey(
-    study: Study, settings: Settings, more_labels: Sequence[str] = ()
+    study: Study, settings: Settings, more_labels: Sequence[str] = (), takes_part: bool = False
 ) -> Iterator[Survey]:
-    """If a verb allows for patients and none is named, a `patient_id` that repeats is taken."""
+    """If a verb allows for patients and none is named, a `patient_id` that repeats is taken.
+
+    If it `takes_part`, the calling thread is one of the local workers.
+    """
     needs = dataclasses.replace(study.needs, labels=(*study.needs.labels, *more_labels))
     spellings: Sequence[str] = ()
     if isinstance(settings, Clustered) and not (study.patient or study.independent):
@@ -46,7 +50,9 @@ def open_survey(
     wanted = dataclasses.replace(needs, optional=(*needs.optional, *spellings[::-1]))
     assert isinstance(settings, ReadsRecords)
     store = open_records(settings, wanted, settings.out, TextOptions.of_terms(study.terms))
-    with start_run(settings, store.files) as run:
+    with start_run(settings, store.files) as run, contextlib.ExitStack() as stack:
+        if takes_part:
+            run.executor = stack.enter_context(TakingPart(run.executor, settings.workers))
         select_rows(engine := run.engine(store))
         column = _patient_column(engine.store, spellings)
         if column and _repeats(engine.for_needs(Needs(kept=(column,))), run.executor):
