@@ -27,6 +27,7 @@ ConstBytes = Annotated[NDArray[np.uint8], np.uint8, "const"]
 
 # A row of a structured array, as a kernel sees it.
 Record = Any
+SMALL_BYTES = 1 << 17
 
 
 def allocate(size: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -35,7 +36,9 @@ def allocate(size: int, dtype: DTypeLike) -> NDArray[Any]:
     The pool reuses memory between partitions. malloc hands it back to the system, and faulting it
     in again costs more than most kernels do.
     """
-    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+    if (length := size * np.dtype(dtype).itemsize) < SMALL_BYTES:
+        return np.empty(size, dtype)
+    return np.frombuffer(pa.allocate_buffer(length), dtype)
 
 
 def filled(size: int, value: float, dtype: DTypeLike = np.float64) -> NDArray[Any]:
