@@ -154,10 +154,19 @@ def test_parquet_is_scored_and_its_scores_are_reused_without_polars(options, inp
     assert imported() <= DECODING
 
 
+def test_blanks_are_set_aside_without_polars(inputs, tmp_path):
+    pl.DataFrame({"age": [50.0] * 99 + [None]}).write_parquet(records := tmp_path / "a.parquet")
+    done = python(LISTING, f"score {records} --model model.json --out {tmp_path / 'out'}", inputs)
+    assert "polars" not in done.stdout.splitlines()[-1].split()
+    assert oddsmill.read(tmp_path / "out", "rejected").to_pylist() == [
+        {"file": str(records), "row": 99, "column": "age", "value": None, "reason": "blank"}
+    ]
+
+
 def test_workers_that_meet_faults_import_polars_together(inputs, tmp_path):
     (records := tmp_path / "records").mkdir()
     for number in range(4):
-        pl.DataFrame({"age": [50.0] * 99 + [None]}).write_parquet(records / f"{number}.parquet")
+        pl.DataFrame({"age": [50.0] * 99 + [1e999]}).write_parquet(records / f"{number}.parquet")
     line = f"score {records} --model model.json --workers 4 --out {tmp_path / 'out'}"
     assert python(LISTING, line, inputs).returncode == 3
     assert oddsmill.read(tmp_path / "out", "rejected")["row"].to_pylist() == [99] * 4

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from oddsmill.errors import InputError
 from oddsmill.results.parts import write_draft
-from oddsmill.sources.faults import NO_REJECTED, SUPERSEDED, Faults
+from oddsmill.sources.faults import SUPERSEDED, Faults
+from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.partitions import Partition
 from oddsmill.system.classes import dataclass
-from oddsmill.system.imports import pl
+from oddsmill.system.imports import compute
 
 # A column, or None for the row as a whole, and a reason.
 Cause = tuple[str | None, str]
@@ -58,16 +59,17 @@ class Account:
         """List a partition's faults by file and row."""
         account = cls(partition.rows, faults.excused)
         if len(faults) > faults.excused:
-            found = faults.frame()
-            places = found["row"].to_arrow()
-            pieces, rows = partition.trace(found["row"].to_numpy())
-            files = pl.Series(partition.locations, dtype=pl.String)
-            found = found.with_columns(file=files.gather(pieces), row=rows)
-            by_cause = found.group_by("column", "reason", maintain_order=True)
-            account._count(by_cause.agg(pl.len(), pl.first("file")).rows())
-            table = found.select(NO_REJECTED.column_names).to_arrow()
+            places, table = faults.table()
+            (pieces, rows), files = partition.trace(places), partition.locations
+            account._count(
+                (*counted, files[pieces[places.searchsorted(first)]])
+                for *counted, first in faults.causes()
+            )
+            table = table.add_column(0, "file", text_array(files, pieces))
+            table = table.add_column(1, "row", number_array(rows))
             for name, keys in faults.keys.items():
-                table = table.append_column(name, keys.take(places))
+                taken = compute.call_function("take", [keys, number_array(places)])
+                table = table.append_column(name, taken)
             account.rejected.append(write_draft(table, drafts, "arrow"))
         return account
 

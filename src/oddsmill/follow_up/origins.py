@@ -10,16 +10,16 @@ import pyarrow as pa
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.executors import Workers
 from oddsmill.errors import InputError, OddsmillError
-from oddsmill.follow_up.stored import StoredScores, partitions_of, take, to_arrow
+from oddsmill.follow_up.stored import StoredScores, partitions_of, take
 from oddsmill.follow_up.terms import Contributions, Readings, plain_slopes, typical
 from oddsmill.kernels.arrays import Integers
 from oddsmill.model.model import Model
 from oddsmill.options.follow_up import WorklistOptions
 from oddsmill.options.shared import Prepares, ReadsRecords, Selects
 from oddsmill.prepare.opening import is_prepared, open_records, select_rows
-from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import kept_types
+from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
@@ -91,7 +91,7 @@ class Origins:
         for number, (words, ratios) in enumerate(found, 1):
             ratios = np.append(ratios, np.nan)[places]
             columns[f"term_{number}"] = text_array([*words, None], places)
-            columns[f"odds_ratio_{number}"] = to_arrow(ratios, np.isnan(ratios))
+            columns[f"odds_ratio_{number}"] = number_array(ratios, np.isnan(ratios))
         columns["note"] = text_array(
             [None, "terms unknown: the record was not found as scored"], (~has_terms).astype(int)
         )

@@ -13,7 +13,7 @@ import pyarrow as pa
 from oddsmill.errors import OutputError, UsageError
 from oddsmill.follow_up.stored import cast
 from oddsmill.model.documents import replacing
-from oddsmill.sources.arrays import text_array
+from oddsmill.sources.new_arrays import text_array
 from oddsmill.system.imports import compute, deferred, pq
 
 MARK = b"oddsmill worklist"

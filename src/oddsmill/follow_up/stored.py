@@ -20,6 +20,7 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.faults import SUPERSEDED
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.kept import kept_types
+from oddsmill.sources.new_arrays import number_array
 from oddsmill.sources.parquet.files import ParquetSource
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import Chunks, Needs, Piece, Source
@@ -161,7 +162,7 @@ def is_at_fault(rejected: pa.Table) -> Any:
 
 
 def take(values: Any, places: Integers) -> Any:
-    return compute.call_function("take", [values, to_arrow(places.astype(np.int64))])
+    return compute.call_function("take", [values, number_array(places.astype(np.int64))])
 
 
 def flagged_rows(flags: pa.ChunkedArray) -> Integers:
@@ -173,9 +174,3 @@ def flagged_rows(flags: pa.ChunkedArray) -> Integers:
 
 def cast(values: Any, kind: pa.DataType) -> Any:
     return compute.call_function("cast", [values], compute.CastOptions(kind))
-
-
-def to_arrow(numbers: Any, is_blank: Any = None) -> pa.Array:
-    filled = None if is_blank is None else pa.py_buffer(np.packbits(~is_blank, bitorder="little"))
-    buffers = [filled, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

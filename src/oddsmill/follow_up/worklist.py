@@ -11,7 +11,7 @@ from oddsmill.errors import InputError, OutputError, ResultWarning, UsageError, 
 from oddsmill.follow_up import spreadsheets
 from oddsmill.follow_up.highest import Highest, find_highest
 from oddsmill.follow_up.origins import Origins
-from oddsmill.follow_up.stored import StoredScores, cast, flagged_rows, is_at_fault, take, to_arrow
+from oddsmill.follow_up.stored import StoredScores, cast, flagged_rows, is_at_fault, take
 from oddsmill.kernels.arrays import Integers
 from oddsmill.options.declaring import takes
 from oddsmill.options.follow_up import USUAL_TOP, WorklistOptions
@@ -19,6 +19,7 @@ from oddsmill.results import manifest
 from oddsmill.results.nights import current_run, held_run, previous_run
 from oddsmill.results.result import Result
 from oddsmill.sources.faults import SUPERSEDED
+from oddsmill.sources.new_arrays import number_array
 
 if TYPE_CHECKING:
     from oddsmill.follow_up.newly_flagged import Changes
@@ -107,7 +108,7 @@ class _Worklist:
         terms = self._terms(rows, table, workers)
         blank = pa.nulls(len(rows), pa.large_string())
         self._ranked = self._joined(
-            {"rank": to_arrow(ranks + 1)}, table, terms | dict.fromkeys(FAULTS.values(), blank)
+            {"rank": number_array(ranks + 1)}, table, terms | dict.fromkeys(FAULTS.values(), blank)
         )
         self.schema = self._ranked.schema
         self.summary |= {"ranked": len(rows), "newly_flagged": None if only is None else len(only)}

@@ -56,8 +56,11 @@ class Factor(Basis):
         return list(self.levels)
 
     def encode(self, values: Sequence[str | None]) -> NDArray[np.int32]:
-        places = self._places
-        return np.array([places[v] if v in places else self._place(v) for v in values], np.int32)
+        exact = map(self._places.get, values, itertools.repeat(-1))
+        places = np.fromiter(exact, np.int32, len(values))
+        for at in (places < 0).nonzero()[0].tolist():
+            places[at] = self._place(values[at])
+        return places
 
     @property
     def coefficients(self) -> list[float]:

@@ -14,8 +14,8 @@ from oddsmill.kernels.arrays import Bytes, Integers, allocate
 from oddsmill.registry import anatomy
 from oddsmill.registry.anatomy import ANY_QUADRANT, ANY_SIDE
 from oddsmill.registry.fields import KeyReader, Unread, look_up, read_codes
-from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import TEXT_CELL, Batch
+from oddsmill.sources.new_arrays import text_array
 from oddsmill.sources.values import Coded
 from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import compute

@@ -62,8 +62,8 @@ def add_encoded(
             form, texts = layouts.LEVELS, column.texts
             added = term.weigh(places := term.encode(texts)).tolist()
             is_doubtful = math.isnan(sum(added[1:]))
-            is_blank = [text == "" for text in texts] if id(term) in counted else None
-            places = is_blank and np.where(is_blank, BLANK_PLACE, places)
+            is_blank = np.array(texts, object) == ""
+            places = np.where(is_blank, BLANK_PLACE, places) if id(term) in counted else None
         else:
             form, blanks, cuts, added, its_marks = describe_numbers(term, shape, column.kind)
             marks += its_marks

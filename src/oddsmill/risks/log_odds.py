@@ -111,8 +111,5 @@ def model_risks(
 def check_risks(column: str, risks: ConstFloats, found: faults.Faults) -> None:
     """Set aside the rows of an outside classifier's column that hold no probability."""
     if not 0 <= risks.min() <= risks.max() <= 1:
-        found.add(
-            column,
-            (risks < 0) | (risks > 1),
-            lambda rows: (pl.Series(risks[rows]), pl.repeat(NO_PROBABILITY, len(rows), eager=True)),
-        )
+        is_outside = (risks < 0) | (risks > 1)
+        found.add(column, is_outside, lambda rows: (pl.Series(risks[rows]), NO_PROBABILITY))

@@ -27,8 +27,8 @@ from oddsmill.results.parts import draft_name, write_ahead, write_part
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
 from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_heads
-from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.partitions import Partition
 from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import deferred, pl
@@ -217,7 +217,7 @@ def _origins(partition: Partition) -> dict[str, pa.Array]:
         count_from(piece.start, own := rows[at : at + piece.rows])
         if piece.source.has_deleted_rows:
             own[:] = piece.source.stored_rows(own)
-    columns = {"row": pa.Array.from_buffers(pa.int64(), partition.rows, [None, pa.py_buffer(rows)])}
+    columns = {"row": number_array(rows)}
     if partition.pieces[0].source.location is None:
         return columns
     numbers = pa.Array.from_buffers(pa.int32(), partition.rows, [None, pa.py_buffer(files)])

@@ -70,7 +70,7 @@ def challenge(
         }
     else:
         (tally, columns), faults = tabulate(own, *found), found[0].faults
-        causes = faults.frame().group_by("column", "reason").len().rows() if faults.listed else []
+        causes = [cause[:3] for cause in faults.causes()]
         for kind, totals in (("risk", tally.scores[0].risks), ("scaled", tally.scores[0].scaled)):
             sums = () if totals is None else totals.sum(axis=0)
             counts.update({f"{kind} {place}": total for place, total in enumerate(sums)})

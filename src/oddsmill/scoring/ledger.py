@@ -31,7 +31,7 @@ from oddsmill.system.classes import dataclass
 JOURNAL = "journal"
 # Up to this many files get parts of their own. A part takes some milliseconds whatever its size, so
 # more files share parts of about so many rows, or longer ones if those would be too many.
-SEPARATE_PARTS, SHARED_ROWS, FEWEST_PARTS, MOST_PARTS = 32, 1 << 17, 4, 128
+SEPARATE_PARTS, SHARED_ROWS, FEWEST_PARTS, MOST_PARTS = 32, 1 << 19, 4, 128
 
 
 class KnownFile(NamedTuple):

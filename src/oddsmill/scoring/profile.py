@@ -14,8 +14,8 @@ from oddsmill.kernels.sites import LARGE, SUMS, split_counts, sum_by_site
 from oddsmill.risks.level_counts import CountedColumn, LevelCounter
 from oddsmill.risks.number_counts import NumberCounter
 from oddsmill.scoring.histograms import Histograms, packed, site_keys, unpacked
-from oddsmill.sources.arrays import text_array
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.privacy import MOST_SITES, could_be_ids
 from oddsmill.sources.types import NO_VALUES
 from oddsmill.system.classes import dataclass
@@ -88,12 +88,11 @@ class Profile:
         keys = sorted(self.vectors)
         counts = np.array([self.vectors[key][1 : 1 + len(labels)] for key in keys], np.int64)
         sites, slots = np.nonzero(counts)
-        records = [None, pa.py_buffer(counts[sites, slots])]
         table = {
             "site": text_array([self.names[key] or None for key in keys], sites),
             "column": text_array([column for column, _ in labels], slots),
             "level": text_array([level for _, level in labels], slots),
-            "records": pa.Array.from_buffers(pa.int64(), len(sites), records),
+            "records": number_array(counts[sites, slots]),
         }
         return pa.Table.from_arrays(list(table.values()), list(table))
 

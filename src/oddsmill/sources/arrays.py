@@ -14,7 +14,7 @@ from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import CATEGORIES, PLAIN_NUMBERS, TEXT
 from oddsmill.sources.values import to_numbers
 from oddsmill.sources.wrapped import to_series
-from oddsmill.system.imports import compute, pl
+from oddsmill.system.imports import pl
 
 NUMBER_TYPES = {
     pa.int8().id: layouts.INT8,
@@ -41,8 +41,6 @@ STORED_AS_INTEGERS = {*CATEGORIES, "Date", "Datetime", "Time"}
 MOST_CHUNKS = 32
 # Python looks at each value of a dictionary, which pays only if few are unused.
 SPARE_ENTRIES = 256
-# Joining fewer texts takes less time than importing Arrow's `take`.
-WORTH_AN_IMPORT = 1 << 15
 
 
 def to_chunks(series: pl.Series, level: pl.CompatLevel | None = None) -> list[pa.Array]:
@@ -110,22 +108,6 @@ def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Page
     pages["skip"] += done
     np.minimum(pages["count"] - done, block, out=pages["count"], where=is_cut.repeat(blocks))
     return pages, starts[firsts].tolist()
-
-
-def text_array(texts: Sequence[str | None], places: Any = slice(None)) -> pa.Array:
-    """Return the texts at these places. `pa.array` would import pandas."""
-    if np.size(places) > WORTH_AN_IMPORT:
-        data = [None, pa.py_buffer(np.ascontiguousarray(places, np.int64))]
-        indices = pa.Array.from_buffers(pa.int64(), len(places), data)
-        return compute.call_function("take", [text_array(texts), indices])
-    spelled = [(text or "").encode() for text in texts]
-    is_filled = np.array([text is not None for text in texts], bool)[places]
-    buffers = (
-        np.packbits(is_filled, bitorder="little"),
-        np.append(0, np.array(list(map(len, spelled)), np.int64)[places].cumsum()),
-        b"".join(np.array(spelled, object)[places]),
-    )
-    return pa.Array.from_buffers(pa.large_string(), len(is_filled), [*map(pa.py_buffer, buffers)])
 
 
 def with_numbers(name: str, chunk: pa.DictionaryArray) -> pa.DictionaryArray:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Integers
+from oddsmill.sources.new_arrays import text_array
 from oddsmill.system.imports import pl
 
 BLANK = "blank"
@@ -22,8 +25,9 @@ NOT_FINITE = "not finite"
 OUT_OF_RANGE = "out of range"
 SUPERSEDED = "superseded"  # by a later row with the same key, which is no fault of its own
 
-# Given rows, returns their values as text and a reason for each.
-Explain = Callable[[Integers], "tuple[pl.Series, pl.Series]"]
+# The values of some rows, if any one is to blame, and their reason or a reason for each.
+Explained: TypeAlias = "tuple[pl.Series | None, pl.Series | str]"
+Explain = Callable[[Integers], Explained]
 
 NO_REJECTED = pa.Table.from_arrays(
     [pa.nulls(0, kind) for kind in (pa.large_string(), pa.int64(), *[pa.large_string()] * 3)],
@@ -33,18 +37,14 @@ NO_REJECTED = pa.Table.from_arrays(
 
 def because(reason: str, values: pl.Series | None = None) -> Explain:
     """Explain rows by one reason. With no `values`, no one value is to blame."""
-    return lambda rows: (
-        _repeated(None, len(rows)) if values is None else values.gather(rows),
-        _repeated(reason, len(rows)),
-    )
+    return lambda rows: (None if values is None else values.gather(rows), reason)
 
 
-def _repeated(text: str | None, count: int) -> pl.Series:
-    return pl.Series([text], dtype=pl.String).new_from_index(0, count)
-
-
-def _gathered(values: pl.Series, reasons: pl.Series, rows: Integers) -> tuple[pl.Series, pl.Series]:
-    return values.gather(rows), reasons.gather(rows)
+class _Found(NamedTuple):
+    rows: Integers
+    column: str | None
+    reason: str
+    values: pl.Series | None
 
 
 class Faults:
@@ -53,7 +53,7 @@ class Faults:
     def __init__(self, rows: int) -> None:
         self._rows, self._count, self.excused = rows, 0, 0
         self.keys: dict[str, pa.ChunkedArray] = {}  # a column that names each row, to be listed too
-        self._found: list[tuple[Integers, str | None, pl.Series, pl.Series]] = []
+        self._found: list[_Found] = []
 
     def __len__(self) -> int:
         return self._count + self.excused
@@ -81,20 +81,23 @@ class Faults:
 
     def add_rows(self, column: str | None, rows: Integers, explain: Explain) -> None:
         """Set aside some rows, which `explain` knows by their places in that list."""
-        if len(new := np.flatnonzero(~self.mask[rows])):
-            self.mask[rows] = True
-            self._count += len(new)
-            self._found.append((rows[new], column, *explain(new)))
+        if not len(new := np.flatnonzero(~self.mask[rows])):
+            return
+        self.mask[rows] = True
+        self._count += len(new)
+        values, reasons = explain(new)
+        if isinstance(reasons, str):
+            self._found.append(_Found(rows[new], column, reasons, values))
+            return
+        for reason in reasons.unique().to_list():
+            own = (reasons == reason).arg_true().to_numpy()
+            blamed = None if values is None else values.gather(own)
+            self._found.append(_Found(rows[new[own]], column, reason, blamed))
 
     def restore(self, listed: pl.DataFrame) -> None:
         """Set aside again the rows that `frame` has listed."""
-        for (column,), own in listed.group_by("column"):
-            explain = functools.partial(_gathered, own["value"], own["reason"])
-            self.add_rows(column, own["row"].to_numpy(), explain)
-
-    @property
-    def listed(self) -> int:
-        return self._count
+        for (column, reason), own in listed.group_by("column", "reason"):
+            self.add_rows(column, own["row"].to_numpy(), because(reason, own["value"]))
 
     def supersede(self, key: str | None, rows: Integers) -> None:
         """Set rows aside as superseded, in place of any fault that they have."""
@@ -110,19 +113,38 @@ class Faults:
     def _ahead(self) -> Iterator[None]:
         earlier, self._found, self._count, self.mask[:] = self._found, [], 0, False
         yield
-        for rows, column, values, reasons in earlier:
-            self.add_rows(column, rows, functools.partial(_gathered, values, reasons))
+        for rows, column, reason, values in earlier:
+            self.add_rows(column, rows, because(reason, values))
+
+    def causes(self) -> list[tuple[str | None, str, int, int]]:
+        """Return each column and reason with its count and its first row, earliest first."""
+        rows = collections.defaultdict[tuple[str | None, str], list[Integers]](list)
+        for found in self._found:
+            rows[found.column, found.reason].append(found.rows)
+        counted = [
+            (*cause, sum(map(len, own)), min(int(each.min()) for each in own))
+            for cause, own in rows.items()
+        ]
+        return sorted(counted, key=lambda cause: cause[-1])
+
+    def table(self) -> tuple[Integers, pa.Table]:
+        """Return the rows in order, and their `column`, `value` and `reason`."""
+        if not self._found:
+            return np.zeros(0, np.int64), NO_REJECTED.drop_columns(["file", "row"])
+        rows, columns, reasons, values = zip(*self._found, strict=True)
+        order = (joined := np.concatenate(rows, dtype=np.int64)).argsort(kind="stable")
+        places = np.arange(len(rows)).repeat(list(map(len, rows)))[order]
+        if all(each is None for each in values):
+            blamed = pa.nulls(len(order), pa.large_string())
+        else:
+            texts = (
+                pl.Series(dtype=pl.String).clear(len(own)) if each is None else each.cast(pl.String)
+                for each, own in zip(values, rows, strict=True)
+            )
+            blamed = pl.concat(texts).gather(order).to_arrow()
+        listed = [text_array(columns, places), blamed, text_array(reasons, places)]
+        return joined[order], pa.Table.from_arrays(listed, ["column", "value", "reason"])
 
     def frame(self) -> pl.DataFrame:
-        if not self._found:
-            return pl.DataFrame(NO_REJECTED).drop("file")
-        rows, columns, values, reasons = zip(*self._found, strict=True)
-        places = np.arange(len(rows), dtype=np.uint32).repeat(list(map(len, rows)))
-        found = {
-            "row": np.concatenate(rows),
-            "column": pl.Series(columns, dtype=pl.String).gather(places),
-            "value": pl.concat(each.cast(pl.String) for each in values),
-            "reason": pl.concat(each.cast(pl.String) for each in reasons),
-        }
-        frame = pl.DataFrame(found)
-        return frame if frame["row"].is_sorted() else frame.sort("row")
+        rows, table = self.table()
+        return pl.DataFrame(table).insert_column(0, pl.Series("row", rows))

@@ -16,6 +16,7 @@ from oddsmill.kernels import keys as kernels
 from oddsmill.kernels.arrays import ConstIntegers, Integers, allocate
 from oddsmill.results.parts import read_part, write_draft
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.new_arrays import number_array
 from oddsmill.sources.types import FLOATS, INTEGERS, NUMERIC, TEXTS, kinds_of
 from oddsmill.sources.wrapped import to_series
 from oddsmill.system.classes import dataclass
@@ -89,10 +90,7 @@ def _hash_as_stored(keys: pa.Array, extent: Integers) -> tuple[Integers, Integer
 
 
 def as_table(**columns: ConstIntegers) -> pa.Table:
-    arrays = [
-        pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
-        for values in columns.values()
-    ]
+    arrays = [number_array(values) for values in columns.values()]
     return pa.Table.from_arrays(arrays, list(columns))
 
 
