@@ -146,3 +146,22 @@ def test_a_scan_refuses_a_file_that_has_changed_and_a_clashing_name(store):
         scanned.collect()
     with pytest.raises(oddsmill.UsageError, match="clashes"):
         oddsmill.scan(records.with_columns(reason=1), model=samples.model(), keep="reason")
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame.clone, pl.DataFrame.to_pandas])
+def test_a_scan_takes_a_frame_as_it_is_at_the_call(convert):
+    records, options = convert(samples.records(9)), {"model": samples.model(), "keep": "id"}
+    expected = oddsmill.scan(samples.records(9), **options).collect()
+    scanned = oddsmill.scan(records, **options)
+    earlier, cells = scanned.collect(), getattr(records, "loc", records)
+    cells[0, "id"], cells[0, "size"] = 77, 1.5
+    assert earlier.equals(expected)
+    assert scanned.collect().equals(expected)
+
+
+def test_what_a_scan_gave_outlasts_a_change_to_its_arrow_file(tmp_path):
+    (records := samples.records(9)).write_ipc(path := tmp_path / "records.arrow")
+    found = oddsmill.scan(path, model=samples.model(), keep=["id", "site"]).collect()
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert found.select("id", "site").equals(records.select("id", "site"))

@@ -113,6 +113,13 @@ def test_long_texts_at_the_same_place_in_another_frame_are_read_again():
         assert found == samples.close([1 / (1 + math.exp(-effect))])
 
 
+def test_string_views_in_many_chunks_may_have_an_empty_one():
+    views = pa.array(WORDS * 10, pa.string_view())
+    records = pa.table({"shape0": pa.chunked_array(views[n : n + (n != 5)] for n in range(40))})
+    model = samples.model(TERMS[4])
+    assert samples.risks(records, model=model) == samples.risks(pl.DataFrame(records), model=model)
+
+
 def test_a_column_with_very_many_unknown_values_is_still_scored():
     model = samples.model({"column": "kind", "levels": {"a": 0}})
     records = pl.DataFrame({"kind": [*map(str, range(500)), "a"]})

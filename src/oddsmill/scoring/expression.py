@@ -91,6 +91,9 @@ def scan(
         raise UsageError(f"`keep={name!r}` clashes with the result's own column of that name.")
     needs, text = Needs.of_terms(log_odds.terms, kept=kept), TextOptions.of_terms(log_odds.terms)
     store = open_store(records, needs, may_be_empty=True, text=text)
+    for source in store.sources:
+        if isinstance(source, FrameSource):
+            source.detach()
     types = dict(kept_types(store))
     schema = types | dict(RESULT.to_schema())
 
@@ -106,8 +109,12 @@ def scan(
         def score(partition: Partition) -> pl.DataFrame:
             batch = Batch.of(partition, log_odds.terms, use_pages=True)
             found = _risks(log_odds, batch)
-            for name, values in batch.kept(*names).items() if names else ():
-                found.append(cast_kept(values, types[name], partition))
+            if partition.pieces[0].source.lends_memory:
+                copies = batch.kept_arrays({name: types[name] for name in names})
+                kept_columns = {name: pl.Series(name, copy) for name, copy in copies.items()}
+            else:
+                kept_columns = batch.kept(*names) if names else {}
+            found += [cast_kept(values, types[n], partition) for n, values in kept_columns.items()]
             frame = pl.DataFrame(found).head(rows - partition.first_row)
             return (frame if test is None else frame.filter(test)).select(columns)
 

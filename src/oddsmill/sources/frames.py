@@ -109,6 +109,14 @@ class FrameSource(Source):
         arrays = dict(zip(rows.columns, batch.columns, strict=True))
         return {name: [arrays[name]] for name in shared}
 
+    def detach(self) -> None:
+        """Hold the rows as they are now, whatever is done to the caller's frame later."""
+        if isinstance(frame := self._frame, pl.DataFrame):
+            self._frame = frame.clone()
+        elif self.lends_memory and self.rows:
+            copies = [pa.concat_arrays(column.chunks) for column in frame.columns]
+            self._frame, self.lends_memory = pa.table(copies, schema=frame.schema), False
+
     @functools.cached_property
     def _is_shared(self) -> bool:
         return SHARED_TYPES.issuperset(self.kinds.values())
@@ -170,7 +178,8 @@ class FrameSource(Source):
         schema = pa.schema(map(stream.schema.field, columns))
         # Batches are joined, since a stream may give a few rows at a time.
         batches, size = [], 0
-        for batch in stream:
+        # An empty slice of string views comes out of a stream invalid.
+        for batch in filter(len, stream):
             batches.append(batch.select(columns))
             if in_parts and (size := size + batches[-1].nbytes) > BLOCK_BYTES:
                 yield pa.Table.from_batches(batches)
