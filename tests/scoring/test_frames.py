@@ -1,6 +1,7 @@
 """A frame is scored in one prepared pass, which must agree with a file of the same records."""
 
 import math
+import pickle
 
 import numpy as np
 import polars as pl
@@ -125,6 +126,14 @@ def test_a_column_with_very_many_unknown_values_is_still_scored():
     records = pl.DataFrame({"kind": [*map(str, range(500)), "a"]})
     assert samples.risks(records, model=model) == [None] * 500 + [0.5]
     assert samples.risks(records[-2:], model=model) == [None, 0.5]
+
+
+def test_levels_cannot_be_changed_behind_the_effects_that_were_remembered():
+    model = samples.model()
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        with pytest.raises(TypeError, match="cannot be changed"):
+            each.terms[0].levels["spiculated"] = 3
+        assert each.terms[0].levels == samples.MARGINS
 
 
 def test_a_new_model_takes_nothing_from_one_that_is_gone():

@@ -21,6 +21,18 @@ from oddsmill.system.imports import pl
 MOST_LEVELS, MOST_CUTS = 1_000_000, 10_000
 
 
+class _FixedLevels(dict[str, float]):
+    """Scoring remembers a term's effects, so a change would reach its file but not its risks."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("A term's levels cannot be changed. Make another model.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
 class Factor(Basis):
     """An effect for each level. `missing` names the level that a blank means."""
 
@@ -45,6 +57,7 @@ class Factor(Basis):
                 )
         if self.missing is not None and level_key(self.missing) not in seen:
             raise ValueError(f"'missing' is {self.missing!r}, which is not one of the levels")
+        vars(self)["levels"] = _FixedLevels(self.levels)
         return self
 
     def learn(self, values: Sequence[str]) -> Self:
