@@ -195,3 +195,19 @@ def test_a_slope_that_only_looks_bent_without_the_other_predictors_goes_through(
         fit(records, predictors="count")
     slope = by_level(fit(records, predictors=["count", "other"]))["count", None]
     assert slope == pytest.approx(twin(records, ["count", "other"]).params["count"])
+
+
+@pytest.mark.parametrize("rows", [500, 40_000])
+@pytest.mark.parametrize("extremes", [[1.234e12], [-4.321e6], [-2.2e12, 3.3e13]])
+def test_an_extreme_number_is_refused_and_not_left_to_hide_its_slope(rows, extremes):
+    generator = np.random.default_rng(5)
+    x = generator.normal(size=rows)
+    cancer = generator.logistic(size=rows) < x - 1
+    x[: len(extremes)], cancer[: len(extremes)] = extremes, np.greater(extremes, 0)
+    records = pl.DataFrame({"x": x, "cancer": cancer})
+    options = {"outcome": "cancer", "predictors": ["x"], "select": "forward", "quiet": True}
+    with pytest.raises(oddsmill.InputError, match="Some numbers in 'x' lie over 200,000 times"):
+        oddsmill.fit(records, **options)
+    with pytest.warns(oddsmill.SetAsideWarning):
+        [term] = oddsmill.fit(records, range={"x": (-10, 10)}, **options).model.terms
+    assert term.slope == pytest.approx(1, abs=0.3)

@@ -34,9 +34,11 @@ MARKS = np.unique([*CODES, 0, *_STEPS, *-_STEPS, math.inf])
 _EDGES = np.column_stack([MARKS, np.nextafter(MARKS, math.inf)]).ravel()
 _CODES = np.array([-math.inf, *sorted(CODES)])
 _CODE_SPANS = _EDGES.searchsorted(_CODES[1:], "right")
-FEW_VALUES = 10
+FEW_VALUES, FEW_ROWS = 10, 32
 # So many rows on one code are a pile, which a quarter as many values nearby do not explain.
 PILE, STRAYS = 5, 0.25
+# Beside a value this many of their spreads away, rounding hides how the others differ.
+FARTHEST = 200_000
 
 
 class Span(NamedTuple):
@@ -60,7 +62,13 @@ class Skim(NamedTuple):
     @classmethod
     def of(cls, values: ConstFloats) -> "Skim | None":
         least, most = find_ends(values, _CODES, totals := np.zeros(WIDTH))
-        return cls(least, most, len(values), totals.tolist()) if least <= most else None
+        first = np.sort(values[:FEW_ROWS])
+        # An extreme value is judged among the others, so those must be counted.
+        if not least <= most or most - least > FARTHEST * (
+            first[-len(first) // 4] - first[len(first) // 4]
+        ):
+            return None
+        return cls(least, most, len(values), totals.tolist())
 
 
 @dataclass
@@ -165,6 +173,25 @@ class Spans:
                 "apart from the other values and often means 'missing'. If it does, add "
                 f"`blank={{{column!r}: {code.least:.10g}}}`. If not, give the column's limits with "
                 f"`range={{{column!r}: ('LOW', 'HIGH')}}`."
+            )
+
+    def check_for_extremes(self, column: str) -> None:
+        """Refuse a few values so far from all others that a fit would miss the others' slope."""
+        filled = self.rows.nonzero()
+        least, most, rows = self.least[filled], self.most[filled], self.rows[filled]
+        # The others are a run of spans that holds at least nine rows in ten.
+        lows = np.flatnonzero(rows.cumsum() - rows <= rows.sum() / 20)
+        highs = np.flatnonzero(rows.cumsum() >= rows.sum() * 0.95)
+        gaps = np.concatenate([[0], least[1:] - most[:-1], [0]])
+        spreads, beyond = (
+            most[highs] - least[lows, None],
+            np.maximum(gaps[highs + 1], gaps[lows, None]),
+        )
+        if self.few is None and ((spreads > 0) & (beyond > FARTHEST * spreads)).any():
+            raise InputError(
+                f"Some numbers in {column!r} lie over {FARTHEST:,} times as far from the others as "
+                "those do from each other, so no slope can be fitted. Correct them, leave them out "
+                f"with `range={{{column!r}: ('LOW', 'HIGH')}}`, or add `log={column!r}`."
             )
 
     def _is_far(self, code: Span, others: list[Span]) -> bool:

@@ -203,7 +203,10 @@ def _describe(summary: ColumnSummary) -> Variable:
     _check_size(column, max(-least, most), most - least)
     if isinstance(reader, NumberReader):
         spans.check_for_codes(column, predictor.range)
-    return describe_number(summary)
+    variable = describe_number(summary)
+    if not (variable.levels or predictor.transform):
+        spans.check_for_extremes(column)
+    return variable
 
 
 def describe_number(summary: ColumnSummary) -> Variable:

@@ -309,6 +309,11 @@ class Source(abc.ABC):
             if isinstance(error, OSError) and error.errno:
                 raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
             words = " ".join(str(error).split("\n")[0].split())[:160].rstrip(".")
+            if isinstance(error, NotImplementedError):
+                raise InputError(
+                    f"{self.name} has a type or an encoding that cannot be read, or is damaged: "
+                    f"its reader reports {words!r}. Write it again with text and 64-bit numbers."
+                ) from error
             raise self.damaged(f"its reader reports {words!r}") from error
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from oddsmill.errors import InputError
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.sources.types import CATEGORIES, IN_ARROW, Types, kind_of
@@ -81,3 +82,11 @@ def test_a_result_keeps_each_plain_kind_as_polars_would_write_it():
         series = pl.Series(pa.nulls(0, in_arrow))
         assert series.to_arrow().type == in_arrow
         assert kind_of(series.dtype) == ("String" if kind in CATEGORIES else kind)
+
+
+def test_a_type_that_pyarrow_lacks_is_not_just_called_damage(tmp_path):
+    pl.DataFrame({"wide": pl.Series([1], dtype=pl.Int128)}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(
+        InputError, match=r"a\.parquet has a type or an encoding that cannot be read"
+    ):
+        open_store(tmp_path / "a.parquet", Needs(kept=("wide",)))
