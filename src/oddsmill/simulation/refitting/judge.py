@@ -13,7 +13,7 @@ from oddsmill.kernels.vectors import WIDTH
 from oddsmill.regression.in_memory import climb, pad, padded
 
 # So many models share a pass over the population.
-AT_ONCE = 32
+AT_ONCE = 128
 # So many records show where a model's log-odds lie. Any that differ by less than TIED are equal.
 GLANCE, TIED = 256, 1e-9
 # Bins serve unless they hide the order of more of the pairs, or more of the area.
