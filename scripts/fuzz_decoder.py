@@ -33,7 +33,7 @@ from oddsmill.sources.parquet import decoder as page_decoder
 from oddsmill.sources.parquet import listing
 
 ROWS = 700
-HANG_SECONDS = 120  # the first mutant also compiles the kernels
+HANG_SECONDS, COMPILING_SECONDS = 120, 600  # the first mutant also compiles the kernels
 MOST_MEMORY = 1 << 30
 LEVELS = [f"level {number}" for number in range(40)]
 SIZES = {"rare": 2, "few": 3, "sparse": 6, "some": 12, "many": 40}
@@ -183,7 +183,8 @@ def judge(number: int, originals: list[Path], model: oddsmill.Model, path: Path)
 def run_child(folder: Path, first: int, stop: int) -> None:
     originals, model = sorted(folder.glob("*-*.parquet")), build_model()
     for number in range(first, stop):
-        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        seconds = HANG_SECONDS + COMPILING_SECONDS * (number == first)
+        faulthandler.dump_traceback_later(seconds, exit=True)
         try:
             verdict = judge(number, originals, model, folder / f"{os.getpid()}.parquet")
         except Exception:
