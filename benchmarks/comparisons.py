@@ -1,5 +1,6 @@
 """Time several ways to one answer in a warm process, taking turns."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,10 +23,25 @@ class Comparison:
     parts: Mapping[str, float] = field(default_factory=dict)
     # These take minutes, so their first run is timed and is the only one.
     once: tuple[str, ...] = ()
+    # Some ways leave threads spinning, so each waits for those of the last.
+    waits: bool = False
+
+
+class _WaitingRace(Race):
+    """OpenBLAS's threads spin for 0.1 s after a call, which takes a core from the next way."""
+
+    def clear(self) -> None:
+        super().clear()
+        for _ in range(100):
+            used = time.process_time()
+            time.sleep(0.01)
+            if time.process_time() - used < 0.002:
+                return
 
 
 def compare(comparison: Comparison, out: Path, repeats: int) -> None:
-    race = Race({name: lambda _, way=way: way() for name, way in comparison.ways.items()}, out)
+    kind = _WaitingRace if comparison.waits else Race
+    race = kind({name: lambda _, way=way: way() for name, way in comparison.ways.items()}, out)
     expected = race.run("oddsmill")
     for name in [name for name in race.ways if name != "oddsmill"]:
         found, tolerance = race.run(name), comparison.tolerance

@@ -146,7 +146,7 @@ def _table_fits(name: str, frame: pl.DataFrame, curved: list[str]) -> Comparison
         )
     title = f"Fit of {len(y):,} records, {name}" + f", {len(curved)} as splines" * bool(curved)
     targets = {tuple(rivals): SPLINE_TARGET if curved else TARGET}
-    return Comparison(title, {"oddsmill": with_oddsmill, **rivals}, 1e-4, targets)
+    return Comparison(title, {"oddsmill": with_oddsmill, **rivals}, 1e-4, targets, waits=True)
 
 
 def build_store(folder: Path, rows: int) -> None:
@@ -208,7 +208,7 @@ def _fits(rows: int, mix: str) -> Comparison:
     rivals = {"scikit-learn": with_scikit_learn, "glum": with_glum, "statsmodels": with_statsmodels}
     name = f"Fit of {rows:,} records, {mix} mix"
     ours = {"oddsmill": with_oddsmill, "oddsmill, by patient": lambda: with_oddsmill(False)}
-    return Comparison(name, ours | rivals, 1e-6, {tuple(rivals): TARGET})
+    return Comparison(name, ours | rivals, 1e-6, {tuple(rivals): TARGET}, waits=True)
 
 
 def _selections(rows: int) -> Comparison:
