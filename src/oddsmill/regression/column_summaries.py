@@ -55,6 +55,10 @@ class ColumnSummary:
         if values is not None:
             self.spans.add(values)
 
+    def take_in(self, spans: Spans) -> None:
+        if vars(self).setdefault("spans", spans) is not spans:
+            self.spans.merge(spans)
+
     def place_knots(self, numbers: Any) -> None:
         """Place them among numbers that are all at hand."""
         ranks, transformed = Ranks(), self.reader.terms[0].transformed(numbers)
@@ -66,7 +70,7 @@ class ColumnSummary:
         self.cases.update(later.cases)
         self.skims += later.skims
         if "spans" in vars(later):
-            self.spans.merge(later.spans)
+            self.take_in(later.spans)
         if len(self.records) > 16 * MOST_LEVELS:
             raise too_many_levels(self.reader.column)
 
@@ -159,7 +163,7 @@ class ColumnSummaries:
             if isinstance(found, Skim):
                 summary.skims.append(found)
             elif found:
-                summary.spans.merge(found)
+                summary.take_in(found)
             else:
                 summary.add(seen.predictors[at], cases, seen.weights if len(seen.weights) else None)
         self.rows[seen.partition] = len(seen.is_case)

@@ -73,5 +73,6 @@ def _bend(sampled: Problem, at: Floats, step: Floats, information: Floats) -> Al
 
 def _cost_of_information(problem: Problem) -> float:
     """Return about how many passes for the gradient take as long as one that sums it too."""
-    is_dense = problem.vocabulary.encoding.is_dense[problem.features[1:]]
-    return float(is_dense.sum() / 30 + (1 if is_dense.all() else 3))
+    vocabulary, features = problem.vocabulary, problem.features
+    factors = len(set(vocabulary.factor_of[features].tolist())) - 1
+    return float(1 + vocabulary.has_number[features].sum() / 30 + math.sqrt(factors) / 2)

@@ -140,6 +140,7 @@ class Records(Summable):
         partitions = [survey.engine.partitions[number] for number in summaries.rows]
         # A few passes do not repay packing, unless it leaves few rows, or room is short.
         packs = not fusion or fusion.patterns < FEW_PATTERNS or survey.counts.rows > UNPACKED_ROWS
+        packs &= not vocabulary.encoding.is_dense.any()
         encode = functools.partial(_encode, self.encoder, packs and sample.units is None)
         unread = survey.each(encode, partitions[len(summaries.held) :])
         parts = itertools.chain(survey.run.executor.map(encode, summaries.held), unread)

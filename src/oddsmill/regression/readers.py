@@ -1,6 +1,7 @@
 """Read a predictor as levels or as numbers, before its basis has learnt from them."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -111,7 +112,8 @@ class SkimmingReader(NumberReader):
         numbers = batch.encoded(Use(column, False)).floats(column, may_share=True)
         low, high = as_stored(basis, batch.partition.kinds.get(column)).limits
         found = None if batch.faults or basis.blanks else self._skim(numbers) or Spans.of(numbers)
-        if not (found and low <= found.ends[0] and found.ends[1] <= high):
+        least, most = found.ends if found else (math.nan, math.nan)
+        if not low <= least <= most <= high:
             numbers, found = checked_numbers(basis, numbers, batch)[0], None
 
         def pick(used: Any) -> tuple[Floats, Skim | Spans | None]:

@@ -1,7 +1,9 @@
 """Where a predictor's numbers lie, and whether one of them is a code for a missing value."""
 
+import bisect
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Any, NamedTuple
@@ -195,17 +197,16 @@ class Spans:
             )
 
     def _is_far(self, code: Span, others: list[Span]) -> bool:
-        strays = min(STRAYS * code.rows, sum(span.rows for span in others) / 20)
-        below = _without_strays([span for span in others[::-1] if span < code], strays)
-        above = _without_strays([span for span in others if span > code], strays)
+        strays, at = min(STRAYS * code.rows, _rows_of(others) / 20), bisect.bisect(others, code)
+        below, above = (_without_strays(side, strays) for side in (others[:at][::-1], others[at:]))
         gaps = [code.least - span.most for span in below[:1]]
         gap = min(gaps + [span.least - code.least for span in above[:1]])
-        bulk = max(below, above, key=lambda side: sum(span.rows for span in side))
-        least, most = min(bulk).least, max(bulk).most
+        bulk = max(below[::-1], above, key=_rows_of)
+        least, most = bulk[0].least, bulk[-1].most
         spacing, is_pile = self._spacing(least, most), code.rows >= PILE
         if code.least < 0 <= least and not below and (is_pile or not self.are_whole):
             # Beside a count's 0, only its size can set a pile apart from a tail.
-            nearest = next(span for span in others if span > code)
+            nearest = others[at]
             dwarfs = nearest.least == 0 and code.rows > 2 * nearest.rows + 3 * math.sqrt(code.rows)
             return dwarfs or nearest.least - code.least > spacing
         if gap <= 2 * spacing:
@@ -229,4 +230,8 @@ class Spans:
 def _without_strays(outwards: list[Span], strays: float) -> list[Span]:
     """Drop the nearest spans, for as long as they hold no more than `strays` rows in all."""
     totals = itertools.accumulate(span.rows for span in outwards)
-    return [span for span, total in zip(outwards, totals, strict=True) if total > strays]
+    return outwards[len(list(itertools.takewhile(lambda total: total <= strays, totals))) :]
+
+
+def _rows_of(spans: list[Span]) -> int:
+    return sum(map(operator.itemgetter(2), spans))
