@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import oddsmill
-from oddsmill.regression import fusing, pilot, probes, summing
+from oddsmill.regression import column_summaries, fusing, pilot, probes, summing
 from oddsmill.risks import design
 from tests.fitting.registry import findings, fit, scored, twin
 from tests.fitting.test_sandwich import FORMULA, MODEL, assert_equal, clustered, visits
@@ -148,6 +148,28 @@ def test_rows_of_one_length_give_statsmodels_fit(monkeypatch, approaches, most_l
     assert_equal(result, twin(records, [*terms, *columns]))
     assert approaches
     assert result.coefficients == fit(records, **options, workers=3).coefficients
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"firth": True}, {"patient": "patient"}, {"folds": 3}, {"blank": {"x3": 1}}],
+    ids=str,
+)
+def test_numbers_of_each_type_give_the_bits_that_doubles_do(monkeypatch, approaches, options):
+    monkeypatch.setattr(column_summaries, "SKIMMED_ROWS", 0)
+    monkeypatch.setattr(probes, "FUSED_ROWS", 0)
+    types = [pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt8, pl.Int64]
+    values = np.random.default_rng(1).normal(0, 20, (len(types), len(RECORDS)))
+    values[-2], values[-1] = values[-2] + 128, values[-1] // 40
+    columns = [pl.Series(f"x{at}", values[at]).cast(kind) for at, kind in enumerate(types)]
+    records, names = RECORDS.with_columns(columns)[3:], [column.name for column in columns]
+    options = {"predictors": ["side", *names], "range": {"x6": (-9, 9)}, **options}
+    found, expected = (
+        fit(frame, **options)
+        for frame in (records, records.with_columns(pl.col(names).cast(pl.Float64)))
+    )
+    assert found.coefficients == expected.coefficients
+    assert "folds" not in options or found.heldout == expected.heldout
 
 
 def test_a_frame_that_is_read_in_place_stays_as_it_was():

@@ -1,7 +1,8 @@
 """The columns of a design matrix that every row has: numbers, less their centres.
 
-They are read where they lie, by their `addresses`. A pass works on a few rows of all columns at a
-time, so that each number comes from memory once.
+They are read where they lie, by their `addresses`, and `kinds` gives the place of each one's type
+among KINDS. A pass works on a few rows of all columns at a time, so that each number comes from
+memory once.
 """
 
 from typing import Any
@@ -15,6 +16,7 @@ from oddsmill.kernels.arrays import (
     ConstIntegers,
     ConstShorts,
     Floats,
+    Integers,
 )
 from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.likelihood import weigh
@@ -35,6 +37,57 @@ from oddsmill.kernels.vectors import (
 STRETCH, AHEAD = 128, 2048
 # The products of so many columns with so many others stay in registers.
 TALL, WIDE = 2, 4
+# Neighbouring rows often share a level. Summing them apart keeps each from waiting on the last.
+COPIES = 4
+KINDS = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1")))
+SIZES = tuple(kind.itemsize for kind in KINDS)
+
+
+@step
+def number_at(address: int, kind: int, row: int) -> float:
+    if kind == 0:
+        return np.float64(array_at(address + 8 * row, 1, np.float64)[0])
+    if kind == 1:
+        return np.float64(array_at(address + 4 * row, 1, np.float32)[0])
+    if kind == 2:
+        return np.float64(array_at(address + 8 * row, 1, np.int64)[0])
+    if kind == 3:
+        return np.float64(array_at(address + 4 * row, 1, np.int32)[0])
+    if kind == 4:
+        return np.float64(array_at(address + 2 * row, 1, np.int16)[0])
+    return np.float64(array_at(address + row, 1, np.int8)[0])
+
+
+@routine
+def widen(address: int, kind: int, first: int, out: Floats) -> None:
+    """Write a column's numbers from a row on, and fetch later ones."""
+    prefer_wide_vectors()
+    start = address + SIZES[kind] * first
+    for line in range(0, SIZES[kind] * len(out), 64):
+        prefetch(start + AHEAD + line)
+    # With a loop for each kind, each is vectorised.
+    for row in range(len(out) if kind == 1 else 0):
+        out[row] = number_at(start, 1, row)
+    for row in range(len(out) if kind == 2 else 0):
+        out[row] = number_at(start, 2, row)
+    for row in range(len(out) if kind == 3 else 0):
+        out[row] = number_at(start, 3, row)
+    for row in range(len(out) if kind > 3 else 0):
+        out[row] = number_at(start, kind, row)
+
+
+@step
+def locate(
+    addresses: ConstIntegers, kinds: ConstBytes, rows: Any, room: Floats, found: Integers
+) -> None:
+    """Find each column's float64 from a row on. Others are written to a stretch of the room."""
+    first, size = rows
+    for column in range(len(addresses)):
+        found[column] = addresses[column] + 8 * first
+        if kinds[column]:
+            own = room[column * STRETCH : column * STRETCH + size]
+            widen(addresses[column], kinds[column], first, own)
+            found[column] = address_of(own)
 
 
 @step
@@ -46,7 +99,7 @@ def centred(address: int, vector: int, centre: float) -> Any:
 
 @step
 def add_columns(
-    addresses: ConstIntegers, centres: ConstFloats, slopes: ConstFloats, first: int, out: Floats
+    addresses: ConstIntegers, centres: ConstFloats, slopes: ConstFloats, out: Floats
 ) -> None:
     """Four vectors of rows stay in registers while all columns are added."""
     whole = len(out) & -(4 * WIDTH)
@@ -54,7 +107,7 @@ def add_columns(
         a, b = vector_at(out, row), vector_at(out, row + WIDTH)
         c, d = vector_at(out, row + 2 * WIDTH), vector_at(out, row + 3 * WIDTH)
         for column in range(len(addresses)):
-            address = addresses[column] + 8 * (first + row)
+            address = addresses[column] + 8 * row
             centre, slope = centres[column], slopes[column]
             prefetch(address + AHEAD)
             prefetch(address + AHEAD + 16 * WIDTH)
@@ -65,26 +118,37 @@ def add_columns(
         for place, total in enumerate((a, b, c, d)):
             store(out, row + place * WIDTH, total)
     for column in range(len(addresses)):
-        values = array_at(addresses[column] + 8 * first, len(out), np.float64)
+        values = array_at(addresses[column], len(out), np.float64)
         for row in range(whole, len(out)):
             out[row] = fma(slopes[column], values[row] - centres[column], out[row])
 
 
 @kernel
 def add_slopes(
-    addresses: ConstIntegers, centres: ConstFloats, slopes: ConstFloats, out: Floats
+    addresses: ConstIntegers,
+    kinds: ConstBytes,
+    centres: ConstFloats,
+    slopes: ConstFloats,
+    out: Floats,
 ) -> None:
-    add_columns(addresses, centres, slopes, 0, out)
+    for column in range(len(addresses)):
+        address, kind = addresses[column], kinds[column]
+        centre, slope = centres[column], slopes[column]
+        for row in range(len(out)):
+            out[row] = fma(slope, number_at(address, kind, row) - centre, out[row])
 
 
 @kernel
-def take_rows(addresses: ConstIntegers, rows: ConstCodes, stride: int, out: Floats) -> None:
+def take_rows(
+    addresses: ConstIntegers, kinds: ConstBytes, rows: ConstCodes, stride: int, out: Floats
+) -> None:
     """Write those rows of each column, so far apart."""
     for column in range(len(addresses)):
-        address, taken = addresses[column], out[column * stride :]
+        address, kind, taken = addresses[column], kinds[column], out[column * stride :]
+        size = SIZES[kind]
         for at in range(len(rows)):
-            prefetch(address + 8 * rows[np.uint64(min(at + 64, len(rows) - 1))])
-            taken[at] = array_at(address + 8 * rows[at], 1, np.float64)[0]
+            prefetch(address + size * rows[np.uint64(min(at + 64, len(rows) - 1))])
+            taken[at] = number_at(address, kind, rows[at])
 
 
 @step
@@ -174,9 +238,7 @@ def fill_column(
 
 
 @routine
-def add_products(
-    addresses: ConstIntegers, first: int, tile: ConstFloats, rows: int, squares: Floats
-) -> None:
+def add_products(addresses: ConstIntegers, tile: ConstFloats, rows: int, squares: Floats) -> None:
     """Add the products of the tile's columns, on and below the diagonal, a block to a vector.
 
     Meanwhile fetch the columns' later rows, one column with each block.
@@ -184,7 +246,7 @@ def add_products(
     side, columns, fetched = len(tile) // STRETCH, len(addresses), 0
     for left in range(0, columns, WIDE):
         for top in range(left, columns, TALL):
-            later = addresses[min(fetched, columns - 1)] + 8 * (first + STRETCH) + AHEAD
+            later = addresses[min(fetched, columns - 1)] + 8 * STRETCH + AHEAD
             fetched += 1
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
             ours, theirs = tile[top * STRETCH :], tile[left * STRETCH :]
@@ -208,27 +270,27 @@ def add_crosses(
 ) -> None:
     """Add the tile's products with the listed features, but for the intercept."""
     side, (starts, places, values) = len(tile) // STRETCH, listed
+    apart, last = len(crosses) // COPIES, len(places) - 1
     for left in range(0, side, WIDTH):
         for first in range(0, len(roots), WIDTH):
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
             for lane in range(WIDTH):
                 vector = vector_at(tile, (left + lane) * STRETCH + first)
                 a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, times(vector, vector_at(roots, first))
-            for line, vector in enumerate(transposed((a, b, c, d, e, f, g, h))):
-                store(lines, (first + line) * WIDTH, vector)
-        sums = crosses[left:]
-        for row in range(len(roots) if width else 0):
-            weighed, i = vector_at(lines, row * WIDTH), np.uint64(row * width)
-            # A loop that tests at its end is not unrolled, which rows this short would not repay.
-            while True:
-                add_product(sums, places[i] * side, weighed, 1.0)
-                i += np.uint64(1)
-                if i == np.uint64((row + 1) * width):
-                    break
+            rows = transposed((a, b, c, d, e, f, g, h))
+            for entry in range(first * width, (first + 1) * width):
+                for lane in range(WIDTH):
+                    # Past the last row, zeros are added.
+                    place = places[np.uint64(min(entry + lane * width, last))]
+                    add_product(
+                        crosses, lane % COPIES * apart + place * side + left, rows[lane], 1.0
+                    )
+            for lane in range(WIDTH if len(starts) else 0):
+                store(lines, (first + lane) * WIDTH, rows[lane])
         for row in range(len(roots) if len(starts) else 0):
             for at in range(np.uint64(starts[row] + 1), np.uint64(starts[row + 1])):
                 value = values[at] if len(values) else 1.0
-                add_product(sums, places[at] * side, vector_at(lines, row * WIDTH), value)
+                add_product(crosses, places[at] * side + left, vector_at(lines, row * WIDTH), value)
 
 
 @routine
@@ -289,6 +351,7 @@ def add_pairs(entries: ConstShorts, width: int, weights: ConstFloats, matrix: Fl
 @kernel
 def sum_columns(
     addresses: ConstIntegers,
+    kinds: ConstBytes,
     centres: ConstFloats,
     slopes: ConstFloats,
     starts: ConstCodes,
@@ -297,10 +360,12 @@ def sum_columns(
     outcomes: ConstBytes,
     counts: ConstFloats,
     effects: ConstFloats,
+    thinning: int,
     log_odds: Floats,
     residuals: Floats,
     weights: Floats,
     room: Floats,
+    here: Integers,
     deviances: Floats,
     gradient: Floats,
     means: Floats,
@@ -310,19 +375,24 @@ def sum_columns(
 ) -> None:
     """Add the columns' effects to `log_odds`, `weigh` the rows, and add to the sums.
 
-    `gradient` has a vector for each column, and then one for the intercept. Any `means` are laid
-    out alike, and take the weighted sums. Any `squares` take the columns' weighted products, and
-    `crosses` those with a selection of `kernels.sparse`. The side of those two is padded to whole
-    vectors. `room` is zeroed, and as long as `room_for` that side.
+    `gradient` has a vector for each column or for none, and then one for the intercept. Any `means`
+    are laid out alike, and take the weighted sums. Any `squares` take the columns' products, and
+    `crosses` those with a selection of `kernels.sparse`, in any of its COPIES. The side of those
+    two is padded to whole vectors. `room` is zeroed, and as long as `room_for` that side and the
+    columns. `here` has room for their addresses.
 
     Given `effects`, there are no `starts`: `places` lists equally many features for each row, and
     the log-odds start from their effects. Those features follow the intercept in `gradient` and
     `means`, and any `pairs` take their weighted products with each other. The log-odds, the
     residuals and the weights then hold only one stretch.
+
+    All but the deviances and the gradient are summed for only one stretch in every `thinning`.
     """
     prefer_wide_vectors()
-    side, last = len(room) // STRETCH - 1 - WIDTH, len(gradient) - WIDTH * max(len(effects), 1)
-    lines, tile = room[STRETCH : (1 + WIDTH) * STRETCH], room[(1 + WIDTH) * STRETCH :]
+    columns, side = len(gradient) // WIDTH - max(len(effects), 1), np.int64(np.sqrt(len(squares)))
+    last = WIDTH * columns
+    lines, tile = room[STRETCH:], room[(1 + WIDTH) * STRETCH : (1 + WIDTH + side) * STRETCH]
+    widened = room[(1 + WIDTH + side) * STRETCH :]
     width = len(places) // len(outcomes) if len(effects) else 0
     for first in range(0, len(outcomes), STRETCH):
         size, entries = min(STRETCH, len(outcomes) - first), places[first * width :]
@@ -331,29 +401,30 @@ def sum_columns(
         shares, roots = weights[at : at + size], room[:size]
         if len(effects):
             add_levels(entries, width, effects, some)
-        add_columns(addresses, centres, slopes, first, some)
+        locate(addresses, kinds, (first, size), widened, here)
+        add_columns(here, centres, slopes, some)
         weigh(some, outcomes[first:], counts[first:], errors, shares, deviances)
         sum_levels(entries, width, errors, gradient[last:])
+        if not len(means) or first // STRETCH % thinning:
+            for column in range(columns):
+                add_gradient(here[column], centres[column], errors, gradient[WIDTH * column :])
+            continue
+        sum_levels(entries, width, shares, means[last:])
+        add_pairs(entries, width, shares, pairs)
         for row in range(size if side else 0):
             roots[row] = np.sqrt(shares[row])
-        for column in range(last // WIDTH):
-            address, centre = addresses[column] + 8 * first, centres[column]
+        for column in range(columns):
             slope, mean = gradient[WIDTH * column :], means[WIDTH * column :]
-            if side:
-                fill_column(address, centre, errors, roots, tile[column * STRETCH :], slope, mean)
-            else:
-                add_gradient(address, centre, errors, slope)
-        if len(means):
-            sum_levels(entries, width, shares, means[last:])
-            add_pairs(entries, width, shares, pairs)
+            own = tile[column * STRETCH :]
+            fill_column(here[column], centres[column], errors, roots, own, slope, mean)
         if side:
-            add_products(addresses, first, tile, size, squares)
+            add_products(here, tile, size, squares)
         if side and len(places):
             add_crosses(tile, roots, (starts[first:], entries, values), width, lines, crosses)
 
 
-def room_for(side: int) -> int:
-    return (1 + WIDTH + side) * STRETCH
+def room_for(side: int, columns: int) -> int:
+    return (1 + WIDTH + side + columns) * STRETCH
 
 
 def as_matrix(squares: Floats) -> Floats:

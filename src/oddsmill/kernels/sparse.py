@@ -13,6 +13,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import (
     Codes,
+    ConstBytes,
     ConstCodes,
     ConstFloats,
     ConstIntegers,
@@ -22,7 +23,7 @@ from oddsmill.kernels.arrays import (
     Shorts,
 )
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import array_at
+from oddsmill.kernels.dense import number_at
 
 # Neighbouring rows often share a level. Counting them apart keeps each from waiting on the last.
 LANES = 4
@@ -46,6 +47,13 @@ def narrow_codes(codes: ConstCodes, table: ConstShorts, out: Shorts, counts: Int
     for row in range(len(codes) if len(table) > FEW_CODES else 0):
         out[row] = code = table[np.uint32(codes[row])]
         counts[np.uint64(LANES * code + (row & (LANES - 1)))] += 1
+
+
+@kernel
+def count_marked(codes: ConstShorts, marks: ConstBytes, counts: Integers) -> None:
+    """Add each row's mark, if there are any, to one of the LANES of its code."""
+    for row in range(len(marks)):
+        counts[np.uint64(LANES * codes[row] + (row & (LANES - 1)))] += marks[row]
 
 
 @kernel
@@ -144,6 +152,7 @@ def select_features(
     numbers: ConstFloats,
     slots: ConstCodes,
     addresses: ConstIntegers,
+    kinds: ConstBytes,
     centres: ConstFloats,
     factors: ConstFloats,
     column_slots: ConstCodes,
@@ -167,7 +176,7 @@ def select_features(
             size += slot >= 0
             at += 1
         for column in range(len(addresses)):
-            number = array_at(addresses[column], len(lengths), np.float64)[row]
+            number = number_at(addresses[column], kinds[column], row)
             places[np.uint64(size)] = column_slots[column]
             values[np.uint64(size)] = (number - centres[column]) * factors[column]
             size += 1

@@ -3,12 +3,14 @@
 import collections
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from oddsmill.kernels import sparse
 from oddsmill.regression.knots import place_knots
 from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
@@ -44,11 +46,17 @@ class ColumnSummary:
     def spans(self) -> Spans:
         return Spans()
 
-    def add(self, values: Any, cases: Any, weights: Any) -> None:
+    def add(self, values: Any, is_case: Any, weights: Any) -> None:
         if isinstance(values, Cells):
             size, codes = len(values.spellings), values.codes
-            records = values.rows if weights is None else np.bincount(codes, weights, size)
-            met = np.bincount(codes[cases], None if weights is None else weights[cases], size)
+            records: Any
+            met: Any
+            if weights is None:
+                lanes = np.zeros((size, sparse.LANES), np.int64)
+                sparse.count_marked(codes, is_case.view(np.uint8), lanes.ravel())
+                records, met = values.rows, lanes.sum(axis=1)
+            else:
+                records, met = (np.bincount(codes, w, size) for w in (weights, weights * is_case))
             for counter, counts in ((self.records, records), (self.cases, met)):
                 counter += dict(zip(values.spellings, map(int, counts), strict=True))
             values = values.numbers
@@ -154,8 +162,7 @@ class ColumnSummaries:
         return total
 
     def add(self, seen: Observations) -> None:
-        has_levels = any(isinstance(values, Cells) for values in seen.predictors)
-        cases = np.flatnonzero(seen.is_case) if has_levels else None
+        weights = seen.weights if len(seen.weights) else None
         for at, summary in enumerate(self.columns):
             found = None
             if isinstance(seen.predictors[at], tuple):
@@ -165,9 +172,11 @@ class ColumnSummaries:
             elif found:
                 summary.take_in(found)
             else:
-                summary.add(seen.predictors[at], cases, seen.weights if len(seen.weights) else None)
+                summary.add(seen.predictors[at], seen.is_case, weights)
         self.rows[seen.partition] = len(seen.is_case)
-        self._hold([seen], sum(values.nbytes for values in seen.predictors))
+        # The passes hold numbers as they are, unless they sort them by unit, and allow more room.
+        shares = (1 if isinstance(v, Cells) or self._holds_units else 4 for v in seen.predictors)
+        self._hold([seen], sum(map(operator.floordiv, (v.nbytes for v in seen.predictors), shares)))
         if self._holds_units:
             self.units.append(Sampled(seen.patients, seen.is_case, seen.weights, seen.sampling))
 
@@ -187,7 +196,7 @@ class ColumnSummaries:
 def _count_spans(places: Sequence[int], seen: Observations, *_: Any) -> list[Spans]:
     found = [Spans() for _ in places]
     for at, spans in zip(places, found, strict=True):
-        spans.add(seen.predictors[at])
+        spans.add(seen.predictors[at].astype(np.float64, copy=False))
     return found
 
 

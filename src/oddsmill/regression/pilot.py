@@ -26,6 +26,11 @@ NEAR = 30.0
 QUICK = 0.2
 # A step that moves no term's effect by this much changes the errors by a smaller share still.
 SETTLED = 1e-6
+# The first pass may estimate the information from one row in so many. The pilot's keeps this share,
+# in case those rows lack something.
+THINNING, PILOT_SHARE = 8, 0.1
+# Where the next step may miss by more than this, bending it is likely to save a pass.
+CROOKED = 8e-3
 
 
 def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algorithm[Floats]:
@@ -35,12 +40,16 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
     fit, *_ = yield from newton.maximise_penalised(sampled, start, null, penalty, NEAR, bends=True)
     at, step, curvature = start, fit.coefficients - start, fit.information
     deviance, gradient, last_gain, renews, stale = null.deviance, None, math.inf, False, 0.0
+    error = 0.0  # the pilot's, as a share
     while True:
-        [sums] = yield [Probe(problem.features, at + step, matrices="I" * renews)]
+        thinning = THINNING if gradient is None else 1
+        [sums] = yield [Probe(problem.features, at + step, None, None, "I" * renews, thinning)]
         if not sums.deviance <= deviance * (1 + 1e-12):
             return at
         if renews:
             curvature = sums.information
+        elif sums.matrices:
+            curvature = (1 - PILOT_SHARE) * sums.information + PILOT_SHARE * curvature
         elif gradient is not None:
             curvature = newton.bfgs_update(curvature, step, gradient - sums.gradient)
         at, deviance, gradient = at + step, sums.deviance, sums.gradient
@@ -50,12 +59,15 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
         # Each step is shorter than the last by about one share. The first moves the log-odds by the
         # pilot's error, which is about that share too.
         share = math.sqrt(gain / (curvature[0, 0] if last_gain == math.inf else last_gain))
+        error = error or share
         left = max(share, stale) * problem.reach(step)
         if renews:
             bend = yield from _bend(sampled, at, step, curvature)
-            step, left = step + bend, 3 * share * problem.reach(bend)
+            step, left = step + bend, 2 * error * problem.reach(bend)
             # However well this step lands, it leaves the information behind by its own length.
             stale = math.sqrt(gain / curvature[0, 0])
+        elif sums.matrices and left > CROOKED:
+            step = step + (yield from _bend(sampled, at, step, curvature))
         step = problem.shortened(at, step)
         if left < SETTLED * (1 if renews else 0.5):
             return at + step

@@ -109,16 +109,22 @@ class SkimmingReader(NumberReader):
 
     def read(self, batch: Batch) -> Callable[[Any], Any]:
         [basis], column = self.terms, self.column
-        numbers = batch.encoded(Use(column, False)).floats(column, may_share=True)
+        encoded = batch.encoded(Use(column, False))
+        numbers = encoded.floats(column, may_share=True)
         low, high = as_stored(basis, batch.partition.kinds.get(column)).limits
         found = None if batch.faults or basis.blanks else self._skim(numbers) or Spans.of(numbers)
         least, most = found.ends if found else (math.nan, math.nan)
         if not low <= least <= most <= high:
             numbers, found = checked_numbers(basis, numbers, batch)[0], None
+        elif not self.predictor.is_curve and (shared := encoded.shared(column)) is not None:
+            # Passes can read a frame's own integers, so the copy's memory serves the next column.
+            numbers = shared
 
         def pick(used: Any) -> tuple[Floats, Skim | Spans | None]:
-            some = numbers[used]
-            return some, found if found and len(some) == len(numbers) else self._skim(some)
+            if found and isinstance(used, slice):
+                return numbers, found
+            some = numbers[used].astype(np.float64, copy=False)
+            return some, self._skim(some)
 
         return pick
 

@@ -4,6 +4,7 @@ import abc
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Probe:
     With `inverse`, each record also gets half a case and half a control for each unit of its
     leverage under that matrix, as in Firth's method. `matrices` names those to sum, by their
     letters in `regression.sandwich`. The gradient is summed with I, or if none is named.
+
+    With `thinning` and no matrices, the answer may have an estimate of I from one row in so many.
     """
 
     features: Integers
@@ -37,6 +40,7 @@ class Probe:
     subset: Subset | None = None
     inverse: Floats | None = None
     matrices: str = "I"
+    thinning: int = 1
 
     @property
     def has_units(self) -> bool:
@@ -98,7 +102,6 @@ class Single(Summer):
     """Numbers are summed as dense columns, unless leverages or the sandwich need whole rows."""
 
     def __init__(self, encoding: Encoding, probe: Probe) -> None:
-        self._probe = probe
         self._effects: Any = np.bincount(probe.features, probe.coefficients, len(encoding.features))
         self._columns = encoding.columns.part(probe.features)
         self._is_dense = encoding.is_dense[probe.features] & (not probe.needs_whole_rows)
@@ -110,13 +113,18 @@ class Single(Summer):
         self._is_even = (size == 1 or is_even) and not probe.needs_whole_rows
         if self._is_even:
             size = int(self._listed.max()) + 1
+        # Rows without numbers may be merged and sorted, and then a few stand badly for all.
+        is_thinned = self._is_even and columns and probe.thinning > 1
+        self._probe = probe = (
+            replace(probe, matrices="I") if is_thinned else replace(probe, thinning=1)
+        )
         lines, has_matrix = columns + (size if self._is_even else 1), "I" in probe.matrices
         self._side = side = -(-columns // WIDTH) * WIDTH * has_matrix
         self._shapes = {
             "deviances": (WIDTH,),
             "slopes": (lines, WIDTH),
             "means": (lines * has_matrix, WIDTH),
-            "crosses": (size, side),
+            "crosses": (dense.COPIES, size, side),
             "squares": (side, side),
             "gradient": (size if probe.matrices else len(self._effects),),
             **dict.fromkeys(probe.matrices, (size, size)),
@@ -124,19 +132,19 @@ class Single(Summer):
 
     def _add(self, rows: Rows, totals: dict[str, Floats]) -> None:
         probe, block, counts = self._probe, rows.block, rows.counted(self._probe.subset)
-        room = filled(dense.room_for(self._side) + 3 * dense.STRETCH, 0)
+        room = filled(dense.room_for(self._side, len(self._columns.places)) + 3 * dense.STRETCH, 0)
         room, stretches = room[3 * dense.STRETCH :], room[: 3 * dense.STRETCH]
-        design, effects = NO_SELECTION, NOTHING
+        design, effects, here = NO_SELECTION, NOTHING, np.empty_like(self._columns.places)
         if self._is_even:
             design = design._replace(places=block.entries) if len(self._listed) > 1 else design
-            effects = self._effects[: self._shapes["crosses"][0]]
+            effects = self._effects[: self._shapes["crosses"][1]]
             log_odds, residuals, weights = stretches.reshape(3, -1)
         else:
             design = block.select(self._slots) if probe.matrices else design
             log_odds = block.times_listed(self._effects)
             residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
         given: list[Any] = [*self._columns.weighed(block, self._effects), *design, rows.outcomes]
-        given += [counts, effects, log_odds, residuals, weights, room]
+        given += [counts, effects, probe.thinning, log_odds, residuals, weights, room, here]
         given += (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
         given.append(totals.get("I", NOTHING))
         dense.sum_columns(*given)
@@ -163,8 +171,10 @@ class Single(Summer):
 
     def _finish(self, totals: dict[str, Floats]) -> list[Sums]:
         probe, listed, gradient = self._probe, self._listed, totals["gradient"]
-        columns, crosses = len(probe.features) - len(listed), totals["crosses"]
+        for name in ("means", "crosses", "squares", "I") if probe.thinning > 1 else ():
+            totals[name] *= probe.thinning
         slopes, means = (totals[name].sum(axis=1) for name in ("slopes", "means"))
+        columns, crosses = len(probe.features) - len(listed), totals["crosses"].sum(axis=0)
         matrices = {name: _symmetric(totals[name]) for name in probe.matrices}
         for matrix in matrices.values() if self._is_even else ():
             matrix[0] = matrix[:, 0] = means[columns:]
@@ -246,7 +256,9 @@ def summers(encoding: Encoding, probes: dict[int, Probe]) -> Iterator[tuple[list
     """Bundle the probes where that is quicker. Yield the numbers of each summer's probes too."""
     kinds: dict[str | int, list[int]] = {}
     for number, probe in probes.items():
-        kinds.setdefault(probe.matrices if probe.inverse is None else number, []).append(number)
+        kinds.setdefault(
+            probe.matrices if probe.matrices and probe.inverse is None else number, []
+        ).append(number)
     for alike in kinds.values():
         for numbers in (alike[at : at + WIDTH] for at in range(0, len(alike), WIDTH)):
             some = [probes[number] for number in numbers]

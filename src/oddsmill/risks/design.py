@@ -11,7 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels import dense, sparse
-from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate, filled
+from oddsmill.kernels.arrays import (
+    Bytes,
+    Codes,
+    ConstFloats,
+    Floats,
+    Integers,
+    Shorts,
+    allocate,
+    filled,
+)
 from oddsmill.kernels.patterns import take_entries
 from oddsmill.system.classes import dataclass
 
@@ -82,9 +91,10 @@ class Columns(NamedTuple):
         at = np.nonzero(features[:, None] == self.features)[1]
         return Columns(self.features[at], self.places[at], self.centres[at], self.scales[at])
 
-    def weighed(self, block: "Block", effects: Any) -> tuple[Integers, Floats, Floats]:
-        """Return their addresses, centres and slopes, for `kernels.dense`."""
-        return block.addresses[self.places], self.centres, effects[self.features] / self.scales
+    def weighed(self, block: "Block", effects: Any) -> tuple[Integers, Bytes, Floats, Floats]:
+        """Return their addresses, kinds, centres and slopes, for `kernels.dense`."""
+        found = block.addresses[self.places], block.kinds[self.places]
+        return *found, self.centres, effects[self.features] / self.scales
 
 
 @dataclass(frozen=True)
@@ -97,7 +107,7 @@ class Block:
     carriers: Codes
     numbers: Floats
     columns: Columns
-    dense: Sequence[ConstFloats]
+    dense: Sequence[NDArray[Any]]
     width: int | None  # as in `Encoding`
 
     @property
@@ -114,6 +124,10 @@ class Block:
     @functools.cached_property
     def addresses(self) -> Integers:
         return np.array([column.ctypes.data for column in self.dense], np.int64)
+
+    @functools.cached_property
+    def kinds(self) -> Bytes:
+        return np.array([dense.KINDS.index(column.dtype) for column in self.dense], np.uint8)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "addresses"}
@@ -137,8 +151,9 @@ class Block:
         rows, columns = len(self.lengths), self.columns.part(np.flatnonzero(slots >= 0))
         most = rows * (1 + len(columns.places)) + len(self.entries)
         selected = Selection.allocate(rows, most, bool(len(self.numbers) + len(columns.places)))
-        added = *columns.weighed(self, np.ones(len(slots))), slots[columns.features]
-        sparse.select_features(*self.listed, slots, *added, *selected)
+        given: list[Any] = [*self.listed, slots, *columns.weighed(self, np.ones(len(slots)))]
+        given += [slots[columns.features], *selected]
+        sparse.select_features(*given)
         return selected
 
 
@@ -158,7 +173,7 @@ def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
         if len(block.numbers):
             numbers.append(block.numbers.reshape(len(block.lengths), -1).take(rows, axis=0).ravel())
         if len(columns):
-            dense.take_rows(block.addresses, rows, size, columns[at:])
+            dense.take_rows(block.addresses, block.kinds, rows, size, columns[at:])
         at += len(rows)
     listed: dict[str, Any] = {
         "entries": np.concatenate(entries),
@@ -254,7 +269,7 @@ class Encoding:
             for product, column in self._products.items():
                 parts = (scaled(*part) for part in product)
                 numbers[column :: len(self._products)] = math.prod(parts)
-        columns = [np.ascontiguousarray(values[v][at][rows], np.float64) for v, at in self._dense]
+        columns = [np.ascontiguousarray(values[v][at][rows]) for v, at in self._dense]
         return Block(
             rows, entries, lengths, self._carriers, numbers, self.columns, columns, self.width
         )

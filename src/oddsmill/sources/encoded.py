@@ -26,6 +26,7 @@ from oddsmill.system.stages import stage
 # The room for distinct values starts small, since it must be cleared, and grows when it is full.
 FEW_VALUES, MANY_VALUES, BYTES_PER_VALUE, GROWTH = 1 << 9, 1 << 15, 64, 16
 BYTES_PER_TEXT, CELLS_PER_RECENT = 48, 32
+SHARED = {pa.type_for_alias(dtype): dtype for dtype in ("f8", "f4", "i8", "i4", "i2", "i1")}
 
 
 @dataclass
@@ -94,13 +95,18 @@ class Encoded:
 
     def floats(self, name: str, may_share: bool = False) -> Floats:
         """Return numbers, with NaN for a blank. Unless they `may_share` a frame's, copy them."""
-        use, is_held = Use(name, False), not self.partition.pieces[0].source.path
-        chunks = self._chunks.get(use, ()) if may_share and is_held else ()
-        if len(chunks) == 1 and chunks[0].type == pa.float64() and not chunks[0].null_count:
-            return np.frombuffer(
-                chunks[0].buffers()[1], np.float64, len(chunks[0]), 8 * chunks[0].offset
-            )
-        return self._gather(gathering.gather_floats, self.columns[use], np.float64)
+        if may_share and (shared := self.shared(name)) is not None and shared.dtype == np.float64:
+            return shared
+        return self._gather(gathering.gather_floats, self.columns[Use(name, False)], np.float64)
+
+    def shared(self, name: str) -> NDArray[Any] | None:
+        """Return a frame's own numbers, if they have no blank, and a type that kernels read."""
+        is_held = not self.partition.pieces[0].source.path
+        chunks = self._chunks.get(Use(name, False), ()) if is_held else ()
+        if len(chunks) != 1 or chunks[0].null_count or not (dtype := SHARED.get(chunks[0].type)):
+            return None
+        [chunk] = chunks
+        return np.frombuffer(chunk.buffers()[1], dtype, len(chunk), int(dtype[1]) * chunk.offset)
 
     def array(self, name: str) -> pa.Array:
         """Return a column of Parquet's, or one of text, in the Arrow type that a result has."""

@@ -26,7 +26,7 @@ from oddsmill.risks.design import Block, Categories
 from oddsmill.sources.batch import Batch
 from oddsmill.system.classes import dataclass
 
-NO_ROWS = np.zeros(0, np.int64)
+NO_OUTCOMES = np.zeros(0, np.bool_)
 USUAL_KINDS = (None, "factor", "continuous")
 # A pool's scale is too wide for a sample if it is so many times the usual spread, in a glance at so
 # many records. Newton's steps would take a large coefficient for an infinite one.
@@ -176,7 +176,7 @@ class Predictors:
 
 def _summary(reader: Reader, read: Any) -> ColumnSummary:
     summary = ColumnSummary(reader)
-    summary.add(read, NO_ROWS, None)
+    summary.add(read, NO_OUTCOMES, None)
     if reader.predictor.knot_count:
         summary.place_knots(read)
     return summary
