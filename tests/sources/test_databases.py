@@ -369,3 +369,9 @@ def test_what_a_database_needs_is_named(sqlite, monkeypatch):
         samples.run(sqlite.address(), query=EVERY, executor=pool)
     monkeypatch.setitem(sys.modules, "adbc_driver_sqlite", None)
     assert "oddsmill[databases]" in failure(sqlite.address(), EVERY, oddsmill.UsageError)
+
+
+def test_a_query_of_several_blocks_is_scored_in_memory(database, monkeypatch):
+    monkeypatch.setattr(frames, "BLOCK_ROWS", 2)
+    load(database, "exams", pl.DataFrame({"x": range(9)}))
+    assert values(database, "SELECT x FROM exams").sort().to_list() == list(range(9))

@@ -23,6 +23,7 @@ class QuerySource(FrameSource):
 
     def __init__(self, database: Database, query: str, needs: Needs, out: Path | None) -> None:
         self.path, self._spool, self._frame = database.path, None, None
+        self._has_folder = bool(out)
         location = str(self.path.absolute()) if self.path else database.name
         Source.__init__(self, f"The query on {database.name}", location)
         # The line break ends a last comment.
