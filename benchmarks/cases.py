@@ -79,7 +79,7 @@ CASES = [
     Case("frames/10-million", LARGE, 2, frame="polars", has_categories=True),
     Case("frames/1000", THOUSAND, 2, frame="polars"),
     Case("frames/1", ONE, 2, frame="polars"),
-    Case("expression/parquet", MEDIUM, 1.5, "expression"),
+    Case("expression/parquet", MEDIUM, 1.5, "expression", has_floor=True),
     Case("expression/frame", MEDIUM, 1.5, "expression", frame="polars"),
     Case("expression/scan", MEDIUM, 1.5, "scan"),
     Case("scale/10-million", LARGE, 2, job="scale"),

@@ -87,7 +87,7 @@ def measure(case: Case, settings: Settings) -> dict[str, float]:
         ways = _ways(case, settings.data)
         race = Race(ways, out, settings.clock)
         expected = _as_frame(race.run(OURS), out)
-        if case.has_floor:
+        if case.has_floor and FLOOR not in ways:
             ways[FLOOR] = _floor(case, settings.data, out)
         rivals, first = [], {}
         for name in [name for name in ways if name not in (OURS, FLOOR)]:
@@ -228,6 +228,12 @@ def _expression_ways(case: Case, job: Job, files: list[Path]) -> dict[str, Way]:
     if case.job == "scan":
         ours = oddsmill.scan(files, model=job.models[0]).select("risk")
     queries = {OURS: ours, "Polars": rival.plan(records, ())}
+    if case.has_floor:
+        # Polars hands the model's columns to a function that does nothing with them.
+        last = pl.map_batches(
+            job.columns, lambda columns: columns[-1], pl.Float64, is_elementwise=True
+        )
+        queries[FLOOR] = records.select(last)
     return {n: lambda out, query=q: query.collect(engine="streaming") for n, q in queries.items()}
 
 
