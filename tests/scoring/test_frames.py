@@ -97,6 +97,20 @@ def test_a_frame_has_the_bits_and_reasons_of_a_file(convert, from_file, monkeypa
     assert len(from_file.rejected) == 15
 
 
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
+def test_nan_in_pandas_is_a_blank_in_numbers_levels_and_kept_columns(dtype):
+    floats = dict.fromkeys(["size", "age", "births", "weight", "months"], dtype)
+    for density in (pl.String, dtype):  # The second needs `add_effects`.
+        records = spoiled(500).cast(floats | {"density": density, "prior": pl.String})
+        expected, found = (
+            samples.run(each, model=samples.model(*TERMS), keep=["size", "months"])
+            for each in (records, records.to_pandas())
+        )
+        assert found.table.equals(expected.table)
+        assert found.rejected.equals(expected.rejected)
+        assert found.table["size"].null_count == 1
+
+
 def test_one_model_serves_frames_whose_cells_and_types_differ():
     model = samples.model()
     for seed, density in enumerate([pl.Int64, pl.String, pl.UInt8, pl.Float64, pl.Int64]):

@@ -42,7 +42,7 @@ ADDEND = np.dtype(
 )
 Addends = Annotated[NDArray[Any], ADDEND]
 
-BLOCK, STRIDE = 1 << 11, 64
+BLOCK, STRIDE = 1 << 13, 64
 # A pass goes on for this many rows after a new value, so that it finds others too.
 SEARCHED_ROWS = 1 << 14
 GIVEN_UP = -1

@@ -6,7 +6,7 @@ The sums have the bits of `add_effects`, which takes over where this gives up.
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from oddsmill.risks.adding import describe_numbers
 from oddsmill.risks.features import set_aside_refused
 from oddsmill.sources.arrays import CELL_TYPES, are_readable, whole_pages
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.frames import FrameSource
 from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import INTEGERS, PLAIN_NUMBERS, TEXTS
 
@@ -39,7 +40,9 @@ def add_frame(model: Model, batch: Batch) -> Floats | None:
         weakref.finalize(model, _idle.pop, id(model), None)
     if kinds not in own and not _fit(model.terms, kinds):
         return None
-    columns = list(map(batch.arrays.get, [term.column for term in model.terms]))
+    [(source, start, stop)] = batch.partition.pieces
+    arrays = {**batch.arrays, **cast(FrameSource, source).read_with_nans(start, stop)}
+    columns = [arrays.get(term.column) for term in model.terms]
     if not all(map(_are_plain, model.terms, columns)):
         return None
     idle = own.setdefault(kinds, [])

@@ -135,7 +135,7 @@ def scan(
 
 def _risks(log_odds: LogOdds, batch: Batch) -> list[pl.Series]:
     risks = pl.Series("risk", model_risks(log_odds, batch)[0])
-    reasons = pl.Series("reason", dtype=pl.String).clear(batch.partition.rows)
+    reasons = pl.Series("reason", [None], pl.String).new_from_index(0, batch.partition.rows)
     if batch.faults:
         found = batch.faults.frame()
         risks.scatter(found["row"], None)

@@ -58,7 +58,8 @@ class FrameSource(Source):
     Past a limit, they go to a temporary file, if the run has a result folder to put it beside.
     """
 
-    partition_rows, is_columnar, is_frame = 1 << 19, True, True
+    partition_rows, is_columnar, is_frame = 1 << 20, True, True
+    _with_nans: Sequence[str] = ()
 
     def __init__(
         self, records: Any, needs: Needs, out: Path | None, name: str = "The frame"
@@ -82,7 +83,10 @@ class FrameSource(Source):
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         if isinstance(self._frame, pa.Table):
-            return to_polars(self._frame.slice(start, stop - start).select(columns))
+            frame = to_polars(self._frame.slice(start, stop - start).select(columns))
+            return pl.DataFrame(
+                [_nan_to_null(c) if c.name in self._with_nans else c for c in frame]
+            )
         if self._spool is None:
             return pl.DataFrame(list(map(self._frame.get_column, columns))).slice(
                 start, stop - start
@@ -96,7 +100,7 @@ class FrameSource(Source):
             return {}
         rows = self._frame.slice(start, stop - start)
         if isinstance(rows, pa.Table):
-            return {name: few_chunks(rows.column(name)) for name in columns}
+            return {name: few_chunks(rows[name]) for name in columns if name not in self._with_nans}
         shared = [name for name in columns if self.kinds[name] in SHARED_TYPES]
         if (
             len(shared) < rows.width / 2
@@ -108,6 +112,10 @@ class FrameSource(Source):
         batch = pa.RecordBatchReader.from_stream(rows.rechunk()).read_next_batch()
         arrays = dict(zip(rows.columns, batch.columns, strict=True))
         return {name: [arrays[name]] for name in shared}
+
+    def read_with_nans(self, start: int, stop: int) -> dict[str, Chunks]:
+        """Return pandas' floats, which `read_arrow` leaves out because their blanks are NaN."""
+        return {name: self._frame[name][start:stop].chunks for name in self._with_nans}
 
     def detach(self) -> None:
         """Hold the rows as they are now, whatever is done to the caller's frame later."""
@@ -168,7 +176,7 @@ class FrameSource(Source):
         unused: list[str] = []
         if pandas_frames.is_pandas(records):
             unused = pandas_frames.column_names(records)
-            records = pandas_frames.to_table(
+            records, self._with_nans = pandas_frames.to_table(
                 records, _needed(unused, needs.of_frame(unused)), needs
             )
         stream = pa.RecordBatchReader.from_stream(records)
@@ -204,6 +212,10 @@ def _as_row(record: Any, needs: Needs) -> pa.Table:
             )
         arrays.append(array)
     return pa.table(arrays, names)
+
+
+def _nan_to_null(floats: pl.Series) -> pl.Series:
+    return pl.Series(floats.name, floats.to_numpy(), nan_to_null=True)
 
 
 def _needed(columns: list[str], needs: Needs) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from oddsmill.kernels.term_sums import count_outside
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 
@@ -26,9 +25,12 @@ def column_names(frame: Any) -> list[str]:
     return names + [str(n) for n in frame.index.names if n is not None and str(n) not in names]
 
 
-def to_table(frame: Any, columns: Sequence[str], needs: Needs) -> pa.Table:
-    """Convert some columns. pandas would convert them all, and fail on a mixed one."""
-    names, found = list(map(str, frame.columns)), []
+def to_table(frame: Any, columns: Sequence[str], needs: Needs) -> tuple[pa.Table, list[str]]:
+    """Convert some columns. pandas would convert them all, and fail on a mixed one.
+
+    Also return those whose blanks are still NaN, since finding them takes as long as scoring.
+    """
+    names, found, with_nans = list(map(str, frame.columns)), [], []
     for name in columns:
         if name not in names:
             level = list(map(str, frame.index.names)).index(name)
@@ -39,17 +41,17 @@ def to_table(frame: Any, columns: Sequence[str], needs: Needs) -> pa.Table:
         values = frame[frame.columns[names.index(name)]]
         if name not in needs.required and values.dtype == object:
             values = values.astype("string") if name in needs.optional else _or_text(values)
-        found.append(_to_arrow(values))
-    return pa.table(found, list(columns))
+        if isinstance(values.dtype, np.dtype) and values.dtype in (np.float64, np.float32):
+            with_nans.append(name)
+            found.append(pa.array(values.to_numpy()))
+        else:
+            found.append(_to_arrow(values))
+    return pa.table(found, list(columns)), with_nans
 
 
 def _to_arrow(values: Any) -> Any:
-    """Share the memory of floats and codes that have no blank. pyarrow is slow to look for one."""
+    """Share the memory of codes that have no blank. pyarrow is slow to look for one."""
     dtype = values.dtype
-    if isinstance(dtype, np.dtype) and dtype == np.float64:
-        numbers = np.ascontiguousarray(values.to_numpy())
-        is_whole = not count_outside(numbers, -np.inf, np.inf)
-        return pa.array(numbers, mask=None if is_whole else np.isnan(numbers))
     if dtype.name == "category" and len(values):
         codes, entries = values.array.codes, pa.array(dtype.categories, from_pandas=True)
         indices = pa.array(codes, mask=None if codes.min() >= 0 else codes < 0)
