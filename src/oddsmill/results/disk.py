@@ -146,22 +146,38 @@ def _begin(path: Path, spans: Spans) -> None:
 
 
 def _write_direct(file: io.FileIO, spans: Spans, stretches: Sequence[range]) -> None:
-    """Each stretch starts a block. Only the last one may end inside one."""
-    room = allocate(WRITE_BYTES + BLOCK, np.uint8)
-    room = room[-room.ctypes.data % BLOCK :]
-    _set_direct(descriptor := file.fileno(), DIRECT)
+    """Each stretch starts a block. Only the last one may end inside one.
+
+    A large piece is written from where it lies, if its blocks in memory are those of the file.
+    """
+    _set_direct(file.fileno(), DIRECT)
     for stretch in stretches:
-        file.seek(stretch.start)
-        for start in stretch[::WRITE_BYTES]:
-            size = min(stretch.stop - start, WRITE_BYTES)
-            for at, piece in spans.items():
-                if (low := max(at.start, start)) < (high := min(at.stop, start + size)):
-                    cut = np.frombuffer(piece, np.uint8, high - low, low - at.start)
-                    room[low - start : high - start] = cut
-            _write_all(descriptor, room[: size - size % BLOCK])
-            if size % BLOCK:
-                _set_direct(descriptor, 0)
-                _write_all(descriptor, room[size - size % BLOCK : size])
+        done = file.seek(stretch.start)
+        for at, piece in spans.items():
+            whole = _whole_blocks(range(max(at.start, done), min(at.stop, stretch.stop)))
+            if len(whole) >= LEAST_BYTES and (_address(piece) - at.start) % BLOCK == 0:
+                _write_copy(file.fileno(), spans, range(done, whole.start))
+                _write_all(file.fileno(), _cut(piece, at, whole))
+                done = whole.stop
+        _write_copy(file.fileno(), spans, range(done, stretch.stop))
+
+
+def _write_copy(descriptor: int, spans: Spans, stretch: range) -> None:
+    room = allocate(min(len(stretch), WRITE_BYTES) + BLOCK, np.uint8)
+    room = room[-room.ctypes.data % BLOCK :]
+    for start in stretch[::WRITE_BYTES]:
+        size = min(stretch.stop - start, WRITE_BYTES)
+        for at, piece in spans.items():
+            if shared := range(max(at.start, start), min(at.stop, start + size)):
+                room[shared.start - start : shared.stop - start] = _cut(piece, at, shared)
+        _write_all(descriptor, room[: size - size % BLOCK])
+        if size % BLOCK:
+            _set_direct(descriptor, 0)
+            _write_all(descriptor, room[size - size % BLOCK : size])
+
+
+def _cut(piece: Any, at: range, wanted: range) -> Bytes:
+    return np.frombuffer(piece, np.uint8, len(wanted), wanted.start - at.start)
 
 
 def _set_direct(descriptor: int, flag: int) -> None:

@@ -22,6 +22,7 @@ else:
     pa = deferred("pyarrow")  # `verify` only digests files.
 
 flat_parquet = deferred("oddsmill.results.flat_parquet")
+spacing = deferred("oddsmill.results.spacing")
 
 # Ends each file of a kept or held night, so that not even `DIR/**/*.parquet` takes it.
 KEPT = ".kept"
@@ -67,7 +68,9 @@ def write_part(
     (disk.write if disk else write_file)(folder / name, file.pieces)
     for piece in file.pieces:
         digest.update(piece)
-    return Part(file=name, rows=len(table), bytes=file.size, digest=digest.hexdigest())
+    return Part(
+        file=name, rows=len(table), bytes=sum(map(len, file.pieces)), digest=digest.hexdigest()
+    )
 
 
 def write_ahead(
@@ -88,6 +91,7 @@ def write_ahead(
 def _write_arrow(table: pa.Table, file: _Pieces) -> None:
     with pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
+    file.pieces = spacing.spaced(file.pieces)
 
 
 def draft_name(format: str) -> str:

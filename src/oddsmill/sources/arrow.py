@@ -13,12 +13,17 @@ from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
 from oddsmill.sources.source import Chunks, Needs
 from oddsmill.sources.wrapped import to_polars
+from oddsmill.system.flatbuffers import (
+    BATCH_COMPRESSION,
+    FOOTER_BATCHES,
+    MESSAGE_HEADER,
+    follow,
+    number,
+)
 from oddsmill.system.imports import pl
 
 # The whole of a name, which has its length before it and a zero after it.
 PANDAS_TYPE = re.compile(rb"(?<=\0\0\0)pandas\.(interval|period)\0")
-# Field numbers of Arrow's File.fbs and Message.fbs.
-FOOTER_BATCHES, MESSAGE_HEADER, BATCH_COMPRESSION = 3, 2, 3
 
 
 class IpcSource(FileSource):
@@ -112,16 +117,6 @@ class IpcSource(FileSource):
 
 def _is_compressed(file: pa.NativeFile, footer: bytes | None) -> bool:
     """Go by the first batch's header. pyarrow does not tell, so this reads Arrow's flatbuffers."""
-
-    def number(data: bytes, at: int, size: int = 4) -> int:
-        return int.from_bytes(data[at : at + size], "little", signed=True)
-
-    def follow(data: bytes, table: int, field: int) -> int:
-        """Return where a table's field points, or 0 if it is absent."""
-        fields, slot = table - number(data, table), 4 + 2 * field
-        offset = number(data, fields + slot, 2) if slot < number(data, fields, 2) else 0
-        return offset and table + offset + number(data, table + offset)
-
     blocks = follow(footer, number(footer, 0), FOOTER_BATCHES) if footer else 0
     if footer and not (blocks and number(footer, blocks)):
         return False
