@@ -27,18 +27,22 @@ ConstBytes = Annotated[NDArray[np.uint8], np.uint8, "const"]
 
 # A row of a structured array, as a kernel sees it.
 Record = Any
-SMALL_BYTES = 1 << 17
+SMALL_BYTES, LINE = 1 << 17, 64
 
 
 def allocate(size: int, dtype: DTypeLike) -> NDArray[Any]:
     """Return an uninitialised array from Arrow's pool.
 
     The pool reuses memory between partitions. malloc hands it back to the system, and faulting it
-    in again costs more than most kernels do.
+    in again costs more than most kernels do. Floats begin on a line of the cache, since vectors
+    that straddle two lines can slow a kernel by half.
     """
-    if (length := size * np.dtype(dtype).itemsize) < SMALL_BYTES:
+    if (length := size * np.dtype(dtype).itemsize) >= SMALL_BYTES:
+        return np.frombuffer(pa.allocate_buffer(length), dtype)
+    if dtype is not np.float64:
         return np.empty(size, dtype)
-    return np.frombuffer(pa.allocate_buffer(length), dtype)
+    room = np.empty(length + LINE, np.uint8)
+    return np.frombuffer(room.data, dtype, size, -room.ctypes.data % LINE)
 
 
 def filled(size: int, value: float, dtype: DTypeLike = np.float64) -> NDArray[Any]:
