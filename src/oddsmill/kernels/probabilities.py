@@ -7,6 +7,7 @@ import numpy as np
 from oddsmill.kernels.arrays import Bytes, ConstCodes, ConstFloats, Floats, Integers
 from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.machine import bits_of, float_of, fma
+from oddsmill.kernels.vectors import prefer_wide_vectors
 
 LOG2_E = 1 / math.log(2)
 LN2_HIGH = math.log(2)
@@ -47,6 +48,7 @@ def exp_of_negative(x: float) -> float:
 def to_risks(values: Floats) -> int:
     """Turn log-odds into risks in place, within 2 ulp. Return how many were not finite."""
     faults = 0
+    prefer_wide_vectors()
     for row in range(len(values)):
         log_odds = values[row]
         size = abs(log_odds)

@@ -37,6 +37,7 @@ from oddsmill.kernels.pages.slopes import (
     is_taken,
 )
 from oddsmill.kernels.term_sums import place_in_bands
+from oddsmill.kernels.vectors import prefer_wide_vectors
 
 # The log-odds, each row's lane, the counts, the number of lanes, and room for a block's keys.
 Target = tuple[Floats, ConstCodes, Codes, int, Codes]
@@ -82,6 +83,7 @@ def add_codes(
     (total, lanes, counts, width, keys), (effects, slots, tally) = target, table
     start, stop = rows_inside(rows, len(codes), page, len(total))
     first, is_full = page["first_row"], len(codes) == page["count"]
+    prefer_wide_vectors()
     for at in range(start, stop, layouts.BLOCK_ROWS):
         some, places = codes[at : min(at + layouts.BLOCK_ROWS, stop)], rows[at:]
         counted = len(some) if len(slots) else 0

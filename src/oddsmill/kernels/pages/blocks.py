@@ -58,11 +58,11 @@ def expand_counting(source: ConstBytes, at: int, most: int, out: Bytes, made: in
 
 @step
 def expand_short(
-    source: ConstBytes, at: int, size: int, out: Bytes, made: int, full_size: int
+    source: ConstBytes, at: int, size: int, out: Bytes, made: int, enough: int
 ) -> tuple[int, int]:
     """Take tags while each is one move. Their kinds cannot be predicted, so none has a branch."""
     tag = load(source, at, 1)
-    while at < size and made < full_size:
+    while at < size and made < enough:
         word, length, is_literal = load(source, at, 8), LENGTHS[tag], tag & 3 == LITERAL
         distance = word >> 8 & DISTANCE_MASKS[tag] | DISTANCE_HIGHS[tag]
         if (distance > made) | (distance < NEAREST[tag]) | (word & COUNTING_MASK == COUNTING):
@@ -77,12 +77,14 @@ def expand_short(
 
 
 @routine
-def expand_snappy(source: ConstBytes, size: int, out: Bytes, full_size: int) -> bool:
-    """Return whether `size` bytes made exactly `full_size`."""
+def expand_snappy(source: ConstBytes, size: int, out: Bytes, full_size: int, enough: int) -> bool:
+    """Return whether `size` bytes made exactly `full_size`, or `enough` if that is less."""
     claimed, at = read_varint(source, 0, size)
     made = 0
     while True:
-        at, made = expand_short(source, at, size, out, made, full_size)
+        at, made = expand_short(source, at, size, out, made, enough)
+        if enough <= made < full_size:
+            return True
         if at >= size:
             return at == size and made == claimed == full_size
         most = min((size - at) >> 2, (full_size - made) >> 3) * (made >= 8)
@@ -122,10 +124,12 @@ def lz4_length(source: ConstBytes, at: int, size: int, length: int) -> tuple[int
 
 
 @routine
-def expand_lz4(source: ConstBytes, size: int, out: Bytes, full_size: int) -> bool:
-    """Return whether `size` bytes made exactly `full_size`."""
+def expand_lz4(source: ConstBytes, size: int, out: Bytes, full_size: int, enough: int) -> bool:
+    """Do as `expand_snappy`."""
     at = made = 0
     while at < size:
+        if enough <= made < full_size:
+            return True
         token = load(source, at, 1)
         length, at = lz4_length(source, at + 1, size, token >> 4)
         if length > min(size - at, full_size - made):

@@ -21,7 +21,7 @@ from oddsmill.kernels.pages.cells import (
     read_integers,
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
-from oddsmill.kernels.pages.opening import fetch
+from oddsmill.kernels.pages.opening import fetch, fetch_levels
 from oddsmill.kernels.vectors import prefetch
 
 
@@ -112,7 +112,7 @@ def list_blanks(out: Codes, pages: layouts.Pages, rows: Codes) -> int:
     blanks = 0
     for page in pages:
         has_none = page["kind"] == layouts.DICTIONARY or page["nulls"] == 0
-        found = 0 if has_none or not fetch(page) else find_rows(page, True, rows)
+        found = 0 if has_none or not fetch_levels(page) else find_rows(page, True, rows)
         start, stop = rows_inside(rows, found, page, len(out)) if found > 0 else (0, 0)
         for index in range(start, stop):
             row = page["first_row"] + (index if found == page["count"] else rows[index])

@@ -52,15 +52,27 @@ def find_values(page: Record, at: int, size: int) -> bool:
 
 
 @step
-def expand(page: Record, source: ConstBytes, room: Bytes) -> bool:
+def expand(page: Record, source: ConstBytes, room: Bytes, enough: int) -> bool:
     if page["codec"] == layouts.SNAPPY:
-        return expand_snappy(source, page["stored_size"], room, page["full_size"])
-    return expand_lz4(source, page["stored_size"], room, page["full_size"])
+        return expand_snappy(source, page["stored_size"], room, page["full_size"], enough)
+    return expand_lz4(source, page["stored_size"], room, page["full_size"], enough)
+
+
+@step
+def fetch(page: Record) -> bool:
+    """Read and expand a streamed page, in place of the last one. Return whether it is sound."""
+    return fetch_start(page, page["full_size"])
+
+
+@step
+def fetch_levels(page: Record) -> bool:
+    """Leave out the values, if an earlier `fetch` has shown where the levels end."""
+    enough = 4 + page["levels_size"] if page["levels_size"] else page["full_size"]
+    return fetch_start(page, min(enough, page["full_size"]))
 
 
 @routine
-def fetch(page: Record) -> bool:
-    """Read and expand a streamed page, in place of the last one. Return whether it is sound."""
+def fetch_start(page: Record, enough: int) -> bool:
     if not page["room_at"]:
         return True
     levels, size = page["levels_size"] * (page["levels"] == layouts.RUNS), page["stored_size"]
@@ -71,7 +83,9 @@ def fetch(page: Record) -> bool:
     if page["codec"] == layouts.UNCOMPRESSED:
         return find_values(page, address_of(source), size)
     room = source[size + layouts.MARGIN :]
-    return expand(page, source, room) and find_values(page, address_of(room), page["full_size"])
+    return expand(page, source, room, enough) and find_values(
+        page, address_of(room), page["full_size"]
+    )
 
 
 @kernel
@@ -98,7 +112,7 @@ def open_pages(
             at, of_zstd = address_of(of_zstd), of_zstd[size:]
         elif page["codec"] == layouts.GZIP:
             at, of_gzip = address_of(of_gzip), of_gzip[size:]
-        elif expand(page, source, room):
+        elif expand(page, source, room, size):
             at, room = address_of(room), room[size:]
         else:
             return layouts.BAD_STREAM, page["chunk"]

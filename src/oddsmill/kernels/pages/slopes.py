@@ -11,6 +11,7 @@ from oddsmill.kernels.machine import array_at
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import cells_at, is_arrow
+from oddsmill.kernels.vectors import prefer_wide_vectors
 
 LOW, HIGH, SLOPE, BLANKS = range(4)  # among a term's marks
 ONE_RUN = 6  # the most bytes that the levels of a page with no blank take
@@ -54,6 +55,7 @@ def refuse_values(total: Floats, term: Record, values: Any, marks: ConstFloats) 
 def add_slope(total: Floats, term: Record, values: Any, marks: ConstFloats, nulls: int) -> None:
     """`nulls` of the values are NaN because their rows are blank."""
     low, high, slope, refused = marks[LOW], marks[HIGH], marks[SLOPE], 0
+    prefer_wide_vectors()
     for index in range(len(values)):
         total[index] += slope * values[index]
         refused += is_outside(values[index], low, high)
