@@ -76,6 +76,10 @@ def with_enums(frame):
     return frame.cast({c.name: pl.Enum(c.drop_nulls().unique().sort()) for c in texts})
 
 
+def with_shared_categories(frame):
+    return frame.with_columns(pl.col(pl.String).cast(pl.Categorical(pl.Categories.random())))
+
+
 @pytest.fixture(scope="module")
 def from_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("frames") / "records.parquet"
@@ -85,7 +89,14 @@ def from_file(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "convert",
-    [pl.DataFrame, pl.DataFrame.to_arrow, in_uneven_chunks, with_dictionaries, with_enums],
+    [
+        pl.DataFrame,
+        pl.DataFrame.to_arrow,
+        in_uneven_chunks,
+        with_dictionaries,
+        with_enums,
+        with_shared_categories,
+    ],
 )
 def test_a_frame_has_the_bits_and_reasons_of_a_file(convert, from_file, monkeypatch):
     monkeypatch.delattr(log_odds, "add_effects")
@@ -135,10 +146,21 @@ def test_string_views_in_many_chunks_may_have_an_empty_one():
     assert samples.risks(records, model=model) == samples.risks(pl.DataFrame(records), model=model)
 
 
+@pytest.mark.parametrize("others", [0, 600])
+def test_categories_may_get_other_codes_between_calls(others):
+    model = samples.model({"column": "kind", "levels": {"a": 0, "b": 1}})
+    for first in ("ab", "ba", "cba"):
+        dtype = pl.Categorical(pl.Categories.random())
+        listed = pl.Series([*map(str, range(others)), *first], dtype=dtype)
+        records = pl.DataFrame({"kind": pl.Series(["a", "b", None] * 200, dtype=listed.dtype)})
+        expected = [0.5, 1 / (1 + math.exp(-1)), None] * 200
+        assert samples.risks(records, model=model) == samples.close(expected)
+
+
 def test_a_column_with_very_many_unknown_values_is_still_scored():
     model = samples.model({"column": "kind", "levels": {"a": 0}})
-    records = pl.DataFrame({"kind": [*map(str, range(500)), "a"]})
-    assert samples.risks(records, model=model) == [None] * 500 + [0.5]
+    records = pl.DataFrame({"kind": [*map(str, range(900)), "a"]})
+    assert samples.risks(records, model=model) == [None] * 900 + [0.5]
     assert samples.risks(records[-2:], model=model) == [None, 0.5]
 
 

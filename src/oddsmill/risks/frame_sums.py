@@ -12,20 +12,21 @@ import numpy as np
 import pyarrow as pa
 
 from oddsmill.kernels import frame_sums
-from oddsmill.kernels.arrays import Floats, allocate, filled
+from oddsmill.kernels.arrays import Floats, Integers, allocate, filled
 from oddsmill.kernels.pages import dictionaries, layouts
 from oddsmill.model.model import Model
 from oddsmill.risks.adding import describe_numbers
 from oddsmill.risks.features import set_aside_refused
 from oddsmill.sources.arrays import CELL_TYPES, are_readable, whole_pages
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.frames import FrameSource
+from oddsmill.sources.frames import FEW_CATEGORIES, FrameSource
 from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import INTEGERS, PLAIN_NUMBERS, TEXTS
+from oddsmill.sources.values import level_texts
 
 LEVEL_KINDS = {*INTEGERS, "Boolean", *TEXTS}
 # A term has room for two spellings of each level, and for this many other values.
-SPARE_CODES, MOST_CODES, BYTES_PER_VALUE = 64, 1 << 18, 64
+SPARE_CODES, MOST_CODES, BYTES_PER_VALUE = FEW_CATEGORIES, 1 << 19, 64
 CELLS_PER_RECENT, FEW_RECENT = 32, 1 << 8
 
 # For each living model, by its identity and the kinds of its columns: the adders not in use.
@@ -41,8 +42,9 @@ def add_frame(model: Model, batch: Batch) -> Floats | None:
     if kinds not in own and not _fit(model.terms, kinds):
         return None
     [(source, start, stop)] = batch.partition.pieces
-    arrays = {**batch.arrays, **cast(FrameSource, source).read_with_nans(start, stop)}
-    columns = [arrays.get(term.column) for term in model.terms]
+    names = [term.column for term in model.terms]
+    raw = cast(FrameSource, source).read_raw(names, start, stop)
+    columns = [raw.get(name) or batch.arrays.get(name) for name in names]
     if not all(map(_are_plain, model.terms, columns)):
         return None
     idle = own.setdefault(kinds, [])
@@ -56,8 +58,15 @@ def add_frame(model: Model, batch: Batch) -> Floats | None:
     idle.append(adder)
     if doubtful and len(rows := np.flatnonzero(np.isnan(total))):
         for term in doubtful:
-            set_aside_refused(term, rows, batch)
+            # Other columns' values make every term of shared categories doubtful.
+            if not (term.reads_levels and term.column in raw and _takes_all(term, rows, batch)):
+                set_aside_refused(term, rows, batch)
     return total
+
+
+def _takes_all(term: Any, rows: Integers, batch: Batch) -> bool:
+    values = batch.kept(term.column)[term.column].gather(rows).unique().to_list()
+    return bool(term.encode(level_texts(values, from_floats=False)).min() >= 0)
 
 
 def _fit(terms: Sequence[Any], kinds: Sequence[Any]) -> bool:

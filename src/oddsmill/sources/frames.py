@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -29,6 +29,8 @@ from oddsmill.system.imports import pl
 
 BLOCK_ROWS = 1 << 14
 HELD_BYTES = 32 << 20
+# Polars' Categorical columns share one list of values, which may hold ids too.
+FEW_CATEGORIES = 512
 # Polars hands these to Arrow without a copy.
 SHARED_TYPES = PLAIN_NUMBERS | {"String", "Enum", "Date"}
 
@@ -113,9 +115,22 @@ class FrameSource(Source):
         arrays = dict(zip(rows.columns, batch.columns, strict=True))
         return {name: [arrays[name]] for name in shared}
 
-    def read_with_nans(self, start: int, stop: int) -> dict[str, Chunks]:
-        """Return pandas' floats, which `read_arrow` leaves out because their blanks are NaN."""
-        return {name: self._frame[name][start:stop].chunks for name in self._with_nans}
+    def read_raw(self, columns: Sequence[str], start: int, stop: int) -> dict[str, Chunks]:
+        """Return some columns that `read_arrow` leaves out, in a form that serves only to score.
+
+        pandas' floats have NaN for a blank. Polars' categories come with other columns' values.
+        """
+        if not isinstance(self._frame, pl.DataFrame):
+            return {name: self._frame[name][start:stop].chunks for name in self._with_nans}
+        found, entries_of = dict[str, Chunks](), functools.cache(_few_entries)
+        for name in (name for name in columns if self.kinds.get(name) == "Categorical"):
+            values = self._frame.get_column(name)
+            if entries := entries_of(cast(pl.Categorical, values.dtype).categories):
+                found[name] = [
+                    pa.DictionaryArray.from_arrays(codes, entries, safe=False)
+                    for codes in to_chunks(values[start:stop].to_physical())
+                ]
+        return found
 
     def detach(self) -> None:
         """Hold the rows as they are now, whatever is done to the caller's frame later."""
@@ -212,6 +227,11 @@ def _as_row(record: Any, needs: Needs) -> pa.Table:
             )
         arrays.append(array)
     return pa.table(arrays, names)
+
+
+def _few_entries(categories: pl.Categories) -> pa.Array | None:
+    texts = list(itertools.islice(categories, FEW_CATEGORIES))
+    return to_chunks(pl.Series(texts, dtype=pl.String))[0] if len(texts) < FEW_CATEGORIES else None
 
 
 def _nan_to_null(floats: pl.Series) -> pl.Series:
