@@ -52,7 +52,15 @@ def narrow_codes(codes: ConstCodes, table: ConstShorts, out: Shorts, counts: Int
 @kernel
 def count_marked(codes: ConstShorts, marks: ConstBytes, counts: Integers) -> None:
     """Add each row's mark, if there are any, to one of the LANES of its code."""
-    for row in range(len(marks)):
+    size = len(counts) // LANES
+    for first in range(0, len(marks) if size <= FEW_CODES else 0, SOME_ROWS):
+        some, given = marks[first : first + SOME_ROWS], codes[first : first + SOME_ROWS]
+        for code in range(size):
+            known, found = np.uint16(code), np.uint16(0)
+            for row in range(len(some)):
+                found = np.uint16(found + some[row] * np.uint16(given[row] == known))
+            counts[LANES * code] += found
+    for row in range(len(marks) if size > FEW_CODES else 0):
         counts[np.uint64(LANES * codes[row] + (row & (LANES - 1)))] += marks[row]
 
 

@@ -39,18 +39,22 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
     joined = [some for some in sets if some[1:]]
     sets = joined[:most] + [[n] for some in sets if some not in joined[:most] for n in some]
     # Rows of one length are the quickest, unless they would list little but references.
-    idle = sum(math.prod(vocabulary.variables[n].reference_share for n in some) for some in sets)
+    idle = sum(_reference_share(vocabulary, some) for some in sets)
     lists_all = idle <= max(len(sets) / 2, FEW_REFERENCES)
     # Carrying the sums of many features back would cost more than lone factors can gain.
     evens = sets and lists_all and len(vocabulary.features) <= MOST_FEATURES // 3
     return Fusion(vocabulary, sizes, sets, lists_all) if joined[:most] or evens else None
 
 
+def _reference_share(vocabulary: Vocabulary, factors: list[int]) -> float:
+    return math.prod(vocabulary.variables[n].reference_share for n in factors)
+
+
 class Fusion:
     """Each of the `sets` becomes a further variable. `sizes` counts each factor's levels.
 
-    If it `lists_all`, the combination of references is a feature too, so that each row has one
-    feature of each set.
+    A set's combination of references is a feature too, unless most rows have it. If it `lists_all`,
+    it is one even then, so that each row has one feature of each set.
     """
 
     def __init__(
@@ -67,13 +71,14 @@ class Fusion:
         for number, some in self._sets.items():
             combinations = list(itertools.product(*(range(sizes[n]) for n in some)))
             sizes[number] = len(combinations)
+            lists_references = lists_all or _reference_share(vocabulary, some) <= 0.5
             for code, levels in enumerate(combinations):
                 held = [
                     ((n, at),)
                     for n, at in zip(some, levels, strict=True)
                     if at != variables[n].reference
                 ]
-                if held or lists_all:
+                if held or lists_references:
                     parts[((number, code),)] = list(held)
         self.encoding = Encoding(list(parts), sizes, vocabulary.scalings)
         numbers = {feature: number for number, feature in enumerate(features)}

@@ -28,7 +28,7 @@ QUICK = 0.2
 SETTLED = 1e-6
 # The first pass may estimate the information from one row in so many. The pilot's keeps this share,
 # in case those rows lack something.
-THINNING, PILOT_SHARE = 8, 0.1
+THINNING, PILOT_SHARE = 4, 0.1
 # Where the next step may miss by more than this, bending it is likely to save a pass.
 CROOKED = 8e-3
 

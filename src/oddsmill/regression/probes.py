@@ -30,7 +30,7 @@ from oddsmill.version import __version__
 
 # Packed partitions are held up to here. The others are read again in each pass.
 HELD_BYTES = 768 << 20
-# Of each class, a pilot has so many rows, or so many for each feature if that is more.
+# Of each class, a pilot has so many rows, and so many more for each feature.
 PILOT_ROWS, PILOT_ROWS_A_FEATURE = 10_000, 100
 # A run that has come to so many probes will repay merging equal rows across its blocks.
 MANY_PROBES = 24
@@ -203,7 +203,7 @@ class Records(Summable):
 
     @functools.cached_property
     def _pilot(self) -> list[list[Rows]]:
-        size = max(PILOT_ROWS, PILOT_ROWS_A_FEATURE * len(self.vocabulary.features))
+        size = PILOT_ROWS + PILOT_ROWS_A_FEATURE * len(self.vocabulary.features)
         if sum(map(len, self.blocks)) < max(8 * size, 16 * PILOT_ROWS):
             return []
         each = self.survey.run.executor.map
