@@ -76,13 +76,17 @@ def scale_risks(
     risks: ConstFloats, sites: ConstCodes, odds_ratios: ConstFloats, out: Floats
 ) -> None:
     """Multiply each risk's odds by its site's ratio. With no `sites` there is one ratio."""
+    prefer_wide_vectors()
     if len(sites) == 0:
         odds_ratio = odds_ratios[0]
         for row in range(len(risks)):
             out[row] = scaled(risks[row], odds_ratio)
     else:
+        # The divisions run in vectors only in a loop with no look-up.
         for row in range(len(risks)):
-            out[row] = scaled(risks[row], odds_ratios[np.uint32(sites[row])])
+            out[row] = odds_ratios[np.uint32(sites[row])]
+        for row in range(len(risks)):
+            out[row] = scaled(risks[row], out[row])
 
 
 @kernel
