@@ -165,3 +165,9 @@ def test_what_a_scan_gave_outlasts_a_change_to_its_arrow_file(tmp_path):
     with path.open("r+b") as file:
         file.write(bytes(path.stat().st_size))
     assert found.select("id", "site").equals(records.select("id", "site"))
+
+
+def test_a_scan_of_no_rows_keeps_its_columns_types():
+    model = oddsmill.Model(intercept=-5, terms=[{"column": "age", "slope": 0.1}])
+    records = pl.DataFrame(schema={"id": pl.Int32, "age": pl.Float64})
+    assert oddsmill.scan(records, model=model, keep="id").collect().schema["id"] == pl.Int32

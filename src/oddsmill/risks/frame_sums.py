@@ -19,8 +19,11 @@ from oddsmill.risks.adding import describe_numbers
 from oddsmill.risks.features import set_aside_refused
 from oddsmill.sources.arrays import CELL_TYPES, are_readable, whole_pages
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.encoded import Encoded
+from oddsmill.sources.faults import BLANK, because
 from oddsmill.sources.frames import FEW_CATEGORIES, FrameSource
-from oddsmill.sources.source import Chunks
+from oddsmill.sources.parquet.decoder import NO_PAGES
+from oddsmill.sources.source import Chunks, Use
 from oddsmill.sources.types import INTEGERS, PLAIN_NUMBERS, TEXTS
 from oddsmill.sources.values import level_texts
 
@@ -57,9 +60,14 @@ def add_frame(model: Model, batch: Batch) -> Floats | None:
         return None
     idle.append(adder)
     if doubtful and len(rows := np.flatnonzero(np.isnan(total))):
-        for term in doubtful:
+        for number, has_only_blanks in doubtful:
+            term = model.terms[number]
+            if has_only_blanks and not term.reads_levels:
+                chunks: Any = {(use := Use(term.column, False)): columns[number]}
+                blanks = Encoded(batch.partition, NO_PAGES, chunks).blank_rows(use)
+                batch.faults.add_rows(term.column, blanks, because(BLANK))
             # Other columns' values make every term of shared categories doubtful.
-            if not (term.reads_levels and term.column in raw and _takes_all(term, rows, batch)):
+            elif not (term.reads_levels and term.column in raw and _takes_all(term, rows, batch)):
                 set_aside_refused(term, rows, batch)
     return total
 
@@ -125,7 +133,10 @@ class _Adder:
         )
 
     def add(self, total: Floats, intercept: float, columns: Sequence[Any]) -> list[Any] | None:
-        """Return the terms that may have added NaN. After None, the adder is of no further use."""
+        """Return the number of each term that may have added NaN, and whether only for nulls.
+
+        After None, the adder is of no further use.
+        """
         held: list[Any] = []
         pages, firsts = whole_pages(columns, held)
         terms, used, start = self._described, self._vocabulary[3], 0
@@ -148,7 +159,8 @@ class _Adder:
             if start == frame_sums.GIVEN_UP or (start < len(total) and not self._learn(known)):
                 return None
         is_doubtful = terms["doubtful"] | terms["has_blanks"] & self._refuses_blanks
-        return [self._terms[n] for n in (is_doubtful | self._has_unknown).nonzero()[0].tolist()]
+        numbers = (is_doubtful | self._has_unknown).nonzero()[0].tolist()
+        return [(number, not terms["doubtful"][number]) for number in numbers]
 
     def _make_room(self, entries: int) -> None:
         """Allow for a dictionary of fewer `entries` in each term."""

@@ -28,7 +28,8 @@ AS_TEXT = {*CATEGORIES, "Int128", "UInt128"}
 
 def kept_types(store: Store) -> Mapping[str, pl.DataType]:
     """Return for each kept column one type that holds the values of every file."""
-    sources = {id(source.types): source for source in store.sources if source.rows}.values()
+    filled = [source for source in store.sources if source.rows] or store.sources[:1]
+    sources = {id(source.types): source for source in filled}.values()
     kinds = {}
 
     def find() -> dict[str, pl.DataType]:

@@ -91,8 +91,10 @@ class Numbers(NamedTuple):
         """Set aside the rows that hold no finite number."""
         found.add(column, ~np.isfinite(self.floats.to_numpy()), self._explain, among)
 
-    def _explain(self, rows: Integers) -> tuple[pl.Series, pl.Series]:
-        values = self.cells.gather(rows).cast(pl.String)
+    def _explain(self, rows: Integers) -> faults.Explained:
+        if (values := self.cells.gather(rows)).null_count() == len(rows):
+            return None, faults.BLANK
+        values = values.cast(pl.String)
         if self.cells.dtype.is_float() or self.cells.dtype.is_integer():
             is_filled = values.is_not_null().cast(pl.UInt32)
             return values, pl.Series([faults.BLANK, faults.NOT_FINITE]).gather(is_filled)
