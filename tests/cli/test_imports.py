@@ -114,6 +114,7 @@ import numpy as np, polars as pl
 from numpy import ma
 print(pl.Series(np.unique([2, 1])).to_list(), "numpy.ma" in sys.modules)
 getmask = ma.getmask
+assert ma.getdata(plain := np.zeros(1), subok=False) is plain
 masked = ma.array([1, 2], mask=[False, True])
 print(pl.Series(masked).to_list(), getmask(masked).tolist(), ma.nomask is np.ma.nomask)
 """

@@ -77,7 +77,9 @@ def import_less_of_numpy() -> None:
         return getattr(importlib.import_module("numpy.ma"), name)
 
     def answer(name: str, if_plain: Callable[[Any], Any]) -> Callable[..., Any]:
-        return lambda a, *rest: if_plain(a) if type(a) is np.ndarray else real(name)(a, *rest)
+        return lambda a, *rest, **named: (
+            if_plain(a) if type(a) is np.ndarray else real(name)(a, *rest, **named)
+        )
 
     stand_in = types.ModuleType("numpy.ma")
     vars(stand_in).update(
