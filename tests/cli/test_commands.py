@@ -122,6 +122,24 @@ def test_a_signal_leaves_the_earlier_result_and_blocks_no_later_run(job, tmp_pat
     assert not list(out.rglob("*.parquet"))
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_arrives_inside_a_callback_still_stops_the_command(number):
+    program = f"""
+import signal, time, weakref
+from oddsmill.cli.process import run_alone
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def program():
+    weakref.finalize(set(), signal.raise_signal, {int(number)})
+    time.sleep(10)
+    print("It went on.")
+
+run_alone(program)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (128 + number, "", "")
+
+
 def test_a_progress_bar_shows_on_a_terminal_only(job):
     ours, theirs = pty.openpty()
     words = [sys.executable, "-m", "oddsmill", *job]

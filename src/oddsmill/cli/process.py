@@ -70,6 +70,8 @@ def run_alone(program: Callable[[], object]) -> None:
         if not signalled:
             raise
         sys.exit(signalled[0])
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def resume_collecting() -> None:
@@ -103,8 +105,10 @@ def _exit_at_signals() -> list[int]:
 
     def stop(number: int, _: object) -> None:
         statuses.append(128 + number)
-        # Inside a library's callback, the exit is reported as ignored and turns into another error.
+        # A callback or a library may drop the exit, so it is repeated unless an error is unwinding.
         sys.unraisablehook = lambda _: None
+        signal.signal(signal.SIGALRM, lambda *_: sys.exception() or sys.exit(statuses[0]))
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
         sys.exit(statuses[0])
 
     signal.signal(signal.SIGTERM, stop)  # as a scheduler ends a job
