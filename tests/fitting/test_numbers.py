@@ -206,8 +206,52 @@ def test_an_extreme_number_is_refused_and_not_left_to_hide_its_slope(rows, extre
     x[: len(extremes)], cancer[: len(extremes)] = extremes, np.greater(extremes, 0)
     records = pl.DataFrame({"x": x, "cancer": cancer})
     options = {"outcome": "cancer", "predictors": ["x"], "select": "forward", "quiet": True}
-    with pytest.raises(oddsmill.InputError, match="Some numbers in 'x' lie over 200,000 times"):
+    with pytest.raises(oddsmill.InputError, match="Some numbers in 'x' lie over 400,000 times"):
         oddsmill.fit(records, **options)
     with pytest.warns(oddsmill.SetAsideWarning):
         [term] = oddsmill.fit(records, range={"x": (-10, 10)}, **options).model.terms
     assert term.slope == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("floor", [(0.1, 0.2), (0, 0.01), (0, 3.5e-15)])
+def test_varied_numbers_far_above_a_floor_are_fitted(floor):
+    generator = np.random.default_rng(5)
+    is_raised = generator.random(1000) < 0.04
+    x = np.where(is_raised, generator.uniform(5e4, 2e5, 1000), generator.choice(floor, 1000))
+    records = pl.DataFrame({"x": x, "y": generator.logistic(size=1000) < x / 1e5 - 1})
+    slope = by_level(fit(records, predictors="x"))["x", None]
+    assert slope == pytest.approx(twin(records.cast({"y": int}), ["x"]).params["x"])
+
+
+def test_an_extreme_number_is_refused_among_few_values():
+    x = np.append(np.arange(999) % 7, 1.2e12)
+    records = pl.DataFrame({"x": x, "y": np.random.default_rng(5).logistic(size=1000) < x - 4})
+    with pytest.raises(oddsmill.InputError, match="Some numbers in 'x' lie over"):
+        fit(records, predictors="x", continuous="x", select="forward")
+
+
+def test_extremes_are_judged_among_all_rows_however_they_are_ordered():
+    generator = np.random.default_rng(5)
+    x, y = generator.normal(size=100_000), generator.random(100_000) < 0.3
+    x[-3000:] = generator.normal(1.2e12, 1e10, 3000)
+    with pytest.raises(oddsmill.InputError, match="Some numbers in 'x' lie over"):
+        fit(pl.DataFrame({"x": x, "y": y}), predictors="x")
+    x = np.append(generator.choice([0, 0, 0, 0, 0.001], 50_000), generator.uniform(5, 5e3, 50_000))
+    records = pl.DataFrame({"x": x, "y": y})
+    slope = by_level(fit(records, predictors="x"))["x", None]
+    assert slope == pytest.approx(twin(records.cast({"y": int}), ["x"]).params["x"])
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e11])
+def test_an_extreme_number_is_refused_in_any_unit(unit):
+    generator = np.random.default_rng(5)
+    x = np.append(generator.uniform(1, 2, 999), 1.2e8) * unit
+    with pytest.raises(oddsmill.InputError, match="Some numbers in 'x' lie over"):
+        fit(pl.DataFrame({"x": x, "y": generator.random(1000) < 0.3}), predictors="x")
+
+
+def test_separation_by_a_number_names_extremes_as_another_cause():
+    generator = np.random.default_rng(5)
+    x = np.append(generator.normal(size=930), generator.normal(1.2e12, 1e10, 70))
+    with pytest.raises(oddsmill.InputError, match="from 'x', unless extreme numbers"):
+        fit(pl.DataFrame({"x": x, "y": generator.logistic(size=1000) < x}), predictors="x")

@@ -15,7 +15,7 @@ from oddsmill.regression.knots import place_knots
 from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
 from oddsmill.regression.sample import Sampled
-from oddsmill.regression.spans import Skim, Spans
+from oddsmill.regression.spans import FARTHEST, Skim, Spans
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
@@ -109,10 +109,14 @@ class ColumnSummaries:
         return [survey.engine.partitions[number] for number in self.rows][len(self.held) :]
 
     def _settle_skims(self, survey: Survey) -> None:
-        """A code is judged among all of its column's numbers, so count those that were skimmed."""
-        places = [at for at, c in enumerate(self.columns) if c.skims and c.spans.has_code]
-        for column in (column for column in self.columns if column.skims):
-            column.spans.add_ends(column.skims)
+        """A code or an extreme is judged among all of a column's numbers, so count the skimmed."""
+        places = []
+        for at, column in enumerate(self.columns):
+            if column.skims:
+                column.spans.add_ends(column.skims)
+                (least, most), spans = column.spans.ends, column.spans
+                is_wide = most - least > FARTHEST * min(s.most - s.least for s in column.skims)
+                places += [at] if is_wide or spans.has_code or spans.has_extremes else []
         if not places:
             return
         count = functools.partial(_count_spans, places)

@@ -36,7 +36,12 @@ def _describe_separation(vocabulary: Vocabulary, groups: Sequence[Group], fit: F
     steps = np.abs(fit.runaway[1:])
     moving = fit.features[1:][steps >= 0.05 * steps.max(initial=0)]
     names = _some([vocabulary.describe(vocabulary.features[feature]) for feature in moving])
-    return f"some records' outcomes follow exactly from {names}"
+    doubt = (
+        ", unless extreme numbers only make it seem so"
+        if vocabulary.has_number[moving].any()
+        else ""
+    )
+    return f"some records' outcomes follow exactly from {names}{doubt}"
 
 
 def check_estimate(name: str, estimate: Solution) -> Iterator[str]:

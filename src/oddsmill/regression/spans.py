@@ -32,15 +32,17 @@ CODES = frozenset([*_USUAL, *np.array(_USUAL, np.float32).tolist()])
 # seven leading bits, by which `find_spans` tells numbers apart.
 _FRACTIONS, _EXPONENTS = np.frexp(np.round(np.geomspace(1, 1e10, 240)))
 _STEPS = np.ldexp(np.round(_FRACTIONS * 128) / 128, _EXPONENTS)
-MARKS = np.unique([*CODES, 0, *_STEPS, *-_STEPS, math.inf])
+# Beyond those, a few keep an extreme number out of the span of the others.
+_LEAPS = np.ldexp(1.0, [-64, -48, -32, -16, 48, 64, 80, 96])
+MARKS = np.unique([*CODES, 0, *_STEPS, *-_STEPS, *_LEAPS, *-_LEAPS, math.inf])
 _EDGES = np.column_stack([MARKS, np.nextafter(MARKS, math.inf)]).ravel()
 _CODES = np.array([-math.inf, *sorted(CODES)])
 _CODE_SPANS = _EDGES.searchsorted(_CODES[1:], "right")
-FEW_VALUES, FEW_ROWS = 10, 32
+FEW_VALUES, FEW_ROWS, FEW_SPANS = 10, 32, 4
 # So many rows on one code are a pile, which a quarter as many values nearby do not explain.
 PILE, STRAYS = 5, 0.25
 # Beside a value this many of their spreads away, rounding hides how the others differ.
-FARTHEST = 200_000
+FARTHEST = 400_000
 
 
 class Span(NamedTuple):
@@ -108,6 +110,20 @@ class Spans:
     @property
     def has_code(self) -> bool:
         return bool(self.rows[_CODE_SPANS].any())
+
+    @property
+    def has_extremes(self) -> bool:
+        """Tell if a few values lie so far from all others that a fit would miss their slope."""
+        filled = self.rows.nonzero()
+        least, most, rows = self.least[filled], self.most[filled], self.rows[filled]
+        # The others are a run of spans that holds at least nine rows in ten.
+        lows = np.flatnonzero(rows.cumsum() - rows <= rows.sum() / 20)[:, None]
+        highs = np.flatnonzero(rows.cumsum() >= rows.sum() * 0.95)
+        gaps = np.concatenate([[0], least[1:] - most[:-1], [0]])
+        spreads, beyond = most[highs] - least[lows], np.maximum(gaps[highs + 1], gaps[lows])
+        # If the far values are the more varied, the run is a floor, such as a limit of detection.
+        is_floor = len(rows) - (run := highs - lows + 1) > np.maximum(run, FEW_SPANS)
+        return bool(((spreads > 0) & (beyond > FARTHEST * spreads) & ~is_floor).any())
 
     def near(self, percentiles: Sequence[int]) -> dict[int, float]:
         """Return a value near each percentile: the outer end of the span that holds it."""
@@ -178,18 +194,7 @@ class Spans:
             )
 
     def check_for_extremes(self, column: str) -> None:
-        """Refuse a few values so far from all others that a fit would miss the others' slope."""
-        filled = self.rows.nonzero()
-        least, most, rows = self.least[filled], self.most[filled], self.rows[filled]
-        # The others are a run of spans that holds at least nine rows in ten.
-        lows = np.flatnonzero(rows.cumsum() - rows <= rows.sum() / 20)
-        highs = np.flatnonzero(rows.cumsum() >= rows.sum() * 0.95)
-        gaps = np.concatenate([[0], least[1:] - most[:-1], [0]])
-        spreads, beyond = (
-            most[highs] - least[lows, None],
-            np.maximum(gaps[highs + 1], gaps[lows, None]),
-        )
-        if self.few is None and ((spreads > 0) & (beyond > FARTHEST * spreads)).any():
+        if self.has_extremes:
             raise InputError(
                 f"Some numbers in {column!r} lie over {FARTHEST:,} times as far from the others as "
                 "those do from each other, so no slope can be fitted. Correct them, leave them out "
