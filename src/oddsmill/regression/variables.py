@@ -122,8 +122,13 @@ def unmet_knots(variables: Sequence[Variable]) -> Iterator[str]:
             yield f"{variable.column!r} has few or tied values, so {knots} knots, not {asked}."
 
 
-def describe_variables(summaries: Sequence[ColumnSummary]) -> list[Variable]:
-    return [dataclasses.replace(_describe(one), reader=at) for at, one in enumerate(summaries)]
+def describe_variables(summaries: Sequence[ColumnSummary], is_pool: bool = False) -> list[Variable]:
+    """A pool that studies are drawn from is never fitted whole, so it may hold extreme numbers."""
+    variables = [dataclasses.replace(_describe(one), reader=at) for at, one in enumerate(summaries)]
+    for variable, summary in zip(variables, summaries, strict=True):
+        if not (is_pool or variable.levels or variable.predictor.transform):
+            summary.spans.check_for_extremes(summary.reader.column)
+    return variables
 
 
 class Vocabulary:
@@ -203,10 +208,7 @@ def _describe(summary: ColumnSummary) -> Variable:
     _check_size(column, max(-least, most), most - least)
     if isinstance(reader, NumberReader):
         spans.check_for_codes(column, predictor.range)
-    variable = describe_number(summary)
-    if not (variable.levels or predictor.transform):
-        spans.check_for_extremes(column)
-    return variable
+    return describe_number(summary)
 
 
 def describe_number(summary: ColumnSummary) -> Variable:

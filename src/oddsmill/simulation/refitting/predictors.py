@@ -80,7 +80,7 @@ class Predictors:
     def __init__(self, readers: Sequence[PoolReader], held: pl.DataFrame, groups: list[Group]):
         self._readers, self._groups, self.size = [r.reader for r in readers], groups, held.height
         self._read = [reader.restore(held) for reader in readers]
-        variables = describe_variables(list(map(_summary, self._readers, self._read)))
+        variables = describe_variables(list(map(_summary, self._readers, self._read)), is_pool=True)
         self.vocabulary = Vocabulary(variables, groups)
         if len(self.vocabulary.features) > MOST_COEFFICIENTS:
             raise self.vocabulary.too_many_coefficients()
