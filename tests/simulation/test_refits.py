@@ -230,7 +230,10 @@ def test_the_slope_is_exact_where_risks_rise_steeply_within_a_bin():
 def test_a_far_number_that_a_study_lacks_has_no_part_in_its_fit(far, refit, drawn, tmp_path):
     records = RECORDS.with_columns(RECORDS["size"].clone().scatter(0, far))
     rows = simulate(refit | {"records": records}, workers=1)["refit_replicates"].to_pylist()
-    pairs = zip(rows, drawn, strict=True)
+    pairs = list(zip(rows, drawn, strict=True))
+    if far > 1e9:  # `fit` would refuse a study that has it.
+        having = [row["failed"] for row, sample in pairs if RECORDS["size"][0] in sample["size"]]
+        assert set(having) == {1}
     lacking = [pair for pair in pairs if RECORDS["size"][0] not in pair[1]["size"]]
     assert lacking
     for row, sample in lacking:

@@ -124,11 +124,9 @@ def unmet_knots(variables: Sequence[Variable]) -> Iterator[str]:
 
 def describe_variables(summaries: Sequence[ColumnSummary], is_pool: bool = False) -> list[Variable]:
     """A pool that studies are drawn from is never fitted whole, so it may hold extreme numbers."""
-    variables = [dataclasses.replace(_describe(one), reader=at) for at, one in enumerate(summaries)]
-    for variable, summary in zip(variables, summaries, strict=True):
-        if not (is_pool or variable.levels or variable.predictor.transform):
-            summary.spans.check_for_extremes(summary.reader.column)
-    return variables
+    return [
+        dataclasses.replace(_describe(one, is_pool), reader=at) for at, one in enumerate(summaries)
+    ]
 
 
 class Vocabulary:
@@ -196,7 +194,7 @@ class Vocabulary:
         )
 
 
-def _describe(summary: ColumnSummary) -> Variable:
+def _describe(summary: ColumnSummary, is_pool: bool) -> Variable:
     reader, spans = summary.reader, summary.spans
     column, predictor = reader.column, reader.predictor
     if reader.labels:
@@ -208,10 +206,10 @@ def _describe(summary: ColumnSummary) -> Variable:
     _check_size(column, max(-least, most), most - least)
     if isinstance(reader, NumberReader):
         spans.check_for_codes(column, predictor.range)
-    return describe_number(summary)
+    return describe_number(summary, is_pool)
 
 
-def describe_number(summary: ColumnSummary) -> Variable:
+def describe_number(summary: ColumnSummary, is_pool: bool = False) -> Variable:
     column, predictor, spans = summary.reader.column, summary.reader.predictor, summary.spans
     least, most = spans.ends
     if predictor.knot_count and len(summary.knots) < FEWEST_KNOTS:
@@ -223,6 +221,8 @@ def describe_number(summary: ColumnSummary) -> Variable:
     basis = basis.learn(values if basis.missing is None else np.append(values, basis.missing))
     if basis.is_categorical:
         return _banded(basis, predictor, summary)
+    if not (is_pool or predictor.transform):
+        spans.check_for_extremes(column)
     mean = min(max(spans.mean, least), most)
     with np.errstate(all="ignore"):
         centres = np.array(basis.encode(np.array([mean])))
