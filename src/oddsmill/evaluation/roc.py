@@ -231,12 +231,19 @@ def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:
 
 
 def _numbers(values: Any, name: str, size: int, checks: bool = True) -> ConstFloats:
-    series = _series(values, name)
-    if len(series) != size:
-        raise InputError(f"{name} has {len(series):,} values, and outcome has {size:,}.")
-    if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
-        raise InputError(f"{name} must hold numbers, not {series.dtype.base_type()}.")
-    numbers = np.ascontiguousarray(series.cast(pl.Float64).to_numpy())
+    if not (
+        type(values) is np.ndarray
+        and size
+        and values.shape == (size,)
+        and values.dtype == np.float64
+    ):
+        series = _series(values, name)
+        if len(series) != size:
+            raise InputError(f"{name} has {len(series):,} values, and outcome has {size:,}.")
+        if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
+            raise InputError(f"{name} must hold numbers, not {series.dtype.base_type()}.")
+        values = series.cast(pl.Float64).to_numpy()
+    numbers: ConstFloats = np.require(values, requirements=["C", "A"])
     if checks:
         _check_finite(numbers, name)
     return numbers

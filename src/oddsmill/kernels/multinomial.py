@@ -15,6 +15,7 @@ from oddsmill.kernels.arrays import ConstFloats, ConstIntegers, Floats, Integers
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import pick
 from oddsmill.kernels.random import binomial, random_words
+from oddsmill.kernels.vectors import prefer_wide_vectors
 
 BITS = 31
 LOW_BITS = (1 << BITS) - 1
@@ -61,18 +62,33 @@ def alias_tables(masses: Floats, bounds: ConstIntegers, stack: Integers, entries
 
 
 @step
+def column_of(size: int, word: int) -> int:
+    return int(
+        np.int64(((np.uint64(word) >> np.uint64(32)) * np.uint64(np.uint32(size))) >> np.uint64(32))
+    )
+
+
+@step
+def chosen(entry: int, column: int, word: int) -> int:
+    return pick(word & LOW_BITS < entry >> BITS, column, entry & LOW_BITS)  # type: ignore[no-any-return]
+
+
+@step
 def look_up(entries: ConstIntegers, start: int, size: int, word: int) -> int:
     """Return a place in the table of `size` entries from `start`, for 64 random bits."""
-    column = np.int64(((np.uint64(word) >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32))
-    entry = entries[np.uint64(start + column)]
-    return pick(word & LOW_BITS < entry >> BITS, column, entry & LOW_BITS)  # type: ignore[no-any-return]
+    column = column_of(size, word)
+    return chosen(entries[np.uint64(start + column)], column, word)
 
 
 @routine
 def draw_cells(stream: Integers, tables: Any, counts: Integers, drawn: Integers) -> int:
-    """Write `counts` but for strata drawn ONE_BY_ONE, and list more cells in `drawn`: so many."""
+    """Write `counts` but for strata drawn ONE_BY_ONE, and list more cells in `drawn`: so many.
+
+    Past that list, `drawn` has room for a number for each cell.
+    """
     strata, chances, aliases, lows, bounds, entries = tables
     listed = 0
+    prefer_wide_vectors()
     for at in range(0, len(strata), STRATUM):
         first, end, left, way = strata[at], strata[at + 1], strata[at + 2], strata[at + 3]
         own, size = counts[first:end], left
@@ -81,14 +97,20 @@ def draw_cells(stream: Integers, tables: Any, counts: Integers, drawn: Integers)
                 own[cell] = binomial(stream, left, chances[first + cell])
                 left -= own[cell]
         starts, ends, least = bounds[first:end], bounds[first + 1 :], lows[first:end]
+        found = drawn[listed:]
         while way == POISSON:
             random_words(stream, own)
             left = size
+            # This is `look_up` in three loops, so that the first and the last run in vectors.
             for cell in range(len(own)):
-                start = starts[cell]
-                count = least[cell] + look_up(entries, start, ends[cell] - start, own[cell])
-                own[cell] = count
-                left -= count
+                place = starts[cell] + column_of(ends[cell] - starts[cell], own[cell])
+                own[cell] = place << BITS | own[cell] & LOW_BITS
+            for cell in range(len(own)):
+                found[cell] = entries[np.uint64(own[cell] >> BITS)]
+            for cell in range(len(own)):
+                column = (own[cell] >> BITS) - starts[cell]
+                own[cell] = least[cell] + chosen(found[cell], column, own[cell])
+                left -= own[cell]
             if 0 <= left <= most_lacking(size):
                 break
         more = drawn[listed : listed + left]

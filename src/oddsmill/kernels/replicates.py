@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oddsmill.kernels.arrays import ConstCodes, ConstFloats, ConstIntegers, Floats, Integers, Record
-from oddsmill.kernels.compile import kernel, routine
+from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.multinomial import draw_cells, look_up
 from oddsmill.kernels.random import key_stream, random_words, uniform
 from oddsmill.kernels.study_measures import (
@@ -33,6 +33,19 @@ from oddsmill.kernels.vectors import WIDTH as LANES
 from oddsmill.kernels.vectors import multiply_add, store, times, vector_at
 
 PATIENTS_AT_ONCE = 256
+
+
+@step
+def tally_cell(tallies: Floats, both: Any, cell: int, count: int) -> None:
+    first, second = np.uint32(both[0][np.uint64(cell)]), np.uint32(both[1][np.uint64(cell)])
+    tallies[first] += count
+    tallies[second] += count
+
+
+@step
+def squared_gap(above: ConstFloats, both: Any, cell: int) -> float:
+    first, second = np.uint32(both[0][np.uint64(cell)]), np.uint32(both[1][np.uint64(cell)])
+    return float(above[first] - above[second]) ** 2
 
 
 @kernel
@@ -65,6 +78,7 @@ def record_studies(
     design, tables = designs[0], (strata, chances, aliases, lows, bounds, entries)
     bands, is_paired = design["bands"], design["second_bands"] > 0
     own, cells = tallies[: 2 * bands], len(counts) if len(entries) or len(chances) else 0
+    both, quarter = (places, second_places), cells >> 2
     for replicate in range(len(out) // WIDTH):
         measured = out[replicate * WIDTH : (replicate + 1) * WIDTH]
         measured[:] = np.nan
@@ -72,12 +86,19 @@ def record_studies(
         listed = drawn[: draw_cells(stream, tables, counts, drawn)]
         if is_paired:
             tallies[:] = 0
-            for cell in range(cells):
-                tallies[np.uint32(places[cell])] += counts[cell]
-                tallies[np.uint32(second_places[cell])] += counts[cell]
+            # Neighbouring cells share a place, so each would wait for the last to be added.
+            for cell in range(quarter):
+                for part in range(4):
+                    tally_cell(
+                        tallies,
+                        both,
+                        cell + part * quarter,
+                        counts[np.uint64(cell + part * quarter)],
+                    )
+            for cell in range(4 * quarter, cells):
+                tally_cell(tallies, both, cell, counts[cell])
             for item in range(len(listed)):
-                tallies[np.uint32(places[np.uint64(listed[item])])] += 1
-                tallies[np.uint32(second_places[np.uint64(listed[item])])] += 1
+                tally_cell(tallies, both, listed[item], 1)
         else:
             for cell in range(len(own)):
                 own[cell] = counts[cell]
@@ -92,14 +113,12 @@ def record_studies(
             measured[SECOND_AUC] = second
             to_influences(above[: 2 * bands], area, controls, cases, controls, cases)
             to_influences(above[2 * bands :], second, controls, cases, controls, cases)
-            squares = 0.0
+            squares = others = 0.0
             for cell in range(cells):
-                gap = above[np.uint32(places[cell])] - above[np.uint32(second_places[cell])]
-                squares += counts[cell] * gap * gap
+                squares, others = others, squares + counts[cell] * squared_gap(above, both, cell)
             for item in range(len(listed)):
-                at = np.uint64(listed[item])
-                squares += (above[np.uint32(places[at])] - above[np.uint32(second_places[at])]) ** 2
-            variances[OF_DIFFERENCE] = squares
+                squares, others = others, squares + squared_gap(above, both, listed[item])
+            variances[OF_DIFFERENCE] = squares + others
         else:
             decide(design, facts, own, above, measured)
             fp, tp = flagged(own, above, design["cut"])

@@ -122,6 +122,9 @@ def decide(
         utility = gain * tp - cost * fp
         best_band = bands - 1 - down if utility > best else best_band
         best = max(best, utility)
+        # No lower band can gain more than all cases at this cost.
+        if gain * cases - cost * fp < best:
+            break
     if best_band >= 0:
         while tallies[bands + best_band] == 0:
             best_band += 1

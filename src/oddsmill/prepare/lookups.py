@@ -1,11 +1,12 @@
 """A table that is joined to the records, many to one. It is held in memory."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import xxhash
 
 from oddsmill.cells.levels import without_blanks
@@ -19,7 +20,7 @@ from oddsmill.prepare.recipe import Join, Recipe
 from oddsmill.prepare.recoding import Recoding
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.databases.addresses import address_in
-from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.kept import kept_types
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store, open_store
 
@@ -181,7 +182,7 @@ def _read(join: Join, store: Store, names: dict[str, str], recipe: Recipe) -> pl
             needs = Needs(kept=tuple(columns))
             is_taken_in = join.query or store.sources[0].location is None
             store = Store(store.sources, needs, ()) if is_taken_in else open_store(records, needs)
-            read = Gather(functools.partial(_kept, dict(kept_types(store))))
+            read = Gather(functools.partial(_kept, kept_types(store)))
             frame: pl.DataFrame = pl.concat(Engine(store, Workers(executor, 1)).run(read))
             return frame.with_columns(Recoding(recode[n]).of_cells(frame[n], ()) for n in recode)
         from oddsmill.prepare.tidying import Tidier
@@ -195,6 +196,5 @@ def _read(join: Join, store: Store, names: dict[str, str], recipe: Recipe) -> pl
         return pl.concat(map(pl.DataFrame, parts), how="diagonal_relaxed").select(columns)
 
 
-def _kept(types: dict[str, pl.DataType], batch: Batch) -> pl.DataFrame:
-    cells = batch.kept().items()
-    return pl.DataFrame({name: cast_kept(c, types[name], batch.partition) for name, c in cells})
+def _kept(types: Mapping[str, pl.DataType], batch: Batch) -> pl.DataFrame:
+    return pl.DataFrame(pa.table(batch.kept_arrays(types)))
