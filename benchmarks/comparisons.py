@@ -9,6 +9,9 @@ import numpy as np
 
 from oddsmill.benchmarking.timing import Race
 
+# Quick comparisons get more rounds.
+SECONDS = 3
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -46,7 +49,7 @@ def compare(comparison: Comparison, out: Path, repeats: int) -> None:
     for name in [name for name in race.ways if name != "oddsmill"]:
         found, tolerance = race.run(name), comparison.tolerance
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, err_msg=name)
-    race.repeat([name for name in race.ways if name not in comparison.once], repeats)
+    race.repeat([name for name in race.ways if name not in comparison.once], repeats, SECONDS)
     seconds = {name: race.median(name) * comparison.parts.get(name, 1) for name in race.ways}
     print(f"\n### {comparison.name}\n\n| way | warm, s | ratio |\n|---|---|---|")
     for name, median in seconds.items():

@@ -24,7 +24,7 @@ STORES = {
     "1,000 rows": (SPARSE, 1000, 0.9),
 }
 FIRST_RUN, FIRST_LEAST = next(iter(STORES)), 2.5
-UNCHANGED_SECONDS, MOST_IMPORTS, LEAST_ROUNDS = 1.35, 2, 5
+UNCHANGED_SECONDS, MOST_IMPORTS, LEAST_ROUNDS = 1.35, 2, 11
 # It is given its query ready made, so it imports nothing but Polars.
 SCRIPT = """
 import os, sys, polars
