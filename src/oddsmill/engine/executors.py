@@ -1,5 +1,6 @@
 """Where tasks run: on threads, on a Dask cluster, or on the caller's executor."""
 
+import _thread
 import collections
 import concurrent.futures
 import contextlib
@@ -73,7 +74,7 @@ class TakingPart(concurrent.futures.Executor):
             finally:
                 waiting.clear()
 
-        for _thread in range(min(self._count, len(futures)) - 1):
+        for _helper in range(min(self._count, len(futures)) - 1):
             self._pool.submit(run_all)
         return results()
 
@@ -116,6 +117,20 @@ def threads(workers: int) -> Iterator[concurrent.futures.Executor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def beside(work: Callable[[], Result]) -> concurrent.futures.Future[Result]:
+    """Start a short task. A pool would wait for its thread to start and to end, for 0.4 ms."""
+    future = concurrent.futures.Future[Result]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    _thread.start_new_thread(run, ())
+    return future
 
 
 def run_in_turns(

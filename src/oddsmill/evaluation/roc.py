@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -11,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oddsmill.engine.executors import threads
+from oddsmill.engine.executors import beside, threads
 from oddsmill.errors import InputError, ResultWarning, UsageError
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
@@ -182,11 +181,10 @@ def _count(
         return counts
 
     tasks = min(workers, math.ceil(len(scores) / max(BLOCK // 8, cases.index.slots // 4)))
-    with threads(tasks) as executor:
-        others = [executor.submit(count) for _ in range(tasks - 1)]
-        counts = count()
-        for other in others:
-            counts += other.result()
+    others = [beside(count) for _ in range(tasks - 1)]
+    counts = count()
+    for other in others:
+        counts += other.result()
     curve = cases.curve(counts, sampling)
     if sampling:
         numbers = np.arange(len(scores), dtype=np.int32)
@@ -203,18 +201,17 @@ def _merge(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int) -> Cur
 
     sizes = len(scores) - (count := int(np.count_nonzero(is_case))), count
 
-    def beside(work: Callable[..., Any], *given: Any) -> Callable[[], Any]:
-        return executor.submit(work, *given).result if workers > 1 else partial(work, *given)
+    def start(work: Callable[[], Any]) -> Callable[[], Any]:
+        return beside(work).result if workers > 1 else work
 
-    with threads(1) as executor:
-        later = beside(lambda: Cases(of_class(1), UNWEIGHTED))
-        controls, cases = sorting.sorted_floats(of_class(0)), later()
-        marks, counts = cases.index.marks, allocate(cases.index.slots, np.int64)
-        half = len(marks) // 2
-        lower = beside(sorting.count_sorted, controls, marks[:half], counts)
-        rest = controls[np.searchsorted(controls, marks[half - 1], "right") if half else 0 :]
-        counts[-1] = len(rest) - sorting.count_sorted(rest, marks[half:], counts[2 * half :])
-        lower()
+    later = start(lambda: Cases(of_class(1), UNWEIGHTED))
+    controls, cases = sorting.sorted_floats(of_class(0)), later()
+    marks, counts = cases.index.marks, allocate(cases.index.slots, np.int64)
+    half = len(marks) // 2
+    lower = start(lambda: sorting.count_sorted(controls, marks[:half], counts))
+    rest = controls[np.searchsorted(controls, marks[half - 1], "right") if half else 0 :]
+    counts[-1] = len(rest) - sorting.count_sorted(rest, marks[half:], counts[2 * half :])
+    lower()
     return Curve(marks, cases.counts, counts, Runs(np.array([0, len(marks)])), None)
 
 

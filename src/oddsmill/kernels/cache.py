@@ -89,8 +89,11 @@ def _read_source(file: str) -> tuple[bytes, list[str]]:
     imported = []
     for module, names in IMPORT.findall(content.decode(errors="replace")):
         place = f"{KERNELS.parent}/{module.replace('.', '/')}"
-        if os.path.isdir(place):  # noqa: PTH112
-            imported += [f"{place}/{name}.py" for name in ["__init__", *re.findall(r"\w+", names)]]
-        else:
+        if _exists(f"{place}.py"):
             imported.append(f"{place}.py")
-    return hashlib.sha256(content).digest(), list(filter(os.path.exists, imported))
+        else:
+            imported += [f"{place}/{name}.py" for name in ["__init__", *re.findall(r"\w+", names)]]
+    return hashlib.sha256(content).digest(), list(filter(_exists, imported))
+
+
+_exists = functools.cache(os.path.exists)

@@ -214,6 +214,7 @@ def count_values(
 ) -> bool:
     """Do `locate` and `count_slots`, a block at a time. Tell whether all values are finite."""
     are_finite, slots = True, scratch[SCRATCH - BLOCK :]
+    prefer_wide_vectors()
     for at in range(0, len(values), BLOCK):
         block = values[at : at + BLOCK]
         locate_block(block, marks, zones, words, scratch, slots)

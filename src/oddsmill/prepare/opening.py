@@ -6,9 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oddsmill.engine.account import Account
 from oddsmill.engine.engine import Engine
+from oddsmill.engine.reducer import Gather
+from oddsmill.errors import InputError
 from oddsmill.model.model import Model
 from oddsmill.options.shared import Prepares, ReadsRecords
+from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store, open_store
 from oddsmill.sources.text.options import TextOptions
@@ -50,6 +54,23 @@ def select_rows(
     from oddsmill.prepare.selecting import select
 
     return select(engine, known, job)
+
+
+def refuse_failures(engine: Engine) -> None:
+    """For a verb that sets no rows aside: raise an error if a row cannot be prepared."""
+    if "preparation" in engine.store.facts:
+        account = Account()
+        for part in engine.run(Gather(_failures, None)):
+            account.add(part)
+        for reason in account.reasons:
+            raise InputError(
+                f"{reason.first_file or 'The frame'} has rows that cannot be prepared: {reason}. "
+                "Correct them, or leave them out with `filter=`."
+            )
+
+
+def _failures(batch: Batch) -> Account:
+    return dataclasses.replace(Account.of(batch.partition, batch.faults, None), rejected=[])
 
 
 def unrepeated_steps(model: Model, store: Store) -> list[str]:

@@ -14,14 +14,12 @@ import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
-from oddsmill.engine.account import Account
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Gather
 from oddsmill.errors import InputError
 from oddsmill.prepare.preparation import in_rows
 from oddsmill.prepare.prepared import PreparedSource, Selection, check_prepared, prepared
 from oddsmill.prepare.skipping import judge
-from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import Partition, pack
 from oddsmill.sources.source import Needs, Piece
 
@@ -134,20 +132,3 @@ def _each(engine: Engine, read: Any, pieces: Sequence[Piece]) -> Iterator[tuple[
         engine.each(Gather(read, None), partitions), partitions, strict=True
     ):
         yield partition, part.state[0]
-
-
-def refuse_failures(engine: Engine) -> None:
-    """For a verb that sets no rows aside: raise an error if a row cannot be prepared."""
-    if "preparation" in engine.store.facts:
-        account = Account()
-        for part in engine.run(Gather(_failures, None)):
-            account.add(part)
-        for reason in account.reasons:
-            raise InputError(
-                f"{reason.first_file or 'The frame'} has rows that cannot be prepared: {reason}. "
-                "Correct them, or leave them out with `filter=`."
-            )
-
-
-def _failures(batch: Batch) -> Account:
-    return dataclasses.replace(Account.of(batch.partition, batch.faults, None), rejected=[])

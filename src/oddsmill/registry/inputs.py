@@ -11,9 +11,7 @@ from oddsmill.engine.runs import Run
 from oddsmill.errors import InputError
 from oddsmill.options.shared import Reads
 from oddsmill.prepare.opening import is_prepared
-from oddsmill.prepare.preparation import Preparation
 from oddsmill.prepare.recipe import Recipe
-from oddsmill.prepare.stores import prepare_store, recipe_of
 from oddsmill.sources.finding import find_files
 from oddsmill.sources.frames import FrameSource
 from oddsmill.sources.objects.addresses import shown
@@ -51,6 +49,9 @@ class Opener:
         places, described, asked = as_places(records), None, Needs(kept=tuple(required))
         steps = None
         if is_prepared(options):
+            from oddsmill.prepare.preparation import Preparation
+            from oddsmill.prepare.stores import prepare_store, recipe_of
+
             steps = Preparation(recipe_of(options), None)
             renames, required = steps.recipe.rename, ()
             known = [*known, *renames, *steps.inputs(steps.made), *steps.recipe.recode]

@@ -1,7 +1,6 @@
 """`oddsmill.match`."""
 
 import datetime
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +14,11 @@ from oddsmill.engine.engine import Engine
 from oddsmill.engine.executors import Workers
 from oddsmill.engine.runs import Run, start_run
 from oddsmill.errors import InputError, UsageError
+from oddsmill.model.documents import read_toml
 from oddsmill.options.declaring import takes
 from oddsmill.options.registry import MatchOptions
 from oddsmill.options.shared import Reads
-from oddsmill.prepare.opening import select_rows
-from oddsmill.prepare.selecting import refuse_failures
+from oddsmill.prepare.opening import refuse_failures, select_rows
 from oddsmill.registry import review
 from oddsmill.registry.candidates import link_findings
 from oddsmill.registry.entries import Cancers, read_cancers
@@ -266,5 +265,4 @@ def _day(given: Any, order: str | None) -> datetime.date:
 
 
 def _lexicon() -> list[str]:
-    shipped = DATA / "mammography.toml"
-    return list(tomllib.loads(shipped.read_text())["predictors"])
+    return list(read_toml(DATA / "mammography.toml")["predictors"])
