@@ -172,6 +172,18 @@ def test_numbers_of_each_type_give_the_bits_that_doubles_do(monkeypatch, approac
     assert "folds" not in options or found.heldout == expected.heldout
 
 
+@pytest.mark.parametrize("filters", [False, True])
+@pytest.mark.parametrize("swaps", [False, True])
+def test_a_frame_is_read_in_place_only_as_it_is_prepared(monkeypatch, swaps, filters):
+    monkeypatch.setattr(column_summaries, "SKIMMED_ROWS", 0)
+    names = {"age": "size", "size": "age"} if swaps else {}
+    steps = {"rename": names} | ({"filter": "w > 0"} if filters else {})
+    result = fit(RECORDS.rename(names), predictors=["age", "size"], **steps)
+    kept = RECORDS.filter(pl.col("w") > 0) if filters else RECORDS
+    assert_equal(result, expected := twin(kept, ["age", "size"]))
+    assert result.coefficients["coefficient"].to_pylist() == pytest.approx(list(expected.params))
+
+
 def test_a_frame_that_is_read_in_place_stays_as_it_was():
     records = RECORDS[7:].with_columns(pl.col("size") + 1)
     before = records["size"].to_numpy().copy()

@@ -151,6 +151,9 @@ class _View(Encoded):
         floats = self.stored.floats(self._headers[name], may_share)
         return floats if self.selected is None else floats.take(self.selected)
 
+    def shared(self, name: str) -> NDArray[Any] | None:
+        return self.stored.shared(self._headers[name]) if self.selected is None else None
+
     def blank_rows(self, use: Use) -> Integers:
         rows = super().blank_rows(use)
         if self.selected is None:
