@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.results.disk import BLOCK, LEAST_BYTES
+from oddsmill.results import disk
 from oddsmill.system import flatbuffers as fields
 from oddsmill.system.flatbuffers import find, follow, number
 
@@ -17,14 +17,14 @@ PREFIX, ENDING = 8, 10
 
 def spaced(pieces: list[Any]) -> list[Any]:
     """Take and return the bytes of a file. One of several batches stays as it is."""
-    if max(map(len, pieces)) < LEAST_BYTES:
+    if max(map(len, pieces)) < disk.LEAST_BYTES:
         return pieces
     joined, starts, gaps, at = [bytearray()], list[int](), [0], 0
     for piece in pieces:
-        if len(piece) < LEAST_BYTES or isinstance(piece, bytes):
+        if len(piece) < disk.LEAST_BYTES or isinstance(piece, bytes):
             joined[-1] += memoryview(piece)
         else:
-            joined[-1] += bytes(gap := -(at + gaps[-1]) % BLOCK)
+            joined[-1] += bytes(gap := -(at + gaps[-1]) % disk.BLOCK)
             joined += [piece, bytearray()]
             starts, gaps = [*starts, at], [*gaps, gaps[-1] + gap]
         at += len(piece)
