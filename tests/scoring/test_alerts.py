@@ -345,6 +345,24 @@ def test_max_rejected_applies_to_the_new_rows_alone(nights, is_appended):
     assert (nights.take(7), nights.status) == ([], 3)
 
 
+@pytest.mark.parametrize(("every", "is_refused"), [(8, True), (12, False)])
+def test_max_rejected_leaves_out_the_files_that_share_a_part_with_a_rewritten_one(
+    empty, monkeypatch, every, is_refused
+):
+    monkeypatch.setattr("oddsmill.scoring.ledger.SEPARATE_PARTS", 1)
+    for number in range(16):
+        empty.send(number, pl.when(pl.col("id") % 20 > 0).then("size") if number != 1 else "size")
+    empty.run("--max-rejected", "0.1")
+    assert len(list(Path("scores").glob("*.arrow"))) == 4
+    empty.send(1, pl.when(pl.col("id") % every > 0).then("size"))
+    if is_refused:
+        with pytest.raises(oddsmill.InputError, match="375 of 3,000 new rows cannot be scored"):
+            empty.run("--max-rejected", "0.1")
+    else:
+        empty.run("--max-rejected", "0.1")
+        assert empty.summary["work"]["scored_files"] == 4
+
+
 def test_a_corrected_file_is_not_refused_for_the_faults_that_it_had(nights):
     blank = pl.when(pl.col("id") % 4 > 0).then("size")
     nights.take(6, blank, options=["--max-rejected", "1"])

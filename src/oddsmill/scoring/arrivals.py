@@ -4,6 +4,7 @@ Files are told apart by content here, so one that was moved, renamed or touched 
 """
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,11 +49,13 @@ class Arrivals:
             rows = 0 if before is None else self._rows[self._earlier[before].identity]
             is_old = copy is not None and rows == source.rows and not is_prepared_anew
             self.kinds[file.identity] = OLD if is_old else REWRITTEN if rows else NEW
+        self._untouched = [name for name in self._rows if name and self.kinds.get(name) == OLD]
         self._share_fates(self._published, self._successors)
 
     def settle(self, entries: Sequence[Entry], is_scored_alike: bool) -> None:
         """A file's first risks show whether it has changed."""
         self._entries, heads, earlier = entries, _heads(entries), _heads(self._published)
+        self._untouched *= is_scored_alike  # Under another model, any file may have new faults.
         for source, file, copy in self._each(self._copies):
             if copy is not None and is_scored_alike:
                 before = self._earlier[copy].identity
@@ -88,13 +91,16 @@ class Arrivals:
             _account(entries)
             for entries in (self.entries(NEW), self.entries(REWRITTEN), self.replaced)
         )
+        gained, judged = dataclasses.replace(rewritten), [new]
+        gained.causes = rewritten.causes - replaced.causes
         if self.start_alike and rewritten.rows > replaced.rows:
-            rewritten.rows -= replaced.rows
-            rewritten.causes -= replaced.causes
-            new.add(rewritten)
-            rewritten = Account()
-        # A file that is rewritten with no more faults than it had brings no new ones.
-        for account in (new, *[rewritten] * (rewritten.at_fault > replaced.at_fault)):
+            gained.rows -= replaced.rows
+            new.add(gained)
+        elif rewritten.at_fault > replaced.at_fault:  # With no more faults, it brings no new ones.
+            # The files that only share a part with a rewritten one must not dilute its faults.
+            gained.rows -= sum(self._rows[n] for n in self._untouched if self.kinds[n] == REWRITTEN)
+            judged += [rewritten, gained]
+        for account in judged:
             rows = account.rows - account.superseded
             if rows > 0 and account.at_fault / rows > limit:
                 raise account.too_many(rows, limit, "scored", "new rows")
