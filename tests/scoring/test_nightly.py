@@ -151,6 +151,19 @@ def test_small_files_that_share_a_part_are_rescored_with_their_neighbour(registr
     assert registry.night().scored_files == 2
 
 
+@pytest.mark.parametrize(("shared_rows", "parts"), [(4000, 8), (3999, 4)])
+def test_a_few_files_share_parts_if_they_have_many_rows(registry, monkeypatch, shared_rows, parts):
+    monkeypatch.setattr(ledger, "SHARED_ROWS", shared_rows)
+    for number in range(10, 15):
+        registry.write(number)
+    registry.night()
+    assert len(list(registry.out.glob("*.arrow"))) == parts
+    registry.write(3, seed=9)
+    assert registry.night().scored_files == 8 // parts
+    registry.write(3, seed=10)
+    assert registry.night().scored_files == 1
+
+
 def test_a_frame_is_always_scored_anew(tmp_path):
     for seed in (1, 2):
         frame = samples.records(100, seed)

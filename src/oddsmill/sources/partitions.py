@@ -151,22 +151,25 @@ def pack(
     taper: bool = True,
     most_files: int = MOST_FILES,
     cuts_blocks: bool = False,
+    tapered_rows: int = 0,
 ) -> list[list[Partition]]:
     """Return the partitions of each stretch of consecutive pieces.
 
-    If they `taper` towards the end, workers finish together and little is left to sync.
+    If they `taper` towards the end, workers finish together and little is left to sync. A pass
+    whose partitions cost much tapers only down to `tapered_rows`.
     A pass that reads no more of a block than it needs, `cuts_blocks` sooner: the disk then
     starts earlier, and less fresh memory is touched.
     """
     rows, size, left = 0, 0, sum(piece.rows for stretch in stretches for piece in stretch)
     fewest = -(-left // -(-left // FEWEST_ROWS)) if left else 1  # so that a few are equal
     fair, packed = max(-(-left // workers), fewest), []
+    least = max(fair // SMALLEST_SHARE, fewest, min(tapered_rows, fair // 2))
     for stretch in stretches:
         partitions: list[list[Piece]] = []
         blocks = (pair for piece in stretch for pair in _blocks(piece, needs, fair, cuts_blocks))
         for block, width in blocks:
             source, last = block.source, partitions[-1] if partitions else []
-            share = max(left // (2 * workers) if taper else fair, fair // SMALLEST_SHARE, fewest)
+            share = max(left // (2 * workers) if taper else fair, least)
             fits = last and rows < share and rows + block.rows <= source.partition_rows
             fits = fits and size + width * block.rows <= PARTITION_BYTES
             if fits and last[-1].source is source:
