@@ -74,6 +74,18 @@ def test_arrow_batches_are_cut_unless_they_are_compressed(tmp_path, monkeypatch,
     assert samples.risks(tmp_path, keep="note") == RISKS
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+def test_each_arrow_batch_is_cut_by_its_own_text(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(partitions, "PARTITION_BYTES", 300_000)
+    notes = ["a"] * 2000 + ["n" * 1000] * 1000
+    table = RECORDS.to_arrow().append_column("note", pa.array(notes, kind))
+    with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as writer:
+        writer.write_table(table, 1000)
+    assert [partition.rows for partition in plan(tmp_path)][-3:] == [250] * 3
+    assert plan(tmp_path)[0].rows >= 2000
+    assert samples.run(tmp_path, keep="note").table["note"].to_pylist() == notes
+
+
 @pytest.fixture
 def long_chunks(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_BYTES", 100_000)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, ConstBytes, ConstIntegers
+from oddsmill.kernels.arrays import Bytes, ConstBytes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel
 from oddsmill.kernels.machine import copy_bytes
 
@@ -11,14 +11,17 @@ MARGIN = 16
 
 @kernel
 def take_texts(
-    spelled: ConstBytes,
-    starts: ConstIntegers,
-    places: ConstIntegers,
-    ends: ConstIntegers,
-    out: Bytes,
-) -> None:
-    """Put the text of each place where `ends` says. Both sides reach MARGIN past their texts."""
+    spelled: ConstBytes, starts: ConstIntegers, places: ConstIntegers, ends: Integers, out: Bytes
+) -> int:
+    """Lay out the text of each place, and return their size. With no `out`, give only the `ends`.
+
+    Both sides reach MARGIN past their texts.
+    """
+    ends[0] = size = 0
     for row in range(len(places)):
-        start = starts[np.uint64(places[row])]
-        for done in range(0, ends[row + 1] - ends[row], MARGIN):
-            copy_bytes(out, ends[row] + done, spelled, start + done, 16)
+        place = places[row] + (len(starts) - 1) * (places[row] < 0)
+        start, stop = starts[np.uint64(place)], starts[np.uint64(place + 1)]
+        for done in range(0, stop - start if len(out) else 0, MARGIN):
+            copy_bytes(out, size + done, spelled, start + done, 16)
+        ends[row + 1] = size = size + stop - start
+    return size

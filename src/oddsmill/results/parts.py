@@ -26,6 +26,7 @@ spacing = deferred("oddsmill.results.spacing")
 
 # Ends each file of a kept or held night, so that not even `DIR/**/*.parquet` takes it.
 KEPT = ".kept"
+JOINED_BYTES = 1 << 16
 
 
 class Part(TypedDict):
@@ -89,7 +90,9 @@ def write_ahead(
 
 
 def _write_arrow(table: pa.Table, file: _Pieces) -> None:
-    with pa.ipc.new_file(file, table.schema) as writer:
+    # Each call of `file` must wait for the interpreter's lock. Large pieces pass the buffer by.
+    sink = pa.output_stream(file, buffer_size=JOINED_BYTES)
+    with sink, pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
     file.pieces = spacing.spaced(file.pieces)
 

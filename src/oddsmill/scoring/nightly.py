@@ -9,7 +9,7 @@ from oddsmill.engine.reuse import digest_of
 from oddsmill.engine.runs import Run
 from oddsmill.options.scoring import ScoreOptions
 from oddsmill.prepare.opening import select_rows
-from oddsmill.results.parts import write_draft
+from oddsmill.results.parts import draft_name, write_part
 from oddsmill.results.publishing import Publication
 from oddsmill.scoring.alerts import Alert, describe_alerts
 from oddsmill.scoring.batches import ScoreBatches
@@ -87,6 +87,10 @@ class Night:
         if by and self._watch.whole.may_name_ids and holds_ids(engine, by):
             hides_sites = True
             steps = self._score(hides_sites)
+        if by:  # A long table is then written while the night is judged.
+            levels, staged = self._watch.whole.level_table(self.job.counted), self._result
+            part = write_part(levels, staged.drafts, draft_name("arrow"), staged.disk)
+            run.parts["levels"] = [part]
         work, heading = self._describe_work(steps), self._watch.heading
         summary = summarise(self.job, self.tally, engine.account)
         summary["options"] = stated_options(self._options, self.job, self.tally)
@@ -102,9 +106,6 @@ class Night:
         self._ledger.stage(heading, self._entries)
         if not any(entry.rejected for entry in self._entries):
             run.parts["rejected"] = []
-        if by:
-            levels = self._watch.whole.level_table(self.job.counted)
-            run.parts["levels"] = [write_draft(levels, run.drafts, "arrow")]
         return {"work": work, "alerts": describe_alerts(self.alerts + alerts), "drift": drift}
 
     def _score(self, hides_sites: bool) -> list[Entry | Partition]:

@@ -87,12 +87,13 @@ class Profile:
         labels = [(column.term.column, level) for column in columns for level in column.levels]
         keys = sorted(self.vectors)
         counts = np.array([self.vectors[key][1 : 1 + len(labels)] for key in keys], np.int64)
-        sites, slots = np.nonzero(counts)
+        places = np.flatnonzero(counts != 0)
+        slots = places - (sites := places // max(len(labels), 1)) * len(labels)
         table = {
             "site": text_array([self.names[key] or None for key in keys], sites),
             "column": text_array([column for column, _ in labels], slots),
             "level": text_array([level for _, level in labels], slots),
-            "records": number_array(counts[sites, slots]),
+            "records": number_array(counts.take(places)),
         }
         return pa.Table.from_arrays(list(table.values()), list(table))
 

@@ -24,6 +24,7 @@ from oddsmill.system.imports import pl
 
 # The whole of a name, which has its length before it and a zero after it.
 PANDAS_TYPE = re.compile(rb"(?<=\0\0\0)pandas\.(interval|period)\0")
+PLAIN = pa.string(), pa.large_string()
 
 
 class IpcSource(FileSource):
@@ -56,12 +57,24 @@ class IpcSource(FileSource):
             if not self._is_stream:
                 reader = map(reader.get_batch, range(reader.num_record_batches))
             self.bounds, self._offsets = [0], [0]
+            # The buffers of plain text tell its size. A dictionary or a view may repeat a text.
+            plain = () if self._is_stream or self.is_compressed else needs.kept
+            self._text_bytes: dict[str, list[int]] = {
+                field.name: [] for field in schema if field.name in plain and field.type in PLAIN
+            }
             for batch in reader:
+                for name, sizes in self._text_bytes.items():
+                    sizes.append(batch[name].get_total_buffer_size() // max(len(batch), 1))
                 self.bounds.append(self.rows + batch.num_rows)
                 self._offsets.append(file.tell())
             # A stream has no footer, so only its end marker shows that no batch is missing.
             if self._is_stream and file.read_at(8, file.size() - 8) != b"\xff" * 4 + bytes(4):
                 raise self.damaged("it is cut short")
+
+    def row_bytes(self, kept: Sequence[str]) -> Sequence[int]:
+        sampled = super().row_bytes([name for name in kept if name not in self._text_bytes])
+        known = (self._text_bytes[name] for name in kept if name in self._text_bytes)
+        return [sum(sizes) for sizes in zip(sampled, *known, strict=True)]
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         table = self._table(columns, start, stop)

@@ -17,9 +17,11 @@ def text_array(texts: Sequence[str | None], places: Any = None) -> pa.Array:
     is_filled = np.array([text is not None for text in texts], bool)
     ends, data = sizes.cumsum(), np.frombuffer(b"".join([*spelled, bytes(MARGIN)]), np.uint8)
     if places is not None:
-        places = np.arange(len(texts))[places]
-        starts, ends, is_filled = ends, np.append(0, sizes[1:][places].cumsum()), is_filled[places]
-        take_texts(data, starts, places, ends, data := allocate(int(ends[-1]) + MARGIN, np.uint8))
+        # That refuses a place that is out of range, which the kernel would follow.
+        is_filled = is_filled.take(places := np.ascontiguousarray(places, np.int64))
+        taken = data, ends, places, (ends := allocate(len(places) + 1, np.int64))
+        data = allocate(take_texts(*taken, np.empty(0, np.uint8)) + MARGIN, np.uint8)
+        take_texts(*taken, data)
     buffers = np.packbits(is_filled, bitorder="little"), ends, data[: ends[-1]]
     return pa.Array.from_buffers(pa.large_string(), len(is_filled), [*map(pa.py_buffer, buffers)])
 
