@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import oddsmill
+from oddsmill.studies.survey import Survey
 from tests.evaluation.populations import Design
 from tests.evaluation.studies import evaluate, expanded, first, labelled, write_unevenly
 
@@ -16,7 +17,9 @@ ERRORS = {
 
 
 def errors(result, tables=ERRORS):
-    return np.concatenate([result[t][column].to_numpy() for t in tables for column in ERRORS[t]])
+    return np.concatenate(
+        [result[t][column].to_numpy() for t in tables if t in result for column in ERRORS[t]]
+    )
 
 
 def analytic(records, **options):
@@ -106,6 +109,7 @@ ID = pl.col("patient_id")
 EDGE_RISKS = (0.1, 0.2, 0.25, 0.5)
 
 
+@pytest.mark.parametrize("scores", ["a", ["a", "b"]], ids=["packed", "paired"])
 @pytest.mark.parametrize(
     ("change", "options"),
     [
@@ -143,8 +147,8 @@ EDGE_RISKS = (0.1, 0.2, 0.25, 0.5)
         "three giants",
     ],
 )
-def test_pools_give_the_patients_errors_and_their_exact_number(change, options, in_pools):
-    records = clustered(40_000)
+def test_pools_give_the_patients_errors_and_their_exact_number(change, options, scores, in_pools):
+    records, options = clustered(40_000), options | {"scores": scores}
     records = records.with_columns(change.name.keep())
     exact, pooled = analytic(records, **options), in_pools(records, **options)
     assert errors(pooled) == pytest.approx(errors(exact), rel=0.02)
@@ -189,20 +193,49 @@ def test_pools_give_the_errors_of_groups_and_of_their_contrasts(site, options, i
     assert pooled.pooled["share_patients"] == exact.pooled["share_patients"]
 
 
-def test_pools_are_the_same_for_any_split_and_refuse_a_placeholder(in_pools, tmp_path):
+A, Y = pl.col("a"), pl.col("y")
+
+
+@pytest.mark.parametrize(
+    ("score", "options", "passes"),
+    [
+        (A, {}, 2),
+        (A.log(), {}, 2),
+        (A.round(4), {"binormal": True}, 2),
+        (A.clip(0.1, 0.6), {"weight": "w"}, 2),
+        (A, {"sampling_weight": "w", "specificity": [0, 0.999, 1], "sensitivity": [0.01, 1]}, 2),
+        # All controls lie among a few cases, so one grade holds many on each side of a threshold.
+        (pl.when(Y).then(A).otherwise(A.filter(Y).median() + A / 5000), {}, 3),
+    ],
+    ids=["risk", "no risk", "binormal", "large ties", "ends", "crowded"],
+)
+def test_grades_give_the_errors_of_exact_slots(score, options, passes, in_pools, monkeypatch):
+    records = clustered(40_000).with_columns(a=score)
+    exact, made, collect = in_pools(records, **options), [], Survey.collect
+    monkeypatch.setattr(Survey, "collect", lambda *a, **k: made.append(1) or collect(*a, **k))
+    packed = in_pools(records, scores="a", **options)
+    assert len(made) == passes
+    for table in packed.keys() & {*ERRORS, "binormal"} - {"comparisons"}:
+        found, wanted = (
+            pl.DataFrame(result[table]).filter(score="a").select(pl.col(pl.Float64)).to_numpy()
+            for result in (packed, exact)
+        )
+        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-12, err_msg=table)
+
+
+@pytest.mark.parametrize("shape", [{"by": "site", "scores": ["a", "b"]}, {"scores": "a"}])
+def test_pools_are_the_same_for_any_split_and_refuse_a_placeholder(shape, in_pools, tmp_path):
     records = clustered(20_000).with_columns(
         pl.when(ID % 7 > 0).then(ID), site=ID % 11 + pl.col("w")
     )
     write_unevenly(records, tmp_path / "store")
     (tmp_path / "store" / "part-0.csv").unlink()
-    options = {"by": "site", "sampling_weight": "w"}
+    options = {"sampling_weight": "w", **shape}
     whole = in_pools(records[7:], workers=1, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("oddsmill.evaluation.evaluate.MOST_EXACT_ROWS", 0)
-        split = oddsmill.evaluate(
-            tmp_path / "store", outcome="y", scores=["a", "b"], workers=3, **options
-        )
+        split = oddsmill.evaluate(tmp_path / "store", outcome="y", workers=3, **options)
     assert split.summary["patients"] == whole.summary["patients"]
-    assert all(split[table] == whole[table] for table in (*ERRORS, "groups", "contrasts"))
+    assert all(split.get(table) == whole.get(table) for table in (*ERRORS, "groups", "contrasts"))
     with pytest.raises(oddsmill.InputError, match="placeholder"):
         in_pools(records.with_columns(ID.fill_null(0)))

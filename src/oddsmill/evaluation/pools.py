@@ -17,12 +17,13 @@ import numpy as np
 
 from oddsmill.evaluation.bins import Bins
 from oddsmill.evaluation.dealing import Dealt, count_patients, groups_share_patients
+from oddsmill.evaluation.grades import Packed
 from oddsmill.evaluation.points import Points, Terms, UnitRisks
 from oddsmill.evaluation.runs import Runs
 from oddsmill.evaluation.slot_index import FIRST_RANK, SlotIndex
 from oddsmill.evaluation.units import Recode, SamplingUnits, small_sample_factor
 from oddsmill.kernels import influences
-from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate, filled
+from oddsmill.kernels.arrays import Codes, Floats, Integers, Shorts, filled
 from oddsmill.kernels.influences import FIRST_BIN, PLACES, POOLS, SHORT_BINS
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.studies.patients import check_not_shared
@@ -144,11 +145,25 @@ class Pools(SamplingUnits):
 
     def each_sums(self, cells: Any, influences: Iterable[Floats], count: int) -> Iterator[Floats]:
         """Several influences share each reading of the rows."""
+        if isinstance(cells, Packed):
+            yield from self._packed_sums(cells, influences)
+            return
         left = iter(influences)
         for first in range(0, count, WIDTH):
             width = min(count - first, WIDTH)
             sums = self._sums(cells, self._table(itertools.islice(left, width), width), width)
             yield from map(np.ascontiguousarray, sums[:width])
+
+    def _packed_sums(self, rows: Packed, influences: Iterable[Floats]) -> Iterator[Floats]:
+        tables, exact = [], {}
+        for at, influence in enumerate(influences):
+            if (table := rows.by_code(influence)) is None:
+                exact[at] = self.sums(rows.cells(), influence)
+            else:
+                tables.append(table)
+        graded = self.each_sums(rows.codes, tables, len(tables))
+        for at in range(len(tables) + len(exact)):
+            yield exact[at] if at in exact else next(graded)
 
     def _table(self, influences: Iterable[Floats], width: int) -> Floats:
         """Lay influences side by side, with room to read a whole vector at the last cell.
@@ -218,12 +233,6 @@ class Pools(SamplingUnits):
         return np.minimum(sizes, self.rows), np.count_nonzero(totals, axis=2)
 
 
-def short_bins(risks: ConstFloats, is_case: Any) -> Shorts:
-    found = allocate(len(risks), np.uint16)
-    influences.short_bins(risks, is_case.view(np.uint8), found)
-    return found
-
-
 def _bin_ranks(groups: Any, short: Any) -> Floats:
     return np.asarray(groups * (2.0 * SHORT_BINS) + short + FIRST_RANK)
 
@@ -240,7 +249,7 @@ class PooledRisks(UnitRisks):
         """Each bin's cell, the number of cells, and the rows' cells."""
         bins = self.bins
         # A bin's mean will not do to find it: that of risks tied on its edge may round past it.
-        short = 2 * (bins.bins - FIRST_BIN).clip(0, SHORT_BINS - 1) + bins.outcomes
+        short = 2 * (FIRST_BIN - bins.bins).clip(0, SHORT_BINS - 1) + bins.outcomes
         if bins.runs.count == 1:
             return short, 2 * SHORT_BINS, self.risks
         ranks, cells = np.unique(_bin_ranks(bins.means.groups, short), return_inverse=True)

@@ -16,9 +16,10 @@ from oddsmill.evaluation.bins import RiskSummary
 from oddsmill.evaluation.calibration import Calibration
 from oddsmill.evaluation.curve import Cases, Curve, case_rows, control_placements
 from oddsmill.evaluation.dealing import Dealt
+from oddsmill.evaluation.grades import Grades, short_bins
 from oddsmill.evaluation.group_counts import GroupCounts, GroupMarks, Stack
 from oddsmill.evaluation.points import UnitRisks
-from oddsmill.evaluation.pools import PooledRisks, Pools, short_bins
+from oddsmill.evaluation.pools import PooledRisks, Pools
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels.arrays import Floats
@@ -93,13 +94,15 @@ class SlotCounts:
         sampling: Sampling | None,
         marks: GroupMarks | None,
         is_dealt: bool,
+        grades: Grades | None,
     ) -> None:
         """Scores with `placements` are paired. With `held_risks`, even empty, rows are held."""
         self._cases, self._placements, self._held_risks = cases, placements, held_risks
         self._heaviest, self._sampling, self._is_dealt = heaviest, sampling, is_dealt
+        self._grades = grades
         self.counts = [np.zeros(scored.index.slots, np.int64) for scored in cases]
         self.gaps = dict.fromkeys(itertools.combinations(range(len(placements)), 2), Fraction(0))
-        # In place of scores, these have each score's cells and then the held risks.
+        # In place of scores, these have each score's cells and then the held risks, or packed rows.
         self.held: list[Observations] = []
         self.groups = GroupCounts(marks) if marks else None
         # The first pass could not know the unit of sampling weights.
@@ -126,7 +129,10 @@ class SlotCounts:
             for first, second in self.gaps:
                 high, low = sum_squared_gaps(placed[first], placed[second], shares)
                 self.gaps[first, second] += Fraction(((high << 40) + low) * self._heaviest, 1 << 80)
-        if self._held_risks is not None:
+        if self._grades:
+            packed: Any = [self._grades.pack(seen.scores[0], slots[0], seen.is_case)]
+            self.held.append(dataclasses.replace(seen, scores=packed, **NO_ROWS))
+        elif self._held_risks is not None:
             cells: Any = map(Cases.to_cells, self._cases, slots, itertools.repeat(seen.is_case))
             risks = (seen.scores[score] for score in self._held_risks)
             if self._is_dealt:
@@ -144,6 +150,10 @@ class SlotCounts:
             summary.merge(later.risks[score])
         if self.groups and later.groups:
             self.groups.merge(later.groups)
+
+    def columns(self) -> list[Any]:
+        """Return each column that is held, by partition."""
+        return list(zip(*(part.scores for part in self.held), strict=True))
 
 
 @dataclass
@@ -227,7 +237,17 @@ def rank_sample(
     start = functools.partial(
         SlotCounts, cases, placements, heaviest, held, sampling, grouped, bool(pools)
     )
-    counted = survey.collect("Counting", start, size, reads_ids=not pools)
+    # Grades would blur the gaps between two close scores, and the marks of a small group.
+    grades = (
+        Grades(cases[0].index.marks, bool(risks)) if pools and not (cases[1:] or grouped) else None
+    )
+
+    def count(grades: Grades | None) -> SlotCounts:
+        return survey.collect(
+            "Counting", functools.partial(start, grades), size, reads_ids=not pools
+        )
+
+    counted = count(grades)
     curves = list(map(Cases.curve, cases, counted.counts, itertools.repeat(sampling)))
     placed = [
         curves[score].case_placements()[cases[score].index.locate(values[score]) >> 1]
@@ -241,10 +261,13 @@ def rank_sample(
     summaries = {score: own for score, own in enumerate(gathered.risks) if own.is_risk}
     sample = RankedSample(curves, gaps, counted.groups, bool(pools), summaries | counted.risks)
     if pools:
-        columns = zip(*(part.scores for part in counted.held), strict=True)
-        for curve in curves:
-            curve.units, curve.cells = pools, next(columns)
-        sample.risks = dict(zip(risks, columns, strict=True))
+        columns = counted.columns()
+        if grades:
+            cells = functools.cache(lambda: count(None).columns()[0])
+            columns = [grades.as_cells(columns[0], curves[0], cells), grades.as_bins(columns[0])]
+        for curve, own in zip(curves, columns, strict=False):
+            curve.units, curve.cells = pools, own
+        sample.risks = dict(zip(risks, columns[len(curves) :], strict=False))
         _give_back_memory()
         return sample
     return _with_rows(sample, counted.held, risks) if holds_rows else sample

@@ -22,15 +22,15 @@ from oddsmill.kernels.curves import cases_found, false_alarms_raised, share_of, 
 from oddsmill.kernels.distinct_values import GOLDEN, mix
 from oddsmill.kernels.machine import address_of, bits_of
 from oddsmill.kernels.moments import BIN_SHIFT
-from oddsmill.kernels.vectors import WIDTH, add_product, prefetch, vector_at
+from oddsmill.kernels.vectors import WIDTH, add_product, prefer_wide_vectors, prefetch, vector_at
 
 # Gauss's rule on [0, 1].
 NODES, NODE_WEIGHTS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 5 / 18)
 POOL_BITS, AHEAD, STRETCH = 15, 32, 1024
 PLACES = STRETCH + AHEAD
 POOLS = 1 << POOL_BITS
-# A short bin is one of `kernels.moments` for odds within 2**-512 and 2**512, and the class.
-FIRST_BIN, SHORT_BINS = 511 << (52 - BIN_SHIFT), 1 << 15
+# Short bins are those of `kernels.moments`, from odds against of 2**256 down to 2**-256.
+FIRST_BIN, SHORT_BINS = (1023 + 256) << (52 - BIN_SHIFT), 1 << 14
 
 ConstSingles = Annotated[NDArray[np.float32], np.float32, "const"]
 
@@ -221,10 +221,33 @@ def mark_ids(ids: ConstCodes, shift: int, bits: Bytes) -> None:
 
 
 @kernel
-def short_bins(risks: ConstFloats, classes: ConstBytes, out: Shorts) -> None:
+def pack_rows(
+    risks: ConstFloats, classes: ConstBytes, slots: ConstCodes, grades: ConstShorts, out: Shorts
+) -> None:
+    """Give each row its class, plus twice its short bin and its slot's grade, if it has those."""
+    prefer_wide_vectors()
+    for row in range(len(classes)):
+        out[row] = classes[row]
     for row in range(len(risks)):
-        bin_ = (bits_of((1.0 - risks[row]) / (risks[row] + 0.0)) >> BIN_SHIFT) - FIRST_BIN
-        out[row] = 2 * min(max(bin_, 0), SHORT_BINS - 1) + classes[row]
+        bin_ = FIRST_BIN - (bits_of((1.0 - risks[row]) / (risks[row] + 0.0)) >> BIN_SHIFT)
+        out[row] += 2 * min(max(bin_, 0), SHORT_BINS - 1)
+    for row in range(len(slots)):
+        out[row] += 2 * grades[np.uint32(slots[row])]
+
+
+@kernel
+def average(counts: ConstIntegers, edges: ConstIntegers, values: ConstFloats, out: Floats) -> float:
+    """Give the mean between each two edges. Return the share of the squares that those hide."""
+    within = between = 0.0
+    for run in range(len(out)):
+        held, own = counts[edges[run] : edges[run + 1]], values[edges[run] : edges[run + 1]]
+        size, sums, squares = total(held), 0.0, 0.0
+        for at in range(len(own)):
+            sums += held[at] * own[at]
+            squares += held[at] * own[at] ** 2
+        out[run] = mean = sums / max(size, 1)
+        within, between = within + (squares - sums * mean), between + sums * mean
+    return within / (within + between) if within > 0 else 0.0
 
 
 @step
