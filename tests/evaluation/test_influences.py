@@ -201,7 +201,7 @@ A, Y = pl.col("a"), pl.col("y")
     [
         (A, {}, 2),
         (A.log(), {}, 2),
-        (A.round(4), {"binormal": True}, 2),
+        (A.round(2), {"binormal": True}, 2),
         (A.clip(0.1, 0.6), {"weight": "w"}, 2),
         (A, {"sampling_weight": "w", "specificity": [0, 0.999, 1], "sensitivity": [0.01, 1]}, 2),
         # All controls lie among a few cases, so one grade holds many on each side of a threshold.

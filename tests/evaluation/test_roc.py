@@ -1,3 +1,8 @@
+import itertools
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -90,6 +95,38 @@ def test_large_samples_equal_the_rank_formula(rows, share):
     found = oddsmill.roc(y, s, workers=3).auc
     assert found[:2] == pytest.approx((of_cases.mean(), se), rel=1e-11)
     assert found == oddsmill.roc(y, s, workers=1).auc
+
+
+@pytest.mark.parametrize(("rows", "share"), [(900, 0.01), (20_000, 0.01), (40_000, 0.5)])
+@pytest.mark.parametrize("digits", [0, 3, 17])
+def test_sorting_and_counting_give_one_curve_that_outlives_its_scores(rows, share, digits):
+    generator = np.random.default_rng(3)
+    y = generator.random(rows) < share
+    s = generator.normal(y).round(digits)
+    counted, found = oddsmill.roc(y, s, np.ones(rows)), oddsmill.roc(y, s, workers=2)
+    for wrong, side in itertools.product((np.nan, -np.nan, np.inf, -np.inf), (y, ~y)):
+        with pytest.raises(oddsmill.InputError, match="1 values of score"):
+            oddsmill.roc(y, np.where(np.arange(rows) == side.argmax(), wrong, s), workers=2)
+    s[:], y[:] = 0, False
+    found = pickle.loads(pickle.dumps(found))
+    assert (found.cases, found.controls) == (counted.cases, counted.controls)
+    assert found.auc.value == counted.auc.value
+    assert found.auc == pytest.approx(counted.auc, rel=1e-12)
+    assert found.table() == counted.table()
+
+
+def test_a_fork_does_not_wait_for_its_parents_threads():
+    program = """
+import os, signal, numpy as np, oddsmill
+rows = np.arange(100_000.0)
+area = lambda: oddsmill.roc(rows > 50_000, rows, workers=2).auc.value
+area(), area()
+if not os.fork():
+    signal.alarm(60)
+    os._exit(int(7 * area()))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "7\n"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from oddsmill.engine.executors import threads
-from oddsmill.kernels.sorting import count_sorted, sort, sorted_floats
+from oddsmill.kernels.sorting import place_sorted, sort, sorted_floats
 from oddsmill.studies.repeats import Hashes, repeats
 
 SHAPES = {
@@ -35,12 +35,15 @@ def test_each_hash_is_listed_as_often_as_it_repeats():
     assert np.array_equal(np.sort(np.concatenate(found)), distinct.repeat(counts - 1))
 
 
-@pytest.mark.parametrize("size", [0, 3, 4, 9, 300])
-def test_a_merge_counts_each_slot_as_bisection_does(size):
+@pytest.mark.parametrize("levels", [1, 5, 60, 10**9])
+@pytest.mark.parametrize("shift", [-2, 0, 0.5, 2])
+@pytest.mark.parametrize("size", [1, 31, 32, 33, 64, 700])
+def test_sorted_values_are_placed_as_comparing_every_pair_places_them(size, shift, levels):
     generator = np.random.default_rng(size)
-    values, marks = (np.sort(generator.integers(60, size=n)).astype(float) for n in (size, 25))
-    marks = np.unique(marks)
-    slots = np.searchsorted(marks, values) + np.searchsorted(marks, values, "right")
-    counts = np.full(2 * len(marks) + 1, -1)
-    counts[-1] = size - count_sorted(values, marks, counts)
-    assert np.array_equal(counts, np.bincount(slots, minlength=len(counts)))
+    others = np.sort(generator.integers(levels, size=size)).astype(float)
+    for count in (1, 3, 900):
+        values = np.sort(generator.integers(levels, size=count)) + float(int(shift * levels))
+        places = ((values[:, None] > others) + (values[:, None] == others) / 2).mean(axis=1)
+        mean, variance = place_sorted(values, others)
+        assert (mean, variance) == pytest.approx((places.mean(), places.var()), abs=1e-15)
+        assert (variance == 0) == (np.ptp(places) == 0)

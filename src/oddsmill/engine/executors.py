@@ -1,14 +1,16 @@
 """Where tasks run: on threads, on a Dask cluster, or on the caller's executor."""
 
-import _thread
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from oddsmill.options.kinds import MOST_WORKERS
 from oddsmill.options.shared import dask_client
 from oddsmill.system.classes import dataclass
 
@@ -120,17 +122,14 @@ def threads(workers: int) -> Iterator[concurrent.futures.Executor]:
 
 
 def beside(work: Callable[[], Result]) -> concurrent.futures.Future[Result]:
-    """Start a short task. A pool would wait for its thread to start and to end, for 0.4 ms."""
-    future = concurrent.futures.Future[Result]()
+    """Start a short task. A new thread is often put on its caller's core, so these are kept."""
+    return _kept_threads(os.getpid()).submit(work)
 
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
 
-    _thread.start_new_thread(run, ())
-    return future
+@functools.cache
+def _kept_threads(process: int) -> concurrent.futures.Executor:
+    """A fork has none of its parent's threads. They start only as they are needed."""
+    return concurrent.futures.ThreadPoolExecutor(MOST_WORKERS, "oddsmill-kept")
 
 
 def run_in_turns(

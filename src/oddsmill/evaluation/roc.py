@@ -1,8 +1,8 @@
 """`oddsmill.roc`: the curve of arrays that are already in memory."""
 
+import functools
 import math
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -16,11 +16,11 @@ from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
 from oddsmill.evaluation.curve import Cases, Curve, Targets, case_rows
 from oddsmill.evaluation.influences import of_area, variances
-from oddsmill.evaluation.runs import Runs
 from oddsmill.evaluation.sampling import Sampling
+from oddsmill.evaluation.sorted_classes import SortedClasses
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels import curves, sorting
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, allocate, filled
+from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, filled
 from oddsmill.options import kinds
 from oddsmill.options.evaluation import MOST_REPLICATES
 from oddsmill.sources.batch import to_coded
@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from oddsmill.evaluation.binormal_fit import BinormalFit
 
 BLOCK = 1 << 20
-# From this share of cases, sorting both classes is faster than looking each record up.
-MANY_CASES = 0.1
+# From this share of cases, or up to so many records, sorting is faster than looking each one up.
+MANY_CASES, FEW_ROWS = 0.2, 1 << 14
 Shape = Literal["conventional", "proper"]
 
 
@@ -49,14 +49,27 @@ class Roc:
         (1.0, 0.25)
     """
 
-    def __init__(self, curve: Curve, confidence: float, interval: Interval, workers: int) -> None:
-        self._curve, self._workers = curve, workers
-        self.controls, self.cases = curve.records.ravel().tolist()
-        area, variance = curve.area_and_variance
-        if curve.units:
-            variance = variances(curve, {curves.AREA: lambda: of_area(curve)})[curves.AREA].total
-        size = curve.sizes.min(axis=0)
+    def __init__(
+        self, ranked: SortedClasses | Curve, confidence: float, interval: Interval, workers: int
+    ) -> None:
+        self._ranked, self._workers = ranked, workers
+        # These end as scalars, on which NumPy is many times as quick as on arrays of one.
+        area: Any
+        variance: Any
+        size: Any
+        if isinstance(ranked, SortedClasses):
+            self.controls, self.cases = ranked.records
+            (area, variance), size = ranked.area_and_variance(), min(ranked.records)
+        else:
+            self.controls, self.cases = ranked.records.ravel().tolist()
+            (area, variance), size = ranked.area_and_variance[:, 0], ranked.sizes.min()
+            if ranked.units:
+                [variance] = variances(ranked, {0: lambda: of_area(ranked)})[0].total
         self.auc: Estimate = area_estimate(area, variance, size, confidence, interval).only()
+
+    @functools.cached_property
+    def _curve(self) -> Curve:
+        return self._ranked.curve() if isinstance(self._ranked, SortedClasses) else self._ranked
 
     def __repr__(self) -> str:
         return f"<Roc of {self.cases:,} cases and {self.controls:,} controls: {self.auc}>"
@@ -143,19 +156,28 @@ def roc(
         used = weights > 0
         _check_finite(scores)
         is_case, scores, weights = is_case[used], scores[used], weights[used]
-    curve = _count(is_case, scores, weights, sampling_weight is not None, workers)
-    result = Roc(curve, confidence, interval, workers)
+    ranked: SortedClasses | Curve | None = None if len(weights) else _sort(is_case, scores, workers)
+    ranked = ranked or _count(is_case, scores, weights, sampling_weight is not None, workers)
+    result = Roc(ranked, confidence, interval, workers)
     for message in area_warnings("score", result.auc):
         warnings.warn(message, ResultWarning, stacklevel=2)
     return result
 
 
+def _sort(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int) -> SortedClasses | None:
+    """Return None where counting is the faster, or a class is empty."""
+    cases, rows = int(np.count_nonzero(is_case)), len(scores)
+    if not MANY_CASES * rows * (rows > FEW_ROWS) < cases < rows:
+        return None
+    found = SortedClasses(is_case, scores, cases, workers)
+    if not found.are_finite:
+        _check_finite(scores)
+    return found
+
+
 def _count(
     is_case: NDArray[np.bool_], scores: ConstFloats, weights: Any, is_sampled: bool, workers: int
 ) -> Curve:
-    if not len(weights) and MANY_CASES * len(scores) < np.count_nonzero(is_case) < len(scores):
-        _check_finite(scores)
-        return _merge(is_case, scores, workers)
     rows, sampling = case_rows(is_case), None
     if len(weights) and not is_sampled:
         check_classes("outcome", int(weights[rows].sum()), int(weights[~is_case].sum()))
@@ -191,28 +213,6 @@ def _count(
         curve.units = SamplingUnits.of(numbers, is_case.copy(), weights)
         curve.cells = cases.to_cells(cases.index.locate(scores), is_case)
     return curve
-
-
-def _merge(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int) -> Curve:
-    def of_class(wanted: int) -> Floats:
-        picked = allocate(sizes[wanted] + 1, np.float64)
-        sorting.pick_class(scores, np.ascontiguousarray(is_case).view(np.uint8), wanted, picked)
-        return picked[:-1]
-
-    sizes = len(scores) - (count := int(np.count_nonzero(is_case))), count
-
-    def start(work: Callable[[], Any]) -> Callable[[], Any]:
-        return beside(work).result if workers > 1 else work
-
-    later = start(lambda: Cases(of_class(1), UNWEIGHTED))
-    controls, cases = sorting.sorted_floats(of_class(0)), later()
-    marks, counts = cases.index.marks, allocate(cases.index.slots, np.int64)
-    half = len(marks) // 2
-    lower = start(lambda: sorting.count_sorted(controls, marks[:half], counts))
-    rest = controls[np.searchsorted(controls, marks[half - 1], "right") if half else 0 :]
-    counts[-1] = len(rest) - sorting.count_sorted(rest, marks[half:], counts[2 * half :])
-    lower()
-    return Curve(marks, cases.counts, counts, Runs(np.array([0, len(marks)])), None)
 
 
 def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:

@@ -1,5 +1,7 @@
 """Sort by dealing into buckets. Where NumPy has no vector sort, that is four times as fast."""
 
+from typing import Any
+
 import numpy as np
 
 from oddsmill.kernels.arrays import (
@@ -10,12 +12,12 @@ from oddsmill.kernels.arrays import (
     Integers,
     allocate,
 )
-from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.machine import bits_of, float_of
+from oddsmill.kernels.compile import kernel, operation, step
+from oddsmill.kernels.machine import _address, bits_of, float_of, ir, types
 
 # Words that outgrow the cache are dealt to few buckets, and the rest to a bucket or two each.
 CACHED, FEW_BITS, MOST_BITS = 1 << 15, 11, 16
-SHORT, AHEAD = 24, 4
+SHORT, WINDOW = 24, 32
 
 
 @step
@@ -145,25 +147,52 @@ def pick_class(values: ConstFloats, classes: ConstBytes, wanted: int, out: Float
         size += (classes[row] != 0) == wanted
 
 
+@operation
+def count_below(typing: Any, values: Any, at: Any, limit: Any) -> Any:
+    """Count those of `values[at : at + WINDOW]` that are below the limit."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, values, arguments[0], arguments[1], WINDOW)
+        held = builder.load(address, align=1)
+        first = builder.insert_element(held, arguments[2], ir.IntType(32)(0))
+        limits = builder.shuffle_vector(first, held, ir.VectorType(ir.IntType(32), WINDOW)(None))
+        bits = builder.bitcast(builder.fcmp_ordered("<", held, limits), ir.IntType(WINDOW))
+        return builder.zext(builder.ctpop(bits), ir.IntType(64))
+
+    return types.int64(values, types.int64, types.float64), emit
+
+
 @kernel
-def count_sorted(values: ConstFloats, marks: ConstFloats, counts: Integers) -> int:
-    """Count rising values in each slot of `kernels.slots` but the last. Return the total."""
-    row = np.uint64(0)
-    for mark in range(len(marks)):
-        limit, start, passed = marks[mark], row, AHEAD
-        # Looking at several values at once leaves few branches to guess wrong.
-        while passed == AHEAD and np.int64(row) + AHEAD <= len(values):
-            passed = 0
-            for ahead in range(AHEAD):
-                passed += values[row + np.uint64(ahead)] < limit
-            row += np.uint64(passed)
-        while np.int64(row) < len(values) and values[row] < limit:
-            row += np.uint64(1)
-        below = row
-        while np.int64(row) < len(values) and values[row] == limit:
-            row += np.uint64(1)
-        counts[2 * mark], counts[2 * mark + 1] = below - start, row - below
-    return int(np.int64(row))
+def place_sorted(values: ConstFloats, others: ConstFloats) -> tuple[float, float]:
+    """Return the mean and the variance of the share of `others` below a value, ties as a half.
+
+    Both rise. The variance is that of a population.
+    """
+    # Squares are taken about the middle value's place, so little cancels, and equal places give 0.
+    middle, usual = values[len(values) // 2], 0
+    for other in range(len(others)):
+        usual += int(others[other] < middle) + int(others[other] <= middle)
+    window = passed = gap = gaps = 0
+    squares, last, end = 0.0, np.nan, len(others) - WINDOW
+    for row in range(len(values)):
+        value = values[row]
+        if value != last:
+            # The window moves in whole steps, so a value's count does not wait for the last one's.
+            while window <= end and others[np.uint64(window + WINDOW - 1)] < value:
+                window += WINDOW
+            if window <= end:
+                passed = window + count_below(others, window, value)
+            else:
+                passed = max(passed, window)
+                while passed < len(others) and others[np.uint64(passed)] < value:
+                    passed += 1
+            below = passed
+            while passed < len(others) and others[np.uint64(passed)] == value:
+                passed += 1
+            gap, last = below + passed - usual, value
+        gaps, squares = gaps + gap, squares + float(gap) ** 2
+    size, whole = len(values), 2.0 * len(others)
+    return (gaps + usual * size) / (whole * size), (squares / size - (gaps / size) ** 2) / whole**2
 
 
 @kernel
