@@ -20,6 +20,8 @@ from oddsmill.kernels.vectors import prefetch
 # table has the code, what the key belongs to, and the key: one or two words, or a text's bytes.
 MOST_RECENT_BITS, RECENT_FIELDS = 14, 8
 KEY_BYTES, STRIDE = 32, 64
+# So few cells among a page's blanks touch few of its lines, which are best fetched all at once.
+SCATTERED = layouts.BLOCK_ROWS // 6
 WORD_MASKS = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(KEY_BYTES)], np.uint64)
 LAST_WORDS = np.arange(-8, KEY_BYTES - 8).clip(0)
 
@@ -90,9 +92,10 @@ def entry_of(recent: Integers, owner: int, first: int, second: int) -> int:
 def recall_words(at: int, size: int, owner: int, cells: Any, recent: Integers, out: Codes) -> int:
     """Code cells of `size` bytes until one is not recent, and return its index."""
     rows, start, stop = cells
+    ahead = 0 if 0 < len(rows) <= SCATTERED else layouts.AHEAD
     for index in range(start, stop):
         cell = rows[np.uint64(index)] if len(rows) else index
-        prefetch(at + size * cell + layouts.AHEAD)
+        prefetch(at + size * cell + ahead)
         words = array_at(at + size * cell, size >> 3, np.int64)
         first, second = words[0], words[1] if size > 8 else 0
         entry = array_at(entry_of(recent, owner, first, second), 4, np.int64)
@@ -149,6 +152,8 @@ def code_words(
     # A view names its text by a place in the buffers of its own array.
     owner = page["texts_at"] if is_view else -KEY_BYTES * (column + 1)
     at, index = page["at"] + 16 * skip if is_view else address_of(words), 0
+    for cell in rows[: len(rows) * (is_view and len(rows) <= SCATTERED)]:
+        prefetch(at + 16 * cell)
     while True:
         index = recall_any_words(at, is_view, owner, (rows, index, present), recent, out)
         if index == present:
