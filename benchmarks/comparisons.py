@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Comparison:
     once: tuple[str, ...] = ()
     # Some ways leave threads spinning, so each waits for those of the last.
     waits: bool = False
+    # Turns what oddsmill returns into those numbers, outside the timing.
+    read: Callable[[Any], object] = np.asarray
 
 
 class _WaitingRace(Race):
@@ -45,7 +48,7 @@ class _WaitingRace(Race):
 def compare(comparison: Comparison, out: Path, repeats: int) -> None:
     kind = _WaitingRace if comparison.waits else Race
     race = kind({name: lambda _, way=way: way() for name, way in comparison.ways.items()}, out)
-    expected = race.run("oddsmill")
+    expected = comparison.read(race.run("oddsmill"))
     for name in [name for name in race.ways if name != "oddsmill"]:
         found, tolerance = race.run(name), comparison.tolerance
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, err_msg=name)

@@ -26,6 +26,8 @@ KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
 TABLES = {
     "14 factors and 8 numbers": MixedTable(),
     "20 numbers": MixedTable(levels=(), counts=0, decimals=(None,) * 20),
+    "50 numbers": MixedTable(levels=(), counts=0, decimals=(None,) * 50),
+    "one factor and one number": MixedTable(levels=(4,), counts=0, decimals=(1,)),
     "4 counts and 8 rounded numbers": MixedTable(levels=(), decimals=(0, 1, 2, 1) * 2),
 }
 
@@ -90,9 +92,11 @@ def _table_fits(name: str, frame: pl.DataFrame, curved: list[str]) -> Comparison
 
     def with_oddsmill() -> object:
         options = {"continuous": numbers, "spline": dict.fromkeys(curved, len(KNOT_QUANTILES))}
-        fit = oddsmill.fit(
+        return oddsmill.fit(
             frame, outcome="cancer", predictors=factors + numbers, quiet=True, **options
         )
+
+    def log_odds(fit: Any) -> object:
         effects = (term.effect_query(shown[term.column]) for term in fit.model.terms)
         return shown.select(fit.model.intercept + pl.sum_horizontal(effects)).to_series().to_numpy()
 
@@ -146,7 +150,8 @@ def _table_fits(name: str, frame: pl.DataFrame, curved: list[str]) -> Comparison
         )
     title = f"Fit of {len(y):,} records, {name}" + f", {len(curved)} as splines" * bool(curved)
     targets = {tuple(rivals): SPLINE_TARGET if curved else TARGET}
-    return Comparison(title, {"oddsmill": with_oddsmill, **rivals}, 1e-4, targets, waits=True)
+    ways = {"oddsmill": with_oddsmill, **rivals}
+    return Comparison(title, ways, 1e-4, targets, waits=True, read=log_odds)
 
 
 def build_store(folder: Path, rows: int) -> None:
