@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import oddsmill
-from oddsmill.regression import column_summaries, fusing, pilot, probes, summing
+from oddsmill.regression import column_summaries, fusing, pilot, probes, repeats, rows, summing
 from oddsmill.risks import design
 from tests.fitting.registry import findings, fit, scored, twin
 from tests.fitting.test_sandwich import FORMULA, MODEL, assert_equal, clustered, visits
@@ -113,19 +113,19 @@ def test_bundles_and_merged_rows_give_what_single_probes_do(monkeypatch, options
         assert_frame_equal(*tables, rel_tol=1e-6, abs_tol=1e-7)
 
 
-@pytest.mark.parametrize("packs", [False, True])
+@pytest.mark.parametrize("numbers", [[], ["size"]])
 @pytest.mark.parametrize(
     "options", [{}, {"firth": True}, {"ridge": 0.01}, {"patient": "patient"}, {"radiologist": "w"}]
 )
-def test_fused_factors_give_the_same_fit(monkeypatch, options, packs):
+def test_fused_factors_give_the_same_fit(monkeypatch, options, numbers):
     rare = pl.int_range(pl.len())
     records = findings(900).with_columns(**{f"r{n}": rare % n == 0 for n in (17, 19, 23, 29)})
     predictors = ["shape", "margin", "side", "density", "r17", "r19", "r23", "r29"]
-    model = {"predictors": predictors + ["size"] * (not packs), "interactions": "shape:side"}
+    model = {"predictors": predictors + numbers, "interactions": "shape:side"}
     options = options | model
     plain = fit(records, **options)
     monkeypatch.setattr(probes, "FUSED_ROWS", 0)
-    monkeypatch.setattr(probes, "FEW_PATTERNS", np.inf if packs else 0)
+    monkeypatch.setattr(repeats, "TRIED_ROWS", 400)
     monkeypatch.setattr(fusing, "MOST_LEVELS", 16)
     tables = (pl.DataFrame(result.coefficients) for result in (fit(records, **options), plain))
     assert_frame_equal(*tables, rel_tol=1e-7)
@@ -135,7 +135,7 @@ def test_fused_factors_give_the_same_fit(monkeypatch, options, packs):
 @pytest.mark.parametrize("most_levels", [1, 8, 1000])
 def test_rows_of_one_length_give_statsmodels_fit(monkeypatch, approaches, most_levels, numbers):
     monkeypatch.setattr(probes, "FUSED_ROWS", 0)
-    monkeypatch.setattr(probes, "FEW_PATTERNS", 0)
+    monkeypatch.setattr(rows, "DISTINCT_SHARE", 0)
     monkeypatch.setattr(fusing, "MOST_LEVELS", most_levels)
     monkeypatch.setattr(fusing, "MOST_FEATURES", 2000)
     values = np.random.default_rng(numbers).normal(5, 3, (numbers, 5003))

@@ -16,7 +16,7 @@ from oddsmill.fitting.optimism import Bootstrap
 from oddsmill.fitting.radiologists import fit_mixed
 from oddsmill.options.fitting import FitOptions
 from oddsmill.regression import ridge
-from oddsmill.regression.coefficients import build_model
+from oddsmill.regression.coefficients import Coefficients, build_model
 from oddsmill.regression.column_summaries import ColumnSummaries
 from oddsmill.regression.diagnosis import check_estimate
 from oddsmill.regression.plans import Fitted, Plan
@@ -149,7 +149,7 @@ class Fitting:
         """Add a model and its tables to the result, and return its facts for the summary."""
         estimate, steps, name, spec = fitted.estimate, fitted.steps, plan.name, plan.spec
         confidence, fit = self._options.confidence, estimate.fit
-        effects = tables.coefficient_rows(estimate, confidence)
+        effects = tables.coefficient_rows(estimate, found := Coefficients.of(estimate), confidence)
         terms = tables.term_rows(estimate, last)
         method: dict[str, Any] = {"method": "Firth" if fit.is_firth else "maximum likelihood"}
         if penalty := fitted.penalty:
@@ -175,7 +175,11 @@ class Fitting:
             null_deviance=float(null),
         )
         self._run.models[name] = build_model(
-            estimate, name=name, prevalence=self._records.sample.prevalence, provenance=provenance
+            estimate,
+            found,
+            name=name,
+            prevalence=self._records.sample.prevalence,
+            provenance=provenance,
         )
         checked = self._check_radiologists(name, estimate) if self._options.radiologist else {}
         return {"name": name, **provenance, **checked}

@@ -53,13 +53,14 @@ SCHEMAS: dict[str, dict[str, Any]] = {
 }
 
 
-def coefficient_rows(estimate: Solution, confidence: float) -> Iterator[Row]:
-    vocabulary, found = estimate.vocabulary, Coefficients.of(estimate)
+def coefficient_rows(estimate: Solution, found: Coefficients, confidence: float) -> Iterator[Row]:
+    vocabulary, joined = estimate.vocabulary, {n for g in estimate.groups if g[1:] for n in g}
     z, notes = critical_value(confidence), _aliasing_notes(vocabulary, estimate)
 
     def row(feature: Feature) -> Row:
         has_ratio = not any(vocabulary.variables[v].predictor.is_smooth for v, _ in feature)
         is_own = has_ratio and len(feature) == 1 and feature in found.places
+        is_own = is_own and feature[0][0] in joined
         weights, where = at_references(estimate, feature) if is_own else ({feature: 1.0}, "")
         remarks = [*notes.get(feature, ()), *[f"odds ratio where {where}"] * bool(where)]
         named = _named(vocabulary, feature) | {"note": "; ".join(remarks) or None}
@@ -68,7 +69,7 @@ def coefficient_rows(estimate: Solution, confidence: float) -> Iterator[Row]:
         value, se = found.value(*feature), found.error(feature)
         if se == 0:
             return named | {"status": "aliased"}
-        effect, reach = found.combined(weights)
+        effect, reach = found.combined(weights) if where else (value, se)
         with np.errstate(over="ignore"):
             ratios = np.exp([effect, effect - z * reach, effect + z * reach]).tolist()
         if has_ratio:
@@ -94,24 +95,27 @@ def coefficient_rows(estimate: Solution, confidence: float) -> Iterator[Row]:
 def term_rows(estimate: Solution, last: Sequence[Step]) -> Iterator[Row]:
     fit, tests = estimate.fit, {step.group: step for step in last}
     vocabulary, covariance = estimate.vocabulary, fit.covariance
+    variables = vocabulary.variables
 
     def wald(places: Any) -> tuple[float, float]:
         effects = fit.coefficients[places]
-        statistic = float(effects @ solve(covariance[np.ix_(places, places)], effects))
+        statistic = float(effects @ solve(covariance.take(places, 0).take(places, 1), effects))
         return statistic, math.exp(log_p(statistic, len(places)))
 
     fitted = {number: at for at, number in enumerate(fit.features.tolist())}
-    bent = [
-        {v for v, at in vocabulary.features[number] if at in vocabulary.variables[v].bends}
-        for number in fit.features
-    ]
+    bent = {
+        place: curves
+        for number, place in fitted.items()
+        if (curves := {v for v, at in vocabulary.features[number] if at in variables[v].bends})
+    }
+    joined = {number for group in estimate.groups if group[1:] for number in group}
     for group in estimate.groups:
         places = [at for n in vocabulary.of_group[group].tolist() if (at := fitted.get(n))]
         row: Row = {"column": vocabulary.group_name(group), "df": len(places)}
-        if len(places) and not any(set(group) < set(other) for other in estimate.groups):
+        if len(places) and (group[1:] or group[0] not in joined):
             _, row["wald_p"] = wald(places)
         # A predictor is straight only if it is so in its interactions too.
-        among = places if group[1:] else range(len(bent))
+        among = [place for place in places if place in bent] if group[1:] else bent
         if bends := [place for place in among if bent[place].intersection(group)]:
             row["nonlinear_df"], (row["nonlinear_wald"], row["nonlinear_p"]) = (
                 len(bends),

@@ -12,8 +12,8 @@ import numpy as np
 from oddsmill.kernels.arrays import ConstBytes, ConstFloats, Floats
 from oddsmill.kernels.cholesky import factorise, substitute
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.dense import transposed
 from oddsmill.kernels.judging import rough_risk
+from oddsmill.kernels.lanes import transposed
 from oddsmill.kernels.machine import address_of, array_at, cgutils, ir, types
 from oddsmill.kernels.newton import NEAR, QUICK, ROOM, ascend, sum_of
 from oddsmill.kernels.probabilities import LOG2_E

@@ -18,9 +18,11 @@ from oddsmill.kernels.arrays import (
     Floats,
     Integers,
 )
-from oddsmill.kernels.compile import kernel, operation, routine, step
+from oddsmill.kernels.compile import kernel, routine, step
+from oddsmill.kernels.even_rows import add_levels, add_pairs, count_even, sum_levels
+from oddsmill.kernels.lanes import lane_sums, transposed
 from oddsmill.kernels.likelihood import weigh
-from oddsmill.kernels.machine import address_of, array_at, fma, ir
+from oddsmill.kernels.machine import address_of, array_at, fma
 from oddsmill.kernels.vectors import (
     WIDTH,
     add_product,
@@ -167,43 +169,6 @@ def add_gradient(address: int, centre: float, residuals: ConstFloats, out: Float
         out[0] += (values[row] - centre) * residuals[row]
 
 
-def _exchanged(builder: Any, pair: Any, bit: int) -> list[Any]:
-    """Swap the lanes of one vector that have this bit with those of the other that lack it."""
-    picks = (
-        [(WIDTH if lane & bit else 0) + (lane & ~bit | own) for lane in range(WIDTH)]
-        for own in (0, bit)
-    )
-    return [builder.shuffle_vector(*pair, ir.VectorType(ir.IntType(32), WIDTH)(p)) for p in picks]
-
-
-@operation
-def transposed(typing: Any, vectors: Any) -> Any:
-    """Turn the rows of a square of vectors into its columns."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
-        for bit in (1, 2, 4):
-            for low in (row for row in range(WIDTH) if not row & bit):
-                rows[low], rows[low + bit] = _exchanged(builder, rows[low::bit][:2], bit)
-        return context.make_tuple(builder, vectors, rows)
-
-    return vectors(vectors), emit
-
-
-@operation
-def lane_sums(typing: Any, vectors: Any) -> Any:
-    """Return a vector that has the sum of each of eight in a lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
-        for bit in (1, 2, 4):
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [builder.fadd(*_exchanged(builder, pair, bit)) for pair in pairs]
-        return rows[0]
-
-    return vectors.dtype(vectors), emit
-
-
 @step
 def fill_column(
     address: int,
@@ -293,61 +258,6 @@ def add_crosses(
                 add_product(crosses, places[at] * side + left, vector_at(lines, row * WIDTH), value)
 
 
-@routine
-def add_levels(entries: ConstShorts, width: int, effects: ConstFloats, out: Floats) -> None:
-    """Set each row's log-odds from the intercept and its `width` entries."""
-    whole = len(out) & -WIDTH
-    for first in range(0, whole, WIDTH):
-        prefetch(address_of(entries) + 2 * width * (first + 2 * STRETCH))
-        a = b = c = d = e = f = g = h = effects[0]
-        for entry in range(first * width, (first + 1) * width):
-            for lane in range(WIDTH):
-                effect = effects[entries[np.uint64(entry + lane * width)]]
-                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, a + effect
-        for lane, total in enumerate((a, b, c, d, e, f, g, h)):
-            out[np.uint64(first + lane)] = total
-    for row in range(whole, len(out)):
-        out[row] = effects[0]
-        for entry in range(row * width, (row + 1) * width):
-            out[row] += effects[entries[entry]]
-
-
-@routine
-def sum_levels(entries: ConstShorts, width: int, amounts: ConstFloats, sums: Floats) -> None:
-    """Add each row's amount to the vectors of the intercept and of its entries, in any lane."""
-    total, whole = vector_at(sums, 0), len(amounts) & -WIDTH
-    for first in range(0, whole, WIDTH):
-        total = multiply_add(vector_at(amounts, first), 1.0, total)
-    store(sums, 0, total)
-    for first in range(0, whole if width else 0, WIDTH):
-        a = b = c = d = e = f = g = h = 0.0
-        for lane in range(WIDTH):
-            a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, amounts[np.uint64(first + lane)]
-        for entry in range(first * width, (first + 1) * width):
-            for lane in range(WIDTH):
-                sums[np.uint64(entries[np.uint64(entry + lane * width)] * WIDTH + lane)] += a
-                a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, a
-    for row in range(whole, len(amounts)):
-        sums[0] += amounts[row]
-        for entry in range(width):
-            sums[entries[row * width + entry] * WIDTH] += amounts[row]
-
-
-@routine
-def add_pairs(entries: ConstShorts, width: int, weights: ConstFloats, matrix: Floats) -> None:
-    """Add each row's weight for each pair of its entries, on one side of the diagonal."""
-    side = np.uint64(np.sqrt(len(matrix)))
-    for row in range(len(weights) if width > 1 else 0):
-        first, weight = np.uint64(row * width), weights[row]
-        for i in range(first + np.uint64(1), first + np.uint64(width)):
-            line, j = entries[i] * side, first
-            while True:
-                matrix[line + entries[j]] += weight
-                j += np.uint64(1)
-                if j == i:
-                    break
-
-
 @kernel
 def sum_columns(
     addresses: ConstIntegers,
@@ -357,6 +267,7 @@ def sum_columns(
     starts: ConstCodes,
     places: ConstShorts,
     values: ConstFloats,
+    lengths: ConstShorts,
     outcomes: ConstBytes,
     counts: ConstFloats,
     effects: ConstFloats,
@@ -381,10 +292,10 @@ def sum_columns(
     two is padded to whole vectors. `room` is zeroed, and as long as `room_for` that side and the
     columns. `here` has room for their addresses.
 
-    Given `effects`, there are no `starts`: `places` lists equally many features for each row, and
-    the log-odds start from their effects. Those features follow the intercept in `gradient` and
-    `means`, and any `pairs` take their weighted products with each other. The log-odds, the
-    residuals and the weights then hold only one stretch.
+    Given `effects`, there are no `starts`: `places` lists any `lengths` of features for the rows,
+    which should seldom change, and the log-odds start from their effects. Those features follow the
+    intercept in `gradient` and `means`, and any `pairs` take their weighted products with each
+    other. The log-odds, the residuals and the weights then hold only one stretch.
 
     All but the deviances and the gradient are summed for only one stretch in every `thinning`.
     """
@@ -393,9 +304,12 @@ def sum_columns(
     last = WIDTH * columns
     lines, tile = room[STRETCH:], room[(1 + WIDTH) * STRETCH : (1 + WIDTH + side) * STRETCH]
     widened = room[(1 + WIDTH + side) * STRETCH :]
-    width = len(places) // len(outcomes) if len(effects) else 0
-    for first in range(0, len(outcomes), STRETCH):
-        size, entries = min(STRETCH, len(outcomes) - first), places[first * width :]
+    first, size, width, listed, stretch = 0, 0, 0, 0, -1
+    while first + size < len(outcomes):
+        first, listed, stretch = first + size, listed + size * width, stretch + 1
+        size, entries = min(STRETCH, len(outcomes) - first), places[listed:]
+        if len(lengths):
+            size, width = count_even(lengths[first : first + size]), int(lengths[first])
         at = 0 if len(effects) else first
         some, errors = log_odds[at : at + size], residuals[at : at + size]
         shares, roots = weights[at : at + size], room[:size]
@@ -405,7 +319,7 @@ def sum_columns(
         add_columns(here, centres, slopes, some)
         weigh(some, outcomes[first:], counts[first:], errors, shares, deviances)
         sum_levels(entries, width, errors, gradient[last:])
-        if not len(means) or first // STRETCH % thinning:
+        if not len(means) or stretch % thinning:
             for column in range(columns):
                 add_gradient(here[column], centres[column], errors, gradient[WIDTH * column :])
             continue
@@ -419,7 +333,7 @@ def sum_columns(
             fill_column(here[column], centres[column], errors, roots, own, slope, mean)
         if side:
             add_products(here, tile, size, squares)
-        if side and len(places):
+        if side and (width or len(starts)):
             add_crosses(tile, roots, (starts[first:], entries, values), width, lines, crosses)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.dense import transposed
+from oddsmill.kernels.lanes import transposed
 from oddsmill.kernels.machine import (
     _address,
     address_of,

@@ -12,7 +12,7 @@ import numpy as np
 from oddsmill.kernels.arrays import ConstBytes, ConstCodes, ConstFloats, ConstIntegers, Floats
 from oddsmill.kernels.cholesky import factorise, substitute
 from oddsmill.kernels.compile import kernel, operation, routine, step
-from oddsmill.kernels.dense import lane_sums
+from oddsmill.kernels.lanes import lane_sums
 from oddsmill.kernels.likelihood import weigh
 from oddsmill.kernels.machine import address_of, array_at, ir, types
 from oddsmill.kernels.vectors import (

@@ -19,76 +19,10 @@ from oddsmill.kernels.arrays import (
     ConstIntegers,
     ConstShorts,
     Floats,
-    Integers,
     Shorts,
 )
 from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.dense import number_at
-
-# Neighbouring rows often share a level. Counting them apart keeps each from waiting on the last.
-LANES = 4
-# Comparing some rows with each of a few codes, in vectors, is quicker than looking each row up.
-FEW_CODES, SOME_ROWS = 8, 2048
-
-
-@kernel
-def narrow_codes(codes: ConstCodes, table: ConstShorts, out: Shorts, counts: Integers) -> None:
-    """Do `out = table[codes]`, and count each result in one of its LANES."""
-    for first in range(0, len(codes) if len(table) <= FEW_CODES else 0, SOME_ROWS):
-        some = out[first : first + SOME_ROWS]
-        given = codes[first : first + SOME_ROWS]
-        some[:] = 0
-        for place in range(len(table)):
-            known, code, found = np.int32(place), table[place], np.uint16(0)
-            for row in range(len(some)):
-                some[row] = code if given[row] == known else some[row]
-                found = np.uint16(found + np.uint16(given[row] == known))
-            counts[LANES * code] += found
-    for row in range(len(codes) if len(table) > FEW_CODES else 0):
-        out[row] = code = table[np.uint32(codes[row])]
-        counts[np.uint64(LANES * code + (row & (LANES - 1)))] += 1
-
-
-@kernel
-def count_marked(codes: ConstShorts, marks: ConstBytes, counts: Integers) -> None:
-    """Add each row's mark, if there are any, to one of the LANES of its code."""
-    size = len(counts) // LANES
-    for first in range(0, len(marks) if size <= FEW_CODES else 0, SOME_ROWS):
-        some, given = marks[first : first + SOME_ROWS], codes[first : first + SOME_ROWS]
-        for code in range(size):
-            known, found = np.uint16(code), np.uint16(0)
-            for row in range(len(some)):
-                found = np.uint16(found + some[row] * np.uint16(given[row] == known))
-            counts[LANES * code] += found
-    for row in range(len(marks) if size > FEW_CODES else 0):
-        counts[np.uint64(LANES * codes[row] + (row & (LANES - 1)))] += marks[row]
-
-
-@kernel
-def add_codes(codes: ConstShorts, table: ConstShorts, out: Shorts) -> None:
-    """Do `out += table[codes]`."""
-    for first in range(0, len(codes) if len(table) <= FEW_CODES else 0, SOME_ROWS):
-        some, given = out[first : first + SOME_ROWS], codes[first : first + SOME_ROWS]
-        for place in range(len(table)):
-            known, code = np.uint16(place), table[place]
-            for row in range(len(some) if code else 0):
-                some[row] += code * np.uint16(given[row] == known)
-    for row in range(len(codes) if len(table) > FEW_CODES else 0):
-        out[row] += table[codes[row]]
-
-
-@kernel
-def look_up(
-    first: ConstShorts,
-    second: ConstShorts,
-    table: ConstShorts,
-    width: int,
-    stride: int,
-    out: Shorts,
-) -> None:
-    """Do `out[::stride] = table[first * width + second]`."""
-    for row in range(len(first)):
-        out[np.uint64(row * stride)] = table[np.uint64(first[row] * width + second[row])]
 
 
 @kernel

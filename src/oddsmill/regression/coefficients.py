@@ -60,9 +60,8 @@ def unscaling(vocabulary: Vocabulary, groups: list[Group], fitted: Integers) -> 
     return change
 
 
-def build_model(estimate: Solution, **keys: Any) -> Model:
-    vocabulary, found = estimate.vocabulary, Coefficients.of(estimate)
-    variables = vocabulary.variables
+def build_model(estimate: Solution, found: Coefficients, **keys: Any) -> Model:
+    vocabulary, variables = estimate.vocabulary, estimate.vocabulary.variables
     # Each value of a merged level is listed by itself, so the file needs no rule for merging.
     listed = [
         (of, at) for feature, at in found.places.items() for of in _products(feature, variables)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels import sparse
 from oddsmill.regression.knots import place_knots
 from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
 from oddsmill.regression.sample import Sampled
 from oddsmill.regression.spans import FARTHEST, Skim, Spans
+from oddsmill.regression.tallies import Tally
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
@@ -46,19 +46,12 @@ class ColumnSummary:
     def spans(self) -> Spans:
         return Spans()
 
-    def add(self, values: Any, is_case: Any, weights: Any) -> None:
+    def add(self, values: Any, tally: Tally) -> None:
         if isinstance(values, Cells):
-            size, codes = len(values.spellings), values.codes
-            records: Any
-            met: Any
-            if weights is None:
-                lanes = np.zeros((size, sparse.LANES), np.int64)
-                sparse.count_marked(codes, is_case.view(np.uint8), lanes.ravel())
-                records, met = values.rows, lanes.sum(axis=1)
-            else:
-                records, met = (np.bincount(codes, w, size) for w in (weights, weights * is_case))
-            for counter, counts in ((self.records, records), (self.cases, met)):
-                counter += dict(zip(values.spellings, map(int, counts), strict=True))
+            for spelling, (records, cases) in zip(values.spellings, tally.of(values), strict=True):
+                if records:
+                    self.records[spelling] += records
+                    self.cases[spelling] += cases
             values = values.numbers
         if values is not None:
             self.spans.add(values)
@@ -166,7 +159,7 @@ class ColumnSummaries:
         return total
 
     def add(self, seen: Observations) -> None:
-        weights = seen.weights if len(seen.weights) else None
+        tally = Tally(seen.is_case, seen.weights)
         for at, summary in enumerate(self.columns):
             found = None
             if isinstance(seen.predictors[at], tuple):
@@ -176,7 +169,7 @@ class ColumnSummaries:
             elif found:
                 summary.take_in(found)
             else:
-                summary.add(seen.predictors[at], seen.is_case, weights)
+                summary.add(seen.predictors[at], tally)
         self.rows[seen.partition] = len(seen.is_case)
         # The passes hold numbers as they are, unless they sort them by unit, and allow more room.
         shares = (1 if isinstance(v, Cells) or self._holds_units else 4 for v in seen.predictors)

@@ -5,21 +5,21 @@ sums. Each of a model's features is a sum of combinations, so a matrix carries a
 its sums back. That suits a few fits of all features, and not the many small ones of a selection.
 """
 
-import itertools
+import functools
 import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Floats, filled
-from oddsmill.kernels.sparse import add_codes
+from oddsmill.kernels.arrays import Floats, Shorts, allocate
+from oddsmill.kernels.digits import add_codes
 from oddsmill.regression.summing import Probe, Sums
 from oddsmill.regression.variables import Vocabulary
 from oddsmill.risks.design import Categories, Encoding, Feature
 
 # The combinations of one set of factors, and of all sets. The information should stay in the cache.
-MOST_LEVELS, MOST_FEATURES = 64, 768
+MOST_LEVELS, MOST_FEATURES = 32, 768
 # So many references in a row cost less to list than rows of uneven length do.
 FEW_REFERENCES = 2
 
@@ -40,7 +40,7 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
     sets = joined[:most] + [[n] for some in sets if some not in joined[:most] for n in some]
     # Rows of one length are the quickest, unless they would list little but references.
     idle = sum(_reference_share(vocabulary, some) for some in sets)
-    lists_all = idle <= max(len(sets) / 2, FEW_REFERENCES)
+    lists_all = idle <= max(len(sets) / 4, FEW_REFERENCES)
     # Carrying the sums of many features back would cost more than lone factors can gain.
     evens = sets and lists_all and len(vocabulary.features) <= MOST_FEATURES // 3
     return Fusion(vocabulary, sizes, sets, lists_all) if joined[:most] or evens else None
@@ -62,40 +62,43 @@ class Fusion:
     ) -> None:
         variables, features = vocabulary.variables, vocabulary.features
         self._sizes, self._sets = sizes, dict(enumerate(sets, len(variables)))
-        self.patterns = math.prod(sizes.values())  # the most that the rows can have
         # Each feature of the encoding, with the model's features that are 1 wherever it is.
         fused = {factor for some in sets for factor in some}
         parts: dict[Feature, list[Feature]] = {
             f: [f] for f in features if len(f) != 1 or f[0][0] not in fused
         }
         for number, some in self._sets.items():
-            combinations = list(itertools.product(*(range(sizes[n]) for n in some)))
+            choices: list[list[list[Feature]]] = [
+                [[((n, at),)] * (at != variables[n].reference) for at in range(sizes[n])]
+                for n in some
+            ]
+            combinations = functools.reduce(lambda x, y: [a + b for a in x for b in y], choices)
             sizes[number] = len(combinations)
             lists_references = lists_all or _reference_share(vocabulary, some) <= 0.5
-            for code, levels in enumerate(combinations):
-                held = [
-                    ((n, at),)
-                    for n, at in zip(some, levels, strict=True)
-                    if at != variables[n].reference
-                ]
+            for code, held in enumerate(combinations):
                 if held or lists_references:
-                    parts[((number, code),)] = list(held)
+                    parts[((number, code),)] = held
         self.encoding = Encoding(list(parts), sizes, vocabulary.scalings)
         numbers = {feature: number for number, feature in enumerate(features)}
         self._matrix = np.zeros((len(parts), len(features)))
-        for line, held_there in zip(self._matrix, parts.values(), strict=True):
-            line[[numbers[feature] for feature in held_there]] = 1
+        lines = [line for line, held in enumerate(parts.values()) for _ in held]
+        self._matrix[lines, [numbers[feature] for held in parts.values() for feature in held]] = 1
 
     def combined(self, values: dict[int, Any], rows: int) -> dict[int, Categories]:
         found = {}
         for number, some in self._sets.items():
-            codes, stride = filled(rows, 0, np.uint16), 1
+            # Factors that share their codes are looked up together.
+            tables: dict[int, tuple[Shorts, Any]] = {}
+            stride = 1
             for factor in reversed(some):
-                add_codes(
-                    values[factor].codes, (values[factor].levels * stride).astype(np.uint16), codes
-                )
+                codes, levels = values[factor]
+                _, before = tables.get(id(codes), (codes, 0))
+                tables[id(codes)] = codes, before + levels * stride
                 stride *= self._sizes[factor]
-            found[number] = Categories(codes, np.arange(stride))
+            combinations = allocate(rows, np.uint16)
+            for at, (codes, table) in enumerate(tables.values()):
+                add_codes(codes, table.astype(np.uint16), at == 0, combinations)
+            found[number] = Categories(combinations, np.arange(stride))
         return found
 
     def there(self, probe: Probe) -> Probe:

@@ -181,4 +181,4 @@ class InMemory(Summable):
         ]
         if self.sample.units is None:
             return [rows.packed()[0] for rows in blocks]
-        return list(pack_by_unit(iter(blocks), self.sample.units, encoding.block_rows, True))
+        return list(pack_by_unit(iter(blocks), self.sample.units, encoding.block_rows, False))

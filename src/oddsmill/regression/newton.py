@@ -4,6 +4,7 @@ A step's gain, step times gradient, is the fall in deviance that it promises. At
 vanish. Under separation the gain vanishes while the step stays near 1: that is how it is detected.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -118,7 +119,7 @@ class Fit:
     sandwich: Floats | None = None
     penalty: Floats | None = None
 
-    @property
+    @functools.cached_property
     def covariance(self) -> Floats:
         return invert(self.information) if self.sandwich is None else self.sandwich
 

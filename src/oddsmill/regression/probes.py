@@ -17,6 +17,7 @@ from oddsmill.kernels.arrays import Bytes, Floats
 from oddsmill.prepare.opening import steps_of
 from oddsmill.regression.column_summaries import ColumnSummaries
 from oddsmill.regression.fusing import Fusion, fuse
+from oddsmill.regression.repeats import merge_repeats
 from oddsmill.regression.rows import Rows, draw_pilot, merged, pack_by_unit
 from oddsmill.regression.sample import SampleDesign, Subset
 from oddsmill.regression.summing import Probe, Summer, Sums, summers
@@ -36,7 +37,7 @@ PILOT_ROWS, PILOT_ROWS_A_FEATURE = 10_000, 100
 MANY_PROBES = 24
 # So many rows repay fusing factors.
 FUSED_ROWS = 100_000
-FEW_PATTERNS, UNPACKED_ROWS = 20_000, 1 << 22
+BRIEF_ROWS = 1 << 22
 
 
 Found = TypeVar("Found")
@@ -92,15 +93,17 @@ class Encoder:
     def encoding(self) -> Encoding:
         return (self.fusion or self.vocabulary).encoding
 
-    def rows(self, seen: Observations) -> list[Rows]:
-        size, outcomes, counts = len(seen.is_case), seen.is_case.view(np.uint8), seen.sampling
+    def rows(self, seen: Observations, *_: Any, may_merge: bool = False) -> list[Rows]:
+        outcomes, counts = seen.is_case.view(np.uint8), seen.sampling
         if self.sampling_unit is not None:
             counts = counts / self.sampling_unit
         elif len(seen.weights):
             counts = seen.weights.astype(np.float64)
-        folds = self.folds.get(seen.partition, np.zeros(size, np.uint8))
         read = (v.values(seen.predictors[v.reader]) for v in self.vocabulary.variables)
-        values = dict(enumerate(read))
+        values: Any = dict(enumerate(read))
+        if may_merge and not self.folds and all(v.levels for v in self.vocabulary.variables):
+            values, outcomes, counts = merge_repeats(values, outcomes, counts)
+        folds = self.folds.get(seen.partition, np.zeros(size := len(outcomes), np.uint8))
         values |= self.fusion.combined(values, size) if self.fusion else {}
         return [
             Rows(
@@ -138,10 +141,10 @@ class Records(Summable):
         self.encoder = Encoder(vocabulary, sample.sampling_unit, by_partition, fusion)
 
         partitions = [survey.engine.partitions[number] for number in summaries.rows]
-        # A few passes do not repay packing, unless it leaves few rows, or room is short.
-        packs = not fusion or fusion.patterns < FEW_PATTERNS or survey.counts.rows > UNPACKED_ROWS
-        packs &= not vocabulary.encoding.is_dense.any()
-        encode = functools.partial(_encode, self.encoder, packs and sample.units is None)
+        # Where room is short, any merging helps.
+        is_brief = fuses and survey.counts.rows <= BRIEF_ROWS
+        packed = functools.partial(_packed, self.encoder, is_brief)
+        encode: Any = packed if sample.units is None else self.encoder.rows
         unread = survey.each(encode, partitions[len(summaries.held) :])
         parts = itertools.chain(survey.run.executor.map(encode, summaries.held), unread)
         summaries.held.clear()
@@ -153,7 +156,7 @@ class Records(Summable):
                 itertools.chain.from_iterable(parts),
                 sample.units,
                 vocabulary.encoding.block_rows,
-                packs,
+                is_brief,
             )
             self._held, self._unheld = [[rows] for rows in blocks], []
         # Rows with numbers are seldom equal.
@@ -275,8 +278,8 @@ def _ones() -> Floats:
     return ones
 
 
-def _encode(encoder: Encoder, packs: bool, seen: Observations, *_: Any) -> list[Rows]:
-    return [rows.packed()[0] if packs else rows for rows in encoder.rows(seen)]
+def _packed(encoder: Encoder, is_brief: bool, seen: Observations, *_: Any) -> list[Rows]:
+    return [rows.packed(is_brief)[0] for rows in encoder.rows(seen, may_merge=True)]
 
 
 def _within_limit(parts: Iterable[list[Rows]]) -> Iterator[list[Rows]]:
@@ -291,5 +294,5 @@ def _within_limit(parts: Iterable[list[Rows]]) -> Iterator[list[Rows]]:
 def _sum_read(
     encoder: Encoder, every: Sequence[Summer], seen: Observations, *_: Any
 ) -> list[Floats]:
-    part = _encode(encoder, True, seen)
+    part = _packed(encoder, True, seen)
     return [summer.total(part) for summer in every]

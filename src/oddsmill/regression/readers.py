@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from oddsmill.errors import InputError
-from oddsmill.kernels import sparse
-from oddsmill.kernels.arrays import Floats, Integers, Shorts, allocate
+from oddsmill.kernels.arrays import Floats, Integers, Shorts
 from oddsmill.model.basis import NumberBasis, Term
 from oddsmill.regression.spans import Skim, Spans
 from oddsmill.regression.specification import Predictor
@@ -18,6 +17,7 @@ from oddsmill.risks.features import checked_numbers, read_numbers
 from oddsmill.risks.log_odds import OVERFLOW, LogOdds
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.packs import MOST_CODES, digits
 from oddsmill.sources.source import Use
 from oddsmill.sources.values import Coded
 from oddsmill.system.classes import dataclass
@@ -27,16 +27,26 @@ MOST_LEVELS = 1000
 
 @dataclass(frozen=True)
 class Cells:
-    """Row `i` holds the value `spellings[codes[i]]`, and `rows` counts each."""
+    """Each row's code gives a place among the `spellings`, which may repeat.
+
+    Columns may share their codes. This one's is then the `digit` of a pack with these `bases`.
+    """
 
     spellings: list[str]
     codes: Shorts
-    rows: Integers
     numbers: Floats | None = None  # the values that were cut into bands
+    bases: tuple[int, ...] = ()
+    digit: int = 0
+
+    @property
+    def places(self) -> Integers:
+        """The place of each code."""
+        return digits(self.bases)[self.digit] if self.bases else np.arange(len(self.spellings))
 
     @property
     def nbytes(self) -> int:
-        return self.codes.nbytes + (0 if self.numbers is None else self.numbers.nbytes)
+        numbers = 0 if self.numbers is None else self.numbers.nbytes
+        return self.codes.nbytes // max(len(self.bases), 1) + numbers
 
 
 @dataclass(frozen=True)
@@ -56,24 +66,22 @@ class FactorReader:
             batch.faults.add(self.column, blanks.take(coded.codes), coded.explained(faults.BLANK))
         known = {text for text in set(coded.texts) if text is not None and predictor.level_of(text)}
         coded.set_aside(self.column, np.array([t not in known for t in coded.texts]), batch.faults)
-        return lambda used: self._cells(Coded(coded.texts, coded.codes[used]))
+        if len(coded.values) > MOST_CODES:
+            return lambda used: self._present(coded.take(used))
+        (pack, digit), spellings = batch.packs.add(coded), [value or "" for value in coded.values]
+        return lambda used: Cells(spellings, pack.take(used), None, tuple(pack.bases), digit)
 
     def skimming(self) -> "FactorReader":
         return self
 
-    def _cells(self, coded: Coded) -> Cells:
-        # A dictionary may list any number of values that no row has.
-        codes = coded.present() if len(coded.values) > MOST_LEVELS else range(len(coded.values))
-        places: dict[str, int] = {}
-        table = np.zeros(len(coded.values), np.uint16)
-        for code in codes:
-            table[code] = places.setdefault(coded.values[code] or "", len(places))
-            if len(places) > 16 * MOST_LEVELS:
-                raise too_many_levels(self.column)
-        narrow = allocate(len(coded.codes), np.uint16)
-        counts = np.zeros((len(places), sparse.LANES), np.int64)
-        sparse.narrow_codes(coded.codes, table, narrow, counts.ravel())
-        return Cells(list(places), narrow, counts.sum(axis=1))
+    def _present(self, coded: Coded) -> Cells:
+        """A dictionary may list any number of values that no row has."""
+        if len(present := coded.present()) > 16 * MOST_LEVELS:
+            raise too_many_levels(self.column)
+        table = np.zeros(len(coded.values), np.int32)
+        table[present] = np.arange(len(present))
+        spellings = [coded.values[code] or "" for code in present]
+        return Cells(spellings, coded.recode(table).astype(np.uint16))
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,8 @@ class NumberReader:
         numbers, basis = read_numbers(self.terms[0], batch, may_share=True)
 
         def in_bands(used: Any) -> Cells:
-            codes, labels = (
-                basis.encode(numbers[used]).astype(np.uint16),
-                range(len(basis.labels())),
-            )
-            rows = np.bincount(codes, minlength=len(labels))
-            return Cells(list(map(str, labels)), codes, rows, numbers[used])
+            bands = list(map(str, range(len(basis.labels()))))
+            return Cells(bands, basis.encode(numbers[used]).astype(np.uint16), numbers[used])
 
         return in_bands if basis.is_categorical else numbers.__getitem__
 

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, Codes, Floats, allocate
+from oddsmill.kernels.arrays import Bytes, Codes, Floats, allocate, filled
 from oddsmill.kernels.likelihood import draw_evenly
-from oddsmill.kernels.patterns import number_patterns
+from oddsmill.kernels.patterns import KEY_WORDS, number_patterns, sort_patterns
 from oddsmill.regression.sample import Subset
 from oddsmill.risks.design import Block, take_from
 from oddsmill.system.classes import dataclass
 
 MERGED_ROWS, MERGED_FOLDS = 1 << 21, 10
 PILOT_RUNS = 2
+# A few passes repay merging if at most this share of so many rows differ.
+TRIED_ROWS, DISTINCT_SHARE = 8192, 0.8
 
 
 class Units(NamedTuple):
@@ -68,31 +70,45 @@ class Rows:
             return np.asarray(self.counts * (self.folds != subset.left_out))
         return self.counts
 
-    def take(self, rows: Codes) -> "Rows":
-        others = (array.take(rows) for array in (self.outcomes, self.folds, self.counts))
-        return Rows(self.block.take(rows), *others)  # type: ignore[arg-type]
+    def take(self, rows: Codes, counts: Floats | None = None) -> "Rows":
+        outcomes, folds = (array.take(rows) for array in (self.outcomes, self.folds))
+        counts = self.counts.take(rows) if counts is None else counts
+        return Rows(self.block.take(rows), outcomes, folds, counts)
 
-    def packed(self) -> tuple["Rows", Codes]:
+    def _patterns(self, size: int) -> tuple[Codes, Codes]:
+        """Among so many rows, return the first of each kind, and the kind of each."""
+        firsts, patterns = allocate(size, np.int32), allocate(size, np.int32)
+        given = self.block.entries, self.block.starts, self.outcomes[:size], self.folds
+        room = filled(2 << size.bit_length(), 0, np.int32), allocate(KEY_WORDS * size, np.int64)
+        return firsts[: number_patterns(*given, *room, firsts, patterns)], patterns
+
+    def packed(self, is_brief: bool = False) -> tuple["Rows", Codes]:
         """Make equal rows one, and sort them by length, and by whether they count once.
 
         Loops over rows so alike run about twice as fast, as their branches can be predicted.
-        That would not repay moving dense columns. Also return the new place of each row.
+        Rows with numbers are only sorted. So are rows that seem seldom equal, if their use
+        `is_brief`. Also return the new place of each row.
         """
         block, size = self.block, len(self)
-        firsts = patterns = np.arange(size, dtype=np.int32)
-        if block.dense:
-            return self, patterns
-        if not len(block.numbers):
-            tags = self.outcomes + 2 * self.folds.astype(np.uint16)
-            firsts, slots = allocate(size, np.int32), np.zeros(2 << size.bit_length(), np.int32)
-            count = number_patterns(block.entries, block.starts, tags, slots, firsts, patterns)
-            firsts = firsts[:count]
-        counts = np.bincount(patterns, self.counts).astype(np.float64, copy=False)
-        order = np.argsort(2 * block.lengths.take(firsts) + (counts == 1), kind="stable")
-        places = np.empty(len(order), np.int32)
-        places[order] = np.arange(len(order), dtype=np.int32)
-        rows = replace(self.take(firsts.take(order)), counts=counts.take(order))
-        return rows, places.take(patterns)
+        merges = not (block.dense or len(block.numbers))
+        if merges and is_brief:
+            tried = min(size, TRIED_ROWS)
+            merges = len(self._patterns(tried)[0]) <= DISTINCT_SHARE * tried
+        if merges:
+            firsts, places = self._patterns(size)
+        else:
+            firsts = np.arange(size, dtype=np.int32)
+            if block.width is not None or (block.dense and len(block.numbers)):
+                return self, firsts
+            places = firsts.copy()
+        order, spare, counts, totals = (
+            allocate(len(firsts), kind) for kind in (np.int32, np.int32, np.float64, np.float64)
+        )
+        ends = np.zeros(2 * int(block.lengths.max()) + 3, np.int32)
+        sort_patterns(
+            block.lengths, self.counts, firsts, places, totals, ends, spare, order, counts
+        )
+        return self.take(order, counts), places
 
 
 def merged(blocks: Sequence[Rows], size: int, folds: int) -> Iterator[Rows]:
@@ -128,7 +144,7 @@ def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> 
         if not len(drawn := np.concatenate(outcomes)):
             return []
         pilot = Rows(take_from(taken), drawn, np.zeros_like(drawn), np.concatenate(counts))
-        return [pilot.packed()[0]]
+        return [pilot.packed(is_brief=True)[0]]
 
     step = -(-len(blocks) // PILOT_RUNS)
     runs = (blocks[at : at + step] for at in range(0, len(blocks), step))
@@ -139,7 +155,7 @@ def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> 
     return [replace(rows, counts=rows.counts * (totals / drawn)[rows.outcomes]) for rows in pilot]
 
 
-def pack_by_unit(parts: Iterator[Rows], units: Codes, size: int, packs: bool) -> Iterator[Rows]:
+def pack_by_unit(parts: Iterator[Rows], units: Codes, size: int, is_brief: bool) -> Iterator[Rows]:
     """Pack consecutive rows in blocks of about this size, which split no unit.
 
     Units are numbered as they first appear. Only the rows from a block's first to its last are
@@ -163,9 +179,7 @@ def pack_by_unit(parts: Iterator[Rows], units: Codes, size: int, packs: bool) ->
             window = join(ahead)
             ahead.clear()
         records = window.take(rows - start)
-        packed, members = (
-            records.packed() if packs else (records, np.arange(len(rows), dtype=np.int32))
-        )
+        packed, members = records.packed(is_brief)
         weights = records.counts if (records.counts != 1).any() else 1.0
         yield replace(packed, units=Units(members, weights, unit_sizes, first))
     next(parts, None)  # The end of a pass checks that the files stood still.

@@ -114,6 +114,8 @@ class Spans:
     @property
     def has_extremes(self) -> bool:
         """Tell if a few values lie so far from all others that a fit would miss their slope."""
+        if self.rows.sum() < 20:  # as where only the ends were counted
+            return False
         filled = self.rows.nonzero()
         least, most, rows = self.least[filled], self.most[filled], self.rows[filled]
         # The others are a run of spans that holds at least nine rows in ten.

@@ -222,8 +222,8 @@ class Predictor(Frozen):
         return {"range": self.range, "blanks": blanks, "missing": missing, **self.transform}
 
     def _given(self, keys: Sequence[str]) -> dict[str, Any]:
-        values = {key: getattr(self, key) for key in keys}
-        return {key: v for key, v in values.items() if v is not None and v is not False}
+        own = vars(self)
+        return {key: own[key] for key in keys if own[key] is not None and own[key] is not False}
 
     @property
     def reference_number(self) -> float | None:
@@ -236,7 +236,7 @@ class Predictor(Frozen):
 
     def is_blank(self, text: str) -> bool:
         """Tell whether a value was declared to stand for a blank."""
-        return level_key(text) in map(level_key, self.blank or ())
+        return self.blank is not None and level_key(text) in map(level_key, self.blank)
 
     @functools.cached_property
     def declared(self) -> dict[str, tuple[str, str]]:

@@ -108,8 +108,8 @@ class Single(Summer):
         self._listed = probe.features[~self._is_dense]
         self._slots = encoding.slots(self._listed)
         size, columns = len(self._listed), len(probe.features) - len(self._listed)
-        # One kernel sums all, if no row has to list a feature, or each lists equally many.
-        is_even = encoding.width is not None and len(probe.features) == len(encoding.features)
+        # One kernel sums all, if no row has to list a feature, or its neighbours list equally many.
+        is_even = encoding.lists_ones and len(probe.features) == len(encoding.features)
         self._is_even = (size == 1 or is_even) and not probe.needs_whole_rows
         if self._is_even:
             size = int(self._listed.max()) + 1
@@ -135,16 +135,19 @@ class Single(Summer):
         room = filled(dense.room_for(self._side, len(self._columns.places)) + 3 * dense.STRETCH, 0)
         room, stretches = room[3 * dense.STRETCH :], room[: 3 * dense.STRETCH]
         design, effects, here = NO_SELECTION, NOTHING, np.empty_like(self._columns.places)
+        lengths = block.lengths[:0]
         if self._is_even:
-            design = design._replace(places=block.entries) if len(self._listed) > 1 else design
+            if len(self._listed) > 1:
+                design, lengths = design._replace(places=block.entries), block.lengths
             effects = self._effects[: self._shapes["crosses"][1]]
             log_odds, residuals, weights = stretches.reshape(3, -1)
         else:
             design = block.select(self._slots) if probe.matrices else design
             log_odds = block.times_listed(self._effects)
             residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
-        given: list[Any] = [*self._columns.weighed(block, self._effects), *design, rows.outcomes]
-        given += [counts, effects, probe.thinning, log_odds, residuals, weights, room, here]
+        given: list[Any] = [*self._columns.weighed(block, self._effects), *design, lengths]
+        given += [rows.outcomes, counts, effects, probe.thinning, log_odds, residuals, weights]
+        given += [room, here]
         given += (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
         given.append(totals.get("I", NOTHING))
         dense.sum_columns(*given)

@@ -101,7 +101,7 @@ class Variable:
     def values(self, read: Any) -> Values:
         if isinstance(read, Cells):
             levels = [self.places.get(spelling, 0) for spelling in read.spellings]
-            return Categories(read.codes, np.array(levels))
+            return Categories(read.codes, np.array(levels, np.int64)[read.places])
         encoded = self.basis.encode(read)
         return as_categories(encoded, len(self.levels)) if self.levels else encoded
 

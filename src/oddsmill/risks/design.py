@@ -21,7 +21,8 @@ from oddsmill.kernels.arrays import (
     allocate,
     filled,
 )
-from oddsmill.kernels.patterns import take_entries
+from oddsmill.kernels.digits import add_codes, look_up
+from oddsmill.kernels.patterns import find_starts, take_entries, take_lengths
 from oddsmill.system.classes import dataclass
 
 MOST_FEATURES = 1 << 16
@@ -37,6 +38,14 @@ class Categories(NamedTuple):
 
     codes: Shorts
     levels: NDArray[np.integer[Any]]
+
+    def narrowed(self, count: int) -> "Categories":
+        """Return the same, with about as few codes as there are levels."""
+        if len(self.levels) <= 2 * count:
+            return self
+        places = allocate(len(self.codes), np.uint16)
+        add_codes(self.codes, self.levels.astype(np.uint16), True, places)
+        return Categories(places, np.arange(count))
 
 
 def as_categories(places: NDArray[np.integer[Any]], count: int) -> Categories:
@@ -117,8 +126,7 @@ class Block:
     @functools.cached_property
     def starts(self) -> Integers:
         """Each row's first entry, and the end."""
-        starts = np.zeros(len(self.lengths) + 1, np.int64)
-        np.cumsum(self.lengths, dtype=np.int64, out=starts[1:])
+        find_starts(self.lengths, starts := allocate(len(self.lengths) + 1, np.int64))
         return starts
 
     @functools.cached_property
@@ -163,12 +171,8 @@ def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
     lengths, entries, numbers = np.zeros(size, np.uint16), [first.entries[:0]], [first.numbers[:0]]
     columns = allocate(len(first.dense) * size, np.float64)
     for block, rows in parts:
-        if block.width:
-            lengths[at : at + len(rows)] = block.width
-            entries.append(block.entries.reshape(-1, block.width).take(rows, axis=0).ravel())
-        elif len(block.entries):
-            own = lengths[at : at + len(rows)] = block.lengths.take(rows)
-            entries.append(np.empty(own.sum(dtype=np.int64), np.uint16))
+        if len(block.entries):
+            entries.append(allocate(take_lengths(block.lengths, rows, lengths[at:]), np.uint16))
             take_entries(block.entries, block.starts, rows, entries[-1])
         if len(block.numbers):
             numbers.append(block.numbers.reshape(len(block.lengths), -1).take(rows, axis=0).ravel())
@@ -176,7 +180,7 @@ def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
             dense.take_rows(block.addresses, block.kinds, rows, size, columns[at:])
         at += len(rows)
     listed: dict[str, Any] = {
-        "entries": np.concatenate(entries),
+        "entries": entries[1] if len(entries) == 2 else np.concatenate(entries),
         "numbers": np.concatenate(numbers),
     }
     return replace(
@@ -223,7 +227,8 @@ class Encoding:
                 self._carriers[number] = self._products.setdefault(numbers, len(self._products))
         self.block_rows = min(BLOCK_CELLS // max(len(self._sources), 1), BLOCK_ROWS)
         # The length of every row's list, if they have one length and all their values are 1.
-        is_even = not self._products and all(table.all() for table in self._sources.values())
+        self.lists_ones = not self._products
+        is_even = self.lists_ones and all(table.all() for table in self._sources.values())
         self.width = len(self._sources) if is_even else None
 
     def slots(self, features: Any) -> Codes:
@@ -234,9 +239,10 @@ class Encoding:
 
     def encode(self, values: Mapping[int, Any], rows: int) -> list[Block]:
         """Take the `Values` of each variable."""
-        sources = []
+        sources, narrowed = [], functools.cache(lambda n, count: values[n].narrowed(count))
         for (factors, _), table in self._sources.items():
             read = [values[variable] for variable in factors]
+            read = list(map(narrowed, factors, table.shape)) if factors[1:] else read
             sources.append(([f.codes for f in read], table[np.ix_(*(f.levels for f in read))]))
         size = self.block_rows
         parts = [slice(at, min(at + size, rows)) for at in range(0, rows, size)]
@@ -256,7 +262,7 @@ class Encoding:
             if codes:
                 width = table.shape[1] if codes[1:] else 0
                 pair = codes[0][rows], codes[-1][rows]
-                sparse.look_up(*pair, table.ravel(), width, len(sources), features[at:])
+                look_up(*pair, table.ravel(), width, len(sources), features[at:])
             else:
                 features[at :: len(sources)] = table
         entries, lengths = features, filled(size, len(sources), np.uint16)

@@ -19,6 +19,7 @@ from oddsmill.sources import arrays
 from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.faults import Faults
 from oddsmill.sources.kept import cast_kept
+from oddsmill.sources.packs import Packs
 from oddsmill.sources.parquet.decoder import CONVERTED, NO_PAGES, PageDecoder
 from oddsmill.sources.partitions import CODE_BYTES, Partition
 from oddsmill.sources.source import Chunks, Needs, Piece, Use
@@ -63,6 +64,8 @@ class Batch:
         self.pages = PageDecoder(partition, use_pages)
         self._loaded: list[Encoded] = []
         self._converted: list[str] = []
+        # A label is asked for once, unlike a term's column, which a later model may need too.
+        self._spent: set[Use] = set()
 
     @staticmethod
     def of(partition: Partition, terms: Sequence[Basis], use_pages: bool) -> Batch:
@@ -72,11 +75,14 @@ class Batch:
 
     def encoded(self, use: Use) -> Encoded:
         """Return some columns, among which is this one."""
+        if use.column in self.partition.needs.labels and use.column not in self._modelled:
+            self._spent.add(use)
         for encoded in self._loaded:
             if use in encoded.columns:
                 return encoded
         group = next((group for group in self._groups if use in group), [use])
-        del self._loaded[: -MOST_GROUPS + 1]
+        kept = (e for e in self._loaded if not self._spent.issuperset(e.columns))
+        self._loaded = list(kept)[-MOST_GROUPS + 1 :]
         self._loaded.append(self._load(group))
         return self._loaded[-1]
 
@@ -154,9 +160,19 @@ class Batch:
         return dict.fromkeys(self._converted, CONVERTED) | self.pages.advice()
 
     @_ReadOnce
+    def packs(self) -> Packs:
+        return Packs(self.partition.rows)
+
+    @_ReadOnce
+    def _modelled(self) -> set[str]:
+        return {term.column for term in self._terms}
+
+    @_ReadOnce
     def _groups(self) -> list[list[Use]]:
         needs, takes = self.partition.needs, self.pages.takes
-        uses = [Use(column, True) for column in (*needs.optional, *needs.labels) if takes(column)]
+        uses = [Use(column, True) for column in needs.optional if takes(column)]
+        texts = {name for name, kind in self.partition.kinds.items() if kind in (TEXT, *CATEGORIES)}
+        uses += [Use(column, True) for column in needs.labels if takes(column) or column in texts]
         uses += [Use(term.column, term.reads_levels) for term in self._terms]
         uses += [Use(column, True) for column in needs.levels if takes(column)]
         uses += [Use(column, False) for column in needs.numbers if takes(column)]

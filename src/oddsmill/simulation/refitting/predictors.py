@@ -13,6 +13,7 @@ from oddsmill.kernels.arrays import Codes, Floats
 from oddsmill.regression.column_summaries import ColumnSummary
 from oddsmill.regression.in_memory import design_matrix
 from oddsmill.regression.readers import Cells, Reader
+from oddsmill.regression.tallies import Tally
 from oddsmill.regression.training import Solution
 from oddsmill.regression.variables import (
     MOST_COEFFICIENTS,
@@ -53,7 +54,8 @@ class PoolReader:
         def columns(used: Any) -> dict[str, Any]:
             if not isinstance(cells := pick(used), Cells):
                 return {f"number {column}": cells}
-            levels = {f"level {column}": pl.Series(cells.spellings, dtype=pl.String)[cells.codes]}
+            spellings = pl.Series(cells.spellings, dtype=pl.String)[cells.places]
+            levels = {f"level {column}": spellings[cells.codes]}
             return levels if cells.numbers is None else levels | {f"number {column}": cells.numbers}
 
         return columns
@@ -68,7 +70,7 @@ class PoolReader:
             return values
         spellings = levels.unique().sort().to_list()
         codes = levels.cast(pl.Enum(spellings)).to_physical().to_numpy().astype(np.uint16)
-        return Cells(spellings, codes, np.bincount(codes), values)
+        return Cells(spellings, codes, values)
 
 
 class Predictors:
@@ -176,7 +178,7 @@ class Predictors:
 
 def _summary(reader: Reader, read: Any) -> ColumnSummary:
     summary = ColumnSummary(reader)
-    summary.add(read, NO_OUTCOMES, None)
+    summary.add(read, Tally(NO_OUTCOMES))
     if reader.predictor.knot_count:
         summary.place_knots(read)
     return summary
@@ -188,7 +190,6 @@ def _take(values: Any, rows: Codes | None) -> Any:
     if isinstance(values, Categories):
         return Categories(values.codes.take(rows), values.levels)
     if isinstance(values, Cells):
-        codes, numbers = values.codes.take(rows), values.numbers
-        counts = np.bincount(codes, minlength=len(values.spellings))
-        return Cells(values.spellings, codes, counts, None if numbers is None else numbers[rows])
+        numbers = None if values.numbers is None else values.numbers[rows]
+        return Cells(values.spellings, values.codes.take(rows), numbers)
     return values.take(rows) if isinstance(values, np.ndarray) else [v.take(rows) for v in values]

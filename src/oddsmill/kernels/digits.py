@@ -1,0 +1,115 @@
+"""Codes that stand for the levels of several factors: make them, count them and look them up."""
+
+import numpy as np
+
+from oddsmill.kernels.arrays import (
+    ConstBytes,
+    ConstFloats,
+    ConstIntegers,
+    ConstShorts,
+    Floats,
+    Integers,
+    Shorts,
+)
+from oddsmill.kernels.compile import kernel
+from oddsmill.kernels.distinct_values import mix
+from oddsmill.kernels.machine import array_at
+from oddsmill.kernels.vectors import prefer_wide_vectors
+
+# Neighbouring rows often share a code. Counting them apart keeps each from waiting on the last.
+LANES = 4
+# A tally counts rows in so many low bits, and marked rows above them.
+ROW_BITS = 32
+SOME_ROWS = 2048
+
+
+@kernel
+def add_digits(columns: ConstIntegers, are_first: bool, out: Shorts) -> None:
+    """Add int32 digits times their unit. `columns` has each one's address and then its unit."""
+    prefer_wide_vectors()
+    for first in range(0, len(out), SOME_ROWS):
+        some = out[first : first + SOME_ROWS]
+        for row in range(len(some) if are_first else 0):
+            some[row] = 0
+        for at in range(0, len(columns), 2):
+            digits = array_at(columns[at] + 4 * first, len(some), np.int32)
+            unit = np.uint16(columns[at + 1])
+            for row in range(len(some)):
+                some[row] += unit * np.uint16(digits[row])
+
+
+@kernel
+def append_digit(digits: ConstShorts, base: int, out: Integers) -> None:
+    for row in range(len(out)):
+        out[row] = out[row] * base + digits[row]
+
+
+@kernel
+def merge_common(
+    words: ConstIntegers,
+    counts: ConstFloats,
+    step: int,
+    known: Integers,
+    sums: Floats,
+    examples: Integers,
+    rows: Integers,
+    totals: Floats,
+) -> int:
+    """Merge the words that every `step`-th row has. List the `rows` left, and return how many.
+
+    `totals` receives what each stands for, by any `counts`. Both have a place to spare. `known`,
+    `sums` and `examples` are a hash table that starts with -1 and 0, whose size is a power of two.
+    A word that loses its slot to another stays unmerged, so that no row needs a branch.
+    """
+    size, mask = 0, len(known) - 1
+    for row in range(0, len(words), step):
+        slot = np.uint64(mix(0, words[row]) & mask)
+        known[slot], examples[slot] = words[row], row
+    for row in range(len(words)):
+        slot, count = np.uint64(mix(0, words[row]) & mask), counts[row] if len(counts) else 1.0
+        is_known = known[slot] == words[row]
+        sums[slot] += count * is_known
+        rows[np.uint64(size)], totals[np.uint64(size)] = row, count
+        size += 1 - is_known
+    for place in range(len(known)):
+        rows[np.uint64(size)], totals[np.uint64(size)] = examples[place], sums[place]
+        size += known[place] >= 0
+    return size
+
+
+@kernel
+def tally_codes(codes: ConstShorts, marks: ConstBytes, tallies: Integers) -> None:
+    """Add each row, and its mark if there are any, to one of the LANES of its code."""
+    whole = len(marks) & -LANES
+    for first in range(0, whole, LANES):
+        for lane in range(LANES):
+            row = np.uint64(first + lane)
+            tallies[np.uint64(LANES * codes[row] + lane)] += 1 + (np.int64(marks[row]) << ROW_BITS)
+    for at in range(whole, len(codes)):
+        mark = np.int64(marks[at]) if len(marks) else 0
+        tallies[np.uint64(LANES * codes[at] + (at & (LANES - 1)))] += 1 + (mark << ROW_BITS)
+
+
+@kernel
+def add_codes(codes: ConstShorts, table: ConstShorts, is_first: bool, out: Shorts) -> None:
+    """Do `out += table[codes]`. For the first table, `out` starts from 0."""
+    for row in range(len(codes) if is_first else 0):
+        out[row] = table[codes[row]]
+    for row in range(0 if is_first else len(codes)):
+        out[row] += table[codes[row]]
+
+
+@kernel
+def look_up(
+    first: ConstShorts,
+    second: ConstShorts,
+    table: ConstShorts,
+    width: int,
+    stride: int,
+    out: Shorts,
+) -> None:
+    """Do `out[::stride] = table[first * width + second]`."""
+    for row in range(0 if width else len(first)):
+        out[np.uint64(row * stride)] = table[second[row]]
+    for row in range(len(first) if width else 0):
+        out[np.uint64(row * stride)] = table[np.uint64(first[row] * width + second[row])]

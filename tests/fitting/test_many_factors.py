@@ -1,0 +1,121 @@
+"""Factors that share codes, and records that repeat each other."""
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+
+from oddsmill.regression import probes, repeats, rows
+from oddsmill.regression.rows import Rows
+from oddsmill.risks.design import Encoding, as_categories
+from oddsmill.sources import packs
+from tests.fitting.registry import by_level, fit
+
+SIZE = 6000
+FLAGS = [f"flag{number}" for number in range(14)]
+
+
+@pytest.fixture(autouse=True)
+def merges(monkeypatch):
+    """Lists how many rows each merging of codes left."""
+    left, merge = [], probes.merge_repeats
+
+    def counted(*given):
+        left.append(len((found := merge(*given))[1]))
+        return found
+
+    monkeypatch.setattr(probes, "merge_repeats", counted)
+    monkeypatch.setattr(probes, "FUSED_ROWS", 0)
+    monkeypatch.setattr(packs, "ROWS_A_CODE", 1)
+    for module in (repeats, rows):
+        monkeypatch.setattr(module, "TRIED_ROWS", 500)
+    return left
+
+
+def screenings(share):
+    """This share of the records has a finding, and only those have flags."""
+    generator = np.random.default_rng(5)
+    has_finding = generator.random(SIZE) < share
+    flags = has_finding & (generator.random((len(FLAGS), SIZE)) < 0.4)
+    shape = generator.integers(3, size=SIZE)
+    log_odds = np.linspace(-0.5, 0.8, len(FLAGS)) @ flags + 0.4 * shape - 1.5
+    return pl.DataFrame(
+        {name: pl.Series([None, "yes"])[1 * flag] for name, flag in zip(FLAGS, flags, strict=True)}
+    ).with_columns(
+        shape=pl.Series(["oval", "round", "irregular"])[shape],
+        age=generator.normal(55, 9, SIZE).astype(np.float32),
+        w=generator.integers(4, size=SIZE),
+        patient=generator.integers(SIZE // 2, size=SIZE),
+        y=1 * (generator.logistic(size=SIZE) < log_odds),
+    )
+
+
+@pytest.mark.parametrize("share", [0.15, 1])
+@pytest.mark.parametrize(
+    "way", ["plain", "weight", "patient", "number", "interaction", "set aside", "folds"]
+)
+def test_each_level_has_its_counts_and_statsmodels_estimate(merges, way, share):
+    given = records = screenings(share)
+    options = {
+        "weight": {"weight": "w"},
+        "patient": {"patient": "patient"},
+        "interaction": {"interactions": "shape:flag3"},
+        "folds": {"folds": 2},
+    }.get(way, {})
+    if way == "set aside":
+        given = records.with_columns(shape=pl.when(pl.col("patient") % 50 > 0).then("shape"))
+        records = given.drop_nulls("shape")
+    if way == "weight":
+        records = records[np.repeat(np.arange(SIZE), records["w"])]
+    numbers, reference = ["age"] * (way == "number"), records["shape"].mode().item()
+    result = fit(given, predictors=[*FLAGS, "shape", *numbers], not_present=FLAGS, **options)
+
+    others = sorted({"oval", "round", "irregular"} - {reference})
+    levels = [*((flag, "yes") for flag in FLAGS), *(("shape", level) for level in others)]
+    columns = {key: records[key[0]].eq_missing(key[1]).to_numpy() for key in levels}
+    for key, column in columns.items():
+        assert by_level(result, "records")[key] == column.sum()
+        assert by_level(result, "cases")[key] == column @ records["y"].to_numpy()
+    columns |= {(name, None): records[name].to_numpy() for name in numbers}
+    for level in others if way == "interaction" else ():
+        columns["shape:flag3", f"{level}:yes"] = columns["shape", level] & columns["flag3", "yes"]
+    design = np.column_stack([np.ones(records.height), *columns.values()])
+    errors = {"cov_type": "cluster", "cov_kwds": {"groups": records["patient"].to_numpy()}}
+    expected = sm.Logit(records["y"].to_numpy(), design).fit(
+        disp=False, tol=1e-13, **errors if way == "patient" else {}
+    )
+    for name, values in {"coefficient": expected.params, "se": expected.bse}.items():
+        found = [by_level(result, name)[key] for key in [("(intercept)", None), *columns]]
+        assert found == pytest.approx(values, rel=1e-6)
+    if way in ("plain", "weight", "interaction", "set aside"):
+        assert (merges[0] < SIZE / 3) == (share < 1)
+
+
+def test_records_too_varied_for_one_word_are_not_merged_by_their_codes(merges):
+    flags = {f"copy{n}": pl.int_range(pl.len()) // 30 == n for n in range(45)}
+    records = screenings(0).select("y", **flags)
+    result = fit(records, predictors=list(flags))
+    assert merges == [SIZE]
+    rates = [records["y"][30 * n : 30 * n + 30].mean() for n in range(45)]
+    odds = np.array([records["y"][30 * 45 :].mean(), *rates])
+    log_odds = np.log(odds / (1 - odds))
+    found = [by_level(result)[name, "true"] for name in flags]
+    assert found == pytest.approx(log_odds[1:] - log_odds[0], abs=1e-9)
+
+
+@pytest.mark.parametrize("factors", [1, 4, 12, 13, 17, 40])
+def test_packed_rows_are_the_distinct_ones_by_length(factors):
+    generator, size = np.random.default_rng(factors), 701
+    # Long rows differ only in their last entries.
+    flags = generator.random((size, factors)) < [*[0.99] * factors, 0.5, 0.5, 0.5][-factors:]
+    features = [(), *(((number, 1),) for number in range(factors))]
+    values = {number: as_categories(column, 2) for number, column in enumerate(flags.T)}
+    [block] = Encoding(features, dict.fromkeys(values, 2)).encode(values, size)
+    outcomes, folds, counts = generator.integers(2, size=(3, size), dtype=np.uint8)
+    packed, places = Rows(block, outcomes, folds, counts + 1.0).packed()
+    lists = np.split(packed.block.entries, packed.block.lengths.cumsum()[:-1].astype(int))
+    assert [list(lists[place]) for place in places] == [list(1 + f.nonzero()[0]) for f in flags]
+    assert np.array_equal([packed.outcomes[places], packed.folds[places]], [outcomes, folds])
+    assert len(packed) == len(np.unique(np.column_stack([flags, outcomes, folds]), axis=0))
+    assert np.array_equal(packed.counts, np.bincount(places, counts + 1))
+    assert list(packed.block.lengths) == sorted(packed.block.lengths)
