@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import oddsmill
-from oddsmill.cells import dates, numbers
+from oddsmill.cells import dates, levels, numbers
 from tests import samples, twins
 
 pytestmark = pytest.mark.filterwarnings("ignore::oddsmill.errors.SetAsideWarning")
@@ -59,6 +59,13 @@ def test_a_number_is_what_the_grammar_says_whatever_its_neighbours(mark):
     assert read(cells) == [number_of(cell, mark) for cell in cells]
     for cell in TRICKY.split("|"):
         assert read([cell]) == [number_of(cell, mark)]
+
+
+@pytest.mark.parametrize("words", [{"", "na", "k"}, {"\N{EN DASH}", "(null)"}, set()])
+def test_words_are_found_among_longer_texts(words):
+    texts = ["a long id", "NA", None, "", "\N{KELVIN SIGN}", "nab", "\N{EN DASH}", "(NULL)"] * 3
+    expected = [row for row, text in enumerate(texts) if text is not None and text.lower() in words]
+    assert levels.find_words(pl.Series(texts), words).to_list() == expected
 
 
 @pytest.mark.parametrize("repeats", [1, 3])

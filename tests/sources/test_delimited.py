@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmill import InputError
-from oddsmill.sources.text import delimited
+from oddsmill.sources.text import blocks, delimited
 from tests import samples, twins
 
 MODEL = samples.model({"column": "x", "levels": {"a": -1, "b": 1}, "missing": "a"})
@@ -184,3 +184,43 @@ def test_a_header_that_ends_a_joined_file_without_a_line_end_is_set_aside(tmp_pa
     found = score(tmp_path, CLEAN + CLEAN + "id,x", keep="id")
     assert found["id"] == ["007", "008", "007", "008", "id"]
     assert found["risk"][-1] is None
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "id,x,n\n",
+        "\ufeff ID ,X,n\r\n",
+        'id,x,"two\nlines"\n',
+        "id,x,n\n,,years\n",
+        "id,x,n\n---,---,---\n",
+        "Export,of,March\nid,x,n\n",
+        "id;x\nid,x,n\n",
+        "id,x\n\nid,x,n\n",
+    ],
+)
+def test_a_first_line_that_was_met_before_is_read_as_a_full_search_reads_it(
+    tmp_path, monkeypatch, top
+):
+    def read():
+        try:
+            return score(tmp_path, top + "".join(f"P{n},b,{n}\n" for n in range(300)), keep="id")
+        except InputError as error:
+            return str(error)
+
+    found = [read(), read()]
+    monkeypatch.setattr(blocks, "evident_header", lambda *_: None)
+    assert found == [read()] * 2
+    assert isinstance(found[0], str) or found[0]["id"] == [f"P{n}" for n in range(300)]
+
+
+def test_a_file_that_shrinks_after_its_scan_is_said_to_have_changed(tmp_path, monkeypatch):
+    read = blocks.TextFile._read_range
+
+    def cut_and_read(*given):
+        (tmp_path / "a.csv").write_text(CLEAN[:-6])
+        return read(*given)
+
+    monkeypatch.setattr(blocks.TextFile, "_read_range", cut_and_read)
+    with pytest.raises(InputError, match="changed while it was read"):
+        score(tmp_path, CLEAN)

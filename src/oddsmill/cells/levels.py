@@ -39,9 +39,9 @@ def keys_of(cells: pl.Series) -> pl.Series:
 def find_words(texts: pl.Series, words: Collection[str]) -> pl.Series:
     """Return the rows that hold these words, in any letter case."""
     # Long texts, such as ids, are not worth lowering.
-    is_short = pl.first().str.len_chars() <= max(map(len, words), default=0)
-    lowered = pl.when(is_short).then(pl.first()).str.to_lowercase()
-    return texts.to_frame().select(lowered.is_in(list(words)).arg_true()).to_series()
+    short = (texts.str.len_chars() <= max(map(len, words), default=0)).arg_true()
+    is_word = pl.first().str.to_lowercase().is_in(list(words))
+    return short.filter(texts.gather(short).to_frame().select_seq(is_word).to_series())
 
 
 def blanked(texts: pl.Series, markers: Collection[str]) -> pl.Series:

@@ -14,8 +14,8 @@ NUMERAL = r"[+-]?[0-9.,]*[0-9]"  # with any marks
 # 1,200 and 1.200 mean what the file's other numbers show the mark to be.
 AMBIGUOUS = r"^\s*[+\-\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
 SPACED = r"^[+-]?[1-9][0-9]{0,2}([\s'\u2019][0-9]{3})+([.,][0-9]*)?$"
-# Respelling would change no other text.
-RESPELLED = r"^[0-9\s.,'\u2019eE+-]+$|\u2212"
+# Respelling would make a number of no other text.
+RESPELLED = r"^\s*[+-]?[0-9\s.,'\u2019]+([eE][+-]?[0-9]+\s*)?$|\u2212"
 # A plain number that is no code. A leading zero, more digits than a float holds, or 7E1 marks one.
 QUANTITY = (
     r"^[+-]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]{1,3}|E[+-][0-9]{1,3})?$"

@@ -68,6 +68,7 @@ class FileSource(Source):
             raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
         if size < len(buffer):
             if not size:
+                self.check_unchanged()
                 raise self.damaged("it is cut short")
             self.read_into(memoryview(buffer)[size:], start + size)
 
@@ -84,10 +85,9 @@ class FileSource(Source):
 
     @functools.cached_property
     def footer_digest(self) -> int:
-        ending = range(max(self.size - ENDING_BYTES, 0), self.size)
-        with self.reading(), self.open([ending]) as file:
-            file.seek(ending.start)
-            return xxhash.xxh3_64_intdigest(file.read(ENDING_BYTES))
+        ending = bytearray(min(self.size, ENDING_BYTES))
+        self.read_into(ending, self.size - len(ending))
+        return xxhash.xxh3_64_intdigest(ending)
 
     def check_unchanged(self) -> None:
         if self._stamp() != self.stamp:

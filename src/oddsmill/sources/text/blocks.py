@@ -22,9 +22,21 @@ from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
 from oddsmill.sources.source import Needs
 from oddsmill.sources.text import streams
-from oddsmill.sources.text.headers import SAMPLE_LINES, find_header, header_key
+from oddsmill.sources.text.headers import (
+    SAMPLE_LINES,
+    Header,
+    evident_header,
+    find_header,
+    header_key,
+)
 from oddsmill.sources.text.options import TextOptions
-from oddsmill.sources.text.remarks import FOOTER_BYTES, TOTAL, count_subheaders, find_footer
+from oddsmill.sources.text.remarks import (
+    FOOTER_BYTES,
+    SAMPLE_ROWS,
+    TOTAL,
+    count_subheaders,
+    find_footer,
+)
 
 BLOCK_BYTES = 4 << 20
 MOST_COLUMNS = 10_000
@@ -97,10 +109,12 @@ class TextFile(FileSource):
 
     def _read_range(self, start: int, stop: int) -> Bytes:
         text = allocate(stop - start + len(ENDING), np.uint8)
-        if self._is_seekable:
+        if self._sheet:
             with self._open_text() as file:
                 file.seek(start)
                 size = file.readinto(text[: stop - start])
+        elif self._is_seekable:
+            self.read_into(text[: (size := stop - start)], start)
         else:
             reader = streams.range_reader(self.on_disk(), self.stamp, self._offsets[-1])
             size = reader.read_into(text[: stop - start], start)
@@ -132,12 +146,11 @@ class TextFile(FileSource):
             raise InputError(f"{self.name} is not text. Save it as CSV.")
         if not head:
             raise InputError(f"{self.name} is empty. Restore it, or remove it.")
-        most = 2 * SAMPLE_LINES
-        lines = list(itertools.islice(io.BytesIO(head), most))
-        if b"\r" in (sample := b"".join(lines)):
-            lines = sample.splitlines(keepends=True)[:most]
-        texts = _decoded(lines)
-        header = find_header(texts, [] if given else needs.columns)
+        needed = () if given else tuple(needs.columns)
+        texts = _decoded(lines := _first_lines(head, 1 + SAMPLE_ROWS))
+        if not ((header := evident_header(texts[0], needed)) and _is_regular(head, header)):
+            texts = _decoded(lines := _first_lines(head, 2 * SAMPLE_LINES))
+            header = find_header(texts, needed)
         self._separator, self.names = header.separator, given or header.names
         self.unnamed = {f"column_{n}" for n, name in enumerate(self.names, 1) if not name}
         self.names = [name or f"column_{n}" for n, name in enumerate(self.names, 1)]
@@ -243,6 +256,18 @@ class TextFile(FileSource):
             f"{BLOCK_BYTES >> 20} MiB. Correct it",
         }[verdict]
         return InputError(f"Line {line:,} of {self.name} {cause}.")
+
+
+def _first_lines(head: bytes, most: int) -> list[bytes]:
+    lines = list(itertools.islice(io.BytesIO(head), most))
+    has_returns = b"\r" in (sample := b"".join(lines))
+    return sample.splitlines(keepends=True)[:most] if has_returns else lines
+
+
+def _is_regular(head: bytes, header: Header) -> bool:
+    """Tell whether the first records all have the header's width, so that it is the usual one."""
+    shape = ord(header.separator), len(header.names), False, SAMPLE_LINES, np.zeros(0, np.int64)
+    return csv_records.scan_records(np.frombuffer(head, np.uint8), *shape)[2] == SAMPLE_LINES
 
 
 def _decoded(lines: list[bytes]) -> list[str]:

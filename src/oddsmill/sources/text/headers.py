@@ -55,7 +55,7 @@ class Header:
             cell.endswith(":") or " " in cell for cell in self.above
         )
 
-    @property
+    @functools.cached_property
     def looks_like_a_record(self) -> bool:
         return any(map(LIKE_A_VALUE.fullmatch, self.names))
 
@@ -73,10 +73,22 @@ def find_header(lines: list[str], needed: Sequence[str]) -> Header:
     """Take the line and separator that give the most needed columns, or else the best table."""
     firsts = (itertools.islice(_headers(lines, s, needed), s in lines[0]) for s in SEPARATORS)
     best = max(itertools.chain(*firsts), key=_merit, default=NO_HEADER)
-    if _merit(best)[:2] == (len(needed), True):  # no later line can be better
+    if _is_unbeaten(best, needed):
         return best
     headers = (header for s in SEPARATORS for header in _headers(lines, s, needed))
     return max(headers, key=_merit, default=NO_HEADER)
+
+
+@functools.lru_cache(maxsize=1 << 4)
+def evident_header(line: str, needed: tuple[str, ...]) -> Header | None:
+    """Return the header of every file that starts with this line and has records of its width."""
+    header = find_header([line], needed)
+    return header if _is_unbeaten(header, needed) and line.count('"') % 2 == 0 else None
+
+
+def _is_unbeaten(header: Header, needed: Sequence[str]) -> bool:
+    """Tell whether no later line can be better."""
+    return _merit(header)[:2] == (len(needed), True)
 
 
 def _merit(header: Header) -> tuple[int, ...]:
