@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -68,6 +69,8 @@ def empty(tmp_path, monkeypatch, capsys):
 def nights(empty):
     for number in range(6):
         empty.send(number)
+        # Files that are written within one tick of the clock would be equally old.
+        os.utime(f"records/{number:02}.parquet", (10**9 + number,) * 2)
     assert (empty.run(), empty.errors) == ([], "")
     return empty
 
