@@ -164,6 +164,18 @@ def test_a_few_files_share_parts_if_they_have_many_rows(registry, monkeypatch, s
     assert registry.night().scored_files == 1
 
 
+@pytest.mark.parametrize("workers", [2, 3])
+def test_a_part_is_cut_so_that_no_worker_ends_long_after_the_others(registry, monkeypatch, workers):
+    monkeypatch.setattr("oddsmill.sources.partitions.FEWEST_ROWS", 100)
+    for number in (1, 3, 5, 7, 9):
+        registry.write(number, rows=600)
+    registry.night(workers=workers)
+    rows = [pl.read_ipc(path).height for path in sorted(registry.out.glob("*.arrow"))]
+    assert rows == {2: [600] * 4 + [300] * 2, 3: [600] * 3 + [400, 200] * 2}[workers]
+    registry.write(9, rows=600, seed=1)
+    assert registry.night(workers=workers).scored_rows == 600
+
+
 def test_a_frame_is_always_scored_anew(tmp_path):
     for seed in (1, 2):
         frame = samples.records(100, seed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -181,7 +182,23 @@ def pack(
                 rows, size, left = 0, 0, left - rows
             rows, size = rows + block.rows, size + width * block.rows
         packed.append([Partition(pieces, needs) for pieces in partitions])
-    return packed
+    loads = [0] * workers
+    return [list(_evened(some, loads, fair)) for some in packed] if cuts_blocks else packed
+
+
+def _evened(partitions: Sequence[Partition], loads: list[int], fair: int) -> Iterator[Partition]:
+    """Cut a partition that would take its worker well past a `fair` number of rows.
+
+    `loads` is a heap of the rows that each worker has been given.
+    """
+    for rest in partitions:
+        is_whole = rest.pieces[0].source.is_compressed
+        while not is_whole and FEWEST_ROWS <= (room := fair - loads[0]) <= rest.rows - FEWEST_ROWS:
+            yield rest.slice(0, room)
+            rest = rest.slice(room, rest.rows)
+            heapq.heapreplace(loads, fair)
+        yield rest
+        heapq.heapreplace(loads, loads[0] + rest.rows)
 
 
 def _blocks(
