@@ -10,7 +10,7 @@ from typing import Any
 
 from oddsmill.engine.account import Reason
 from oddsmill.engine.engine import Engine
-from oddsmill.engine.executors import Compute, Workers, threads
+from oddsmill.engine.executors import Compute, TakingPart, Workers, threads
 from oddsmill.errors import ResultWarning, SetAsideWarning, warn_caller
 from oddsmill.model.model import Model
 from oddsmill.options.shared import Settings
@@ -44,6 +44,10 @@ class Run:
         # Findings that make a figure unfit to quote. Python raises them as warnings.
         self.warnings: list[str] = []
         self._started, self._clock = datetime.datetime.now(datetime.UTC), time.perf_counter()
+
+    def take_part(self) -> None:
+        """Make the calling thread one of the local workers. `executor` can then only `map`."""
+        self.executor = self._stack.enter_context(TakingPart(self.executor, self.settings.workers))
 
     def workers(self, store: Store | None = None) -> Workers:
         """Return the workers. Those of a cluster must see the store, and the result folder."""

@@ -36,6 +36,7 @@ def ingest(options: IngestOptions) -> Result:
     tidier = Tidier(files, recipe, options.out, scans=scans if options.out else None)
     steps = tidier.steps
     with start_run(options, tidier.store.files + (steps.files if steps else [])) as run:
+        run.take_part()
         engine = run.engine(tidier.store)
         joined = [lookup.digest for lookup, _ in steps.joins] if steps else []
         shaping = [(steps.recipe if steps else recipe).model_dump(), joined]

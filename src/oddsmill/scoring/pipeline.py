@@ -45,6 +45,7 @@ def score_records(options: ScoreOptions) -> Result | pa.Table:
     job, store = _open(options, job, scans if options.out else None)
     planned = time.perf_counter() - clock
     with start_run(options, store.files) as run:
+        run.take_part()
         engine = run.engine(store)
         run.notes += store.notes
         for model in filter(None, (score.model for score in job.scores)):
