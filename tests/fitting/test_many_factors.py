@@ -92,12 +92,12 @@ def test_each_level_has_its_counts_and_statsmodels_estimate(merges, way, share):
 
 
 def test_records_too_varied_for_one_word_are_not_merged_by_their_codes(merges):
-    flags = {f"copy{n}": pl.int_range(pl.len()) // 30 == n for n in range(45)}
+    flags = {f"copy{n}": pl.int_range(pl.len()) // 30 == n for n in range(65)}
     records = screenings(0).select("y", **flags)
     result = fit(records, predictors=list(flags))
     assert merges == [SIZE]
-    rates = [records["y"][30 * n : 30 * n + 30].mean() for n in range(45)]
-    odds = np.array([records["y"][30 * 45 :].mean(), *rates])
+    rates = [records["y"][30 * n : 30 * n + 30].mean() for n in range(65)]
+    odds = np.array([records["y"][30 * 65 :].mean(), *rates])
     log_odds = np.log(odds / (1 - odds))
     found = [by_level(result)[name, "true"] for name in flags]
     assert found == pytest.approx(log_odds[1:] - log_odds[0], abs=1e-9)

@@ -39,9 +39,10 @@ def add_digits(columns: ConstIntegers, are_first: bool, out: Shorts) -> None:
 
 
 @kernel
-def append_digit(digits: ConstShorts, base: int, out: Integers) -> None:
+def add_words(codes: ConstShorts, table: ConstIntegers, step: int, out: Integers) -> None:
+    """Do `out += table[codes[::step]]`."""
     for row in range(len(out)):
-        out[row] = out[row] * base + digits[row]
+        out[row] += table[codes[np.uint64(row * step)]]
 
 
 @kernel

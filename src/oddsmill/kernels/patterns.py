@@ -7,6 +7,7 @@ length changed with each row would cost more in wrong guesses than in work.
 import numpy as np
 
 from oddsmill.kernels.arrays import (
+    Bytes,
     Codes,
     ConstBytes,
     ConstCodes,
@@ -149,6 +150,15 @@ def sort_patterns(
         rows[np.uint32(place)], sorted_totals[np.uint32(place)] = firsts[pattern], totals[pattern]
     for row in range(len(patterns)):
         patterns[row] = places[np.uint32(patterns[row])]
+
+
+@kernel
+def take_marks(
+    outcomes: ConstBytes, folds: ConstBytes, rows: ConstCodes, new_outcomes: Bytes, new_folds: Bytes
+) -> None:
+    for place in range(len(rows)):
+        row = np.uint32(rows[place])
+        new_outcomes[place], new_folds[place] = outcomes[row], folds[row]
 
 
 @kernel

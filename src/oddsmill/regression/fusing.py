@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Floats, Shorts, allocate
+from oddsmill.kernels.arrays import Floats, allocate
 from oddsmill.kernels.digits import add_codes
 from oddsmill.regression.summing import Probe, Sums
 from oddsmill.regression.variables import Vocabulary
-from oddsmill.risks.design import Categories, Encoding, Feature
+from oddsmill.risks.design import Categories, Encoding, Feature, combination_tables
 
 # The combinations of one set of factors, and of all sets. The information should stay in the cache.
 MOST_LEVELS, MOST_FEATURES = 32, 768
@@ -87,18 +87,14 @@ class Fusion:
     def combined(self, values: dict[int, Any], rows: int) -> dict[int, Categories]:
         found = {}
         for number, some in self._sets.items():
-            # Factors that share their codes are looked up together.
-            tables: dict[int, tuple[Shorts, Any]] = {}
-            stride = 1
-            for factor in reversed(some):
-                codes, levels = values[factor]
-                _, before = tables.get(id(codes), (codes, 0))
-                tables[id(codes)] = codes, before + levels * stride
-                stride *= self._sizes[factor]
-            combinations = allocate(rows, np.uint16)
-            for at, (codes, table) in enumerate(tables.values()):
-                add_codes(codes, table.astype(np.uint16), at == 0, combinations)
-            found[number] = Categories(combinations, np.arange(stride))
+            parts = combination_tables((values[n], self._sizes[n]) for n in reversed(some))
+            found[number] = parts[0]
+            if parts[1:]:
+                found[number] = Categories(
+                    allocate(rows, np.uint16), np.arange(self._sizes[number])
+                )
+                for at, (codes, table) in enumerate(parts):
+                    add_codes(codes, table.astype(np.uint16), at == 0, found[number].codes)
         return found
 
     def there(self, probe: Probe) -> Probe:

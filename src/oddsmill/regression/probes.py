@@ -101,8 +101,9 @@ class Encoder:
             counts = seen.weights.astype(np.float64)
         read = (v.values(seen.predictors[v.reader]) for v in self.vocabulary.variables)
         values: Any = dict(enumerate(read))
-        if may_merge and not self.folds and all(v.levels for v in self.vocabulary.variables):
-            values, outcomes, counts = merge_repeats(values, outcomes, counts)
+        sizes = [len(variable.levels) for variable in self.vocabulary.variables]
+        if may_merge and all(sizes) and not self.folds:
+            values, outcomes, counts = merge_repeats(values, sizes, outcomes, counts)
         folds = self.folds.get(seen.partition, np.zeros(size := len(outcomes), np.uint8))
         values |= self.fusion.combined(values, size) if self.fusion else {}
         return [

@@ -9,7 +9,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, Floats, allocate, filled
 from oddsmill.kernels.likelihood import draw_evenly
-from oddsmill.kernels.patterns import KEY_WORDS, number_patterns, sort_patterns
+from oddsmill.kernels.patterns import KEY_WORDS, number_patterns, sort_patterns, take_marks
 from oddsmill.regression.sample import Subset
 from oddsmill.risks.design import Block, take_from
 from oddsmill.system.classes import dataclass
@@ -71,7 +71,8 @@ class Rows:
         return self.counts
 
     def take(self, rows: Codes, counts: Floats | None = None) -> "Rows":
-        outcomes, folds = (array.take(rows) for array in (self.outcomes, self.folds))
+        outcomes, folds = (allocate(len(rows), np.uint8) for _ in range(2))
+        take_marks(self.outcomes, self.folds, rows, outcomes, folds)
         counts = self.counts.take(rows) if counts is None else counts
         return Rows(self.block.take(rows), outcomes, folds, counts)
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -50,6 +50,20 @@ class Categories(NamedTuple):
 
 def as_categories(places: NDArray[np.integer[Any]], count: int) -> Categories:
     return Categories(places.astype(np.uint16), np.arange(count))
+
+
+def combination_tables(factors: Iterable[tuple[Categories, int]]) -> list[Categories]:
+    """Return parts whose sum numbers the combinations of some factors, each of so many levels.
+
+    The first factor changes fastest. Those that share their codes make one part.
+    """
+    parts: dict[int, Categories] = {}
+    unit = 1
+    for (codes, levels), count in factors:
+        before = parts[id(codes)].levels if id(codes) in parts else 0
+        parts[id(codes)] = Categories(codes, before + levels * unit)
+        unit *= count
+    return list(parts.values())
 
 
 Values = Categories | Sequence[ConstFloats]
