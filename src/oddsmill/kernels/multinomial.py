@@ -84,7 +84,7 @@ def look_up(entries: ConstIntegers, start: int, size: int, word: int) -> int:
 def draw_cells(stream: Integers, tables: Any, counts: Integers, drawn: Integers) -> int:
     """Write `counts` but for strata drawn ONE_BY_ONE, and list more cells in `drawn`: so many.
 
-    Past that list, `drawn` has room for a number for each cell.
+    Past that list, `drawn` has room for as many again, and for a number for each cell.
     """
     strata, chances, aliases, lows, bounds, entries = tables
     listed = 0
@@ -113,10 +113,13 @@ def draw_cells(stream: Integers, tables: Any, counts: Integers, drawn: Integers)
                 left -= own[cell]
             if 0 <= left <= most_lacking(size):
                 break
-        more = drawn[listed : listed + left]
+        more, found = drawn[listed : listed + left], drawn[listed + left :]
         random_words(stream, more)
+        # Likewise, so that the choice runs in vectors.
         for item in range(len(more)):
-            more[item] = first + look_up(aliases, first, end - first, more[item])
+            found[item] = aliases[np.uint64(first + column_of(end - first, more[item]))]
+        for item in range(len(more)):
+            more[item] = first + chosen(found[item], column_of(end - first, more[item]), more[item])
         listed += left
     return listed
 

@@ -36,16 +36,21 @@ PATIENTS_AT_ONCE = 256
 
 
 @step
-def tally_cell(tallies: Floats, both: Any, cell: int, count: int) -> None:
-    first, second = np.uint32(both[0][np.uint64(cell)]), np.uint32(both[1][np.uint64(cell)])
-    tallies[first] += count
-    tallies[second] += count
+def pair_of(both: Any, cell: int) -> int:
+    """Return a cell's two places, as the halves of a word."""
+    at = np.uint64(cell)
+    return int(np.int64(both[0][at]) << 32 | np.int64(np.uint32(both[1][at])))
 
 
 @step
-def squared_gap(above: ConstFloats, both: Any, cell: int) -> float:
-    first, second = np.uint32(both[0][np.uint64(cell)]), np.uint32(both[1][np.uint64(cell)])
-    return float(above[first] - above[second]) ** 2
+def tally_pair(tallies: Integers, pair: int, count: int) -> None:
+    tallies[np.uint32(pair >> 32)] += count
+    tallies[np.uint32(pair)] += count
+
+
+@step
+def squared_gap(above: ConstFloats, pair: int) -> float:
+    return float(above[np.uint32(pair >> 32)] - above[np.uint32(pair)]) ** 2
 
 
 @kernel
@@ -79,26 +84,26 @@ def record_studies(
     bands, is_paired = design["bands"], design["second_bands"] > 0
     own, cells = tallies[: 2 * bands], len(counts) if len(entries) or len(chances) else 0
     both, quarter = (places, second_places), cells >> 2
+    whole = tallies.view(np.int64)  # integers are the quicker to add to
     for replicate in range(len(out) // WIDTH):
         measured = out[replicate * WIDTH : (replicate + 1) * WIDTH]
         measured[:] = np.nan
         key_stream(stream, design["key"], first + replicate)
         listed = drawn[: draw_cells(stream, tables, counts, drawn)]
         if is_paired:
-            tallies[:] = 0
+            whole[:] = 0
             # Neighbouring cells share a place, so each would wait for the last to be added.
             for cell in range(quarter):
                 for part in range(4):
-                    tally_cell(
-                        tallies,
-                        both,
-                        cell + part * quarter,
-                        counts[np.uint64(cell + part * quarter)],
-                    )
+                    at = cell + part * quarter
+                    tally_pair(whole, pair_of(both, at), counts[np.uint64(at)])
             for cell in range(4 * quarter, cells):
-                tally_cell(tallies, both, cell, counts[cell])
+                tally_pair(whole, pair_of(both, cell), counts[cell])
             for item in range(len(listed)):
-                tally_cell(tallies, both, listed[item], 1)
+                listed[item] = pair = pair_of(both, listed[item])
+                tally_pair(whole, pair, 1)
+            for at in range(len(tallies)):
+                tallies[at] = whole[at]
         else:
             for cell in range(len(own)):
                 own[cell] = counts[cell]
@@ -115,9 +120,10 @@ def record_studies(
             to_influences(above[2 * bands :], second, controls, cases, controls, cases)
             squares = others = 0.0
             for cell in range(cells):
-                squares, others = others, squares + counts[cell] * squared_gap(above, both, cell)
+                square = squared_gap(above, pair_of(both, cell))
+                squares, others = others, squares + counts[cell] * square
             for item in range(len(listed)):
-                squares, others = others, squares + squared_gap(above, both, listed[item])
+                squares, others = others, squares + squared_gap(above, listed[item])
             variances[OF_DIFFERENCE] = squares + others
         else:
             decide(design, facts, own, above, measured)

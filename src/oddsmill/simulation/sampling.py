@@ -43,6 +43,6 @@ def cell_tables(masses: Floats, strata: Sequence[tuple[int, int, int]]) -> list[
         multinomial.poisson_masses(means, lows, bounds, poisson := np.empty(bounds[-1]))
         entries = alias_tables(poisson, bounds)
     aliases = alias_tables(masses, [0, *(end for _, end, _ in strata)])
-    counts, drawn = np.zeros(len(masses), np.int64), np.empty(room + len(masses), np.int64)
+    counts, drawn = np.zeros(len(masses), np.int64), np.empty(2 * room + len(masses), np.int64)
     chances = chances[: len(chances) if chances.any() else 0]
     return [counts, drawn, np.array(rows), chances, aliases, lows, bounds, entries]
