@@ -51,7 +51,7 @@ class Coded:
             reasons = pl.Series([_blank_fault(text) or unknown for text in self.texts])
             return values.gather(self.codes[rows]), reasons.gather(self.codes[rows])
 
-        if refused[1:].any() or (refused[0] and not self.codes.all()):
+        if refused[1:].any() or (refused[0] and not self.codes.min(initial=1)):
             found.add(column, refused.take(self.codes), explain, among)
 
     def explained(self, reason: str) -> faults.Explain:
