@@ -52,6 +52,30 @@ def test_long_kept_cells_make_short_partitions(tmp_path, monkeypatch, name, kind
     assert table["risk"].to_pylist() == RISKS
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "is_sampled"),
+    [
+        ("distinct", {"use_dictionary": False}, False),
+        ("distinct", {"dictionary_pagesize_limit": 1 << 23}, False),
+        ("distinct", {}, True),
+        ("repeated", {"use_dictionary": False}, False),
+        ("repeated", {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}, True),
+    ],
+)
+def test_text_is_sampled_only_if_its_pages_may_repeat_it(
+    tmp_path, monkeypatch, kind, options, is_sampled
+):
+    monkeypatch.setattr(partitions, "PARTITION_BYTES", 400_000)
+    opened, open_file = [], cursors.open_file
+    monkeypatch.setattr(
+        cursors, "open_file", lambda *a, **k: opened.append(1) or open_file(*a, **k)
+    )
+    notes = RECORDS.select(note=NOTES[kind] if kind == "distinct" else pl.repeat("n" * 1000, 3000))
+    pq.write_table(notes.to_arrow(), tmp_path / "a.parquet", **options)
+    assert all(200 < partition.rows <= 400 for partition in plan(tmp_path))
+    assert bool(opened) == is_sampled
+
+
 def test_long_text_late_in_a_row_group_or_a_store_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_BYTES", 400_000)
     for number, note in enumerate([pl.lit("a"), pl.when(ID > 999).then(NOTES["repeated"])]):

@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from oddsmill.errors import InputError
+from oddsmill.kernels.pages import layouts
 from oddsmill.sources.parquet import cursors, listing
 from oddsmill.sources.partitions import Partition
 from oddsmill.sources.source import ARROW_ERRORS, CELL_BYTES, SAMPLED_ROWS, VARYING, Piece
+from oddsmill.sources.types import CATEGORIES
 
 if TYPE_CHECKING:
     from oddsmill.sources.parquet.files import ParquetSource
@@ -47,7 +49,8 @@ def _sample_cell_bytes(source: ParquetSource, column: str, group: int, size: int
     # pyarrow makes no dictionary of DELTA-encoded text, and is slow to make a long one.
     for coded in ([column], None) if size < LONG_DICTIONARY else (None,):
         with contextlib.suppress(*ARROW_ERRORS, InputError, StopIteration, KeyError):
-            _check_pages(source, column, group)
+            if not _may_repeat(source, column, group):
+                return 0
             path = source.on_disk(source.extents([column], range(group, group + 1)))
             file = cursors.open_file(path, read_dictionary=coded)
             batches = cursors.batches(file, column, [group], SAMPLED_ROWS)
@@ -62,11 +65,20 @@ def _sample_cell_bytes(source: ParquetSource, column: str, group: int, size: int
     return 0
 
 
-def _check_pages(source: ParquetSource, column: str, group: int) -> None:
-    """pyarrow allocates whatever a page's header claims."""
-    start, needs = source.bounds[group], source.layout.needs
-    stop = min(start + SAMPLED_ROWS, source.bounds[group + 1])
-    if start < stop:
-        head = Partition([Piece(source, start, stop)], needs)
-        chunks = listing.partition_chunks(head)
-        listing.check_chunks(head, chunks.compress(chunks["column"] == needs.columns.index(column)))
+def _may_repeat(source: ParquetSource, column: str, group: int) -> bool:
+    """Tell whether a chunk may store less than its cells hold.
+
+    This also checks its pages, since pyarrow allocates whatever a page's header claims.
+    """
+    (start, stop), needs = source.bounds[group : group + 2], source.layout.needs
+    if start == stop:
+        return False
+    head = Partition([Piece(source, start, min(start + SAMPLED_ROWS, stop))], needs)
+    chunks = listing.partition_chunks(head)
+    chunks = chunks.compress(chunks["column"] == needs.columns.index(column))
+    chunks["handled"] = chunks["type"] == layouts.TEXT
+    with listing.leave_in_files(head, chunks, np.ones(len(chunks), np.bool_))[0]:
+        pages = listing.list_pages(head, listing.NO_BYTES, chunks)
+    if not len(pages) or source.kinds[column] in CATEGORIES:
+        return True
+    return bool(pages["kind"][0] == layouts.DICTIONARY and pages["count"][0] < stop - start)
