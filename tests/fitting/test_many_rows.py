@@ -52,7 +52,8 @@ def test_numbers_alone_take_few_passes_to_statsmodels_fit(approaches, curves):
     terms, cubes = records.columns, [(values[0] - knot).clip(0) ** 3 for knot in (-1, 0, 1)]
     records = records.with_columns(y=1 * is_case, bend=(cubes[0] - 2 * cubes[1] + cubes[2]) / 4)
     result = fit(records, predictors=terms, spline=curves)
-    assert_equal(result, twin(records, terms + ["bend"] * len(curves)))
+    names = {"x0": ("x0", "spline 1"), "bend": ("x0", "spline 2")} if curves else {}
+    assert_equal(result, twin(records, terms + ["bend"] * len(curves)), **names)
     assert approaches
     assert result.summary["passes"] <= 5
 

@@ -1,5 +1,6 @@
 """Errors and tests where records share patients or carry sampling weights."""
 
+import re
 import warnings
 
 import numpy as np
@@ -31,12 +32,20 @@ def clustered(records, formula=FORMULA):
     return smf.logit(formula, records.to_pandas()).fit(disp=False, tol=1e-13, **options)
 
 
-def assert_equal(result, expected):
-    table = pl.DataFrame(result.coefficients).filter(status="estimated").sort("coefficient")
-    order = np.argsort(expected.params.to_numpy())
+def named_as_ours(name):
+    """Turn `C(shape, ...)[T.round]:age` into its column and its level."""
+    column = re.sub(r"C\((\w+).*?\)(?=\[)|\[T\..*?\]", r"\1", name)
+    level = ":".join(re.findall(r"\[T\.(.*?)\]", name)) or None
+    return column.replace("Intercept", "(intercept)"), level
+
+
+def assert_equal(result, expected, **names):
+    """`names` gives our column and level for each of the twin's columns that has another name."""
+    ours = [names.get(name) or named_as_ours(name) for name in expected.params.index]
+    assert list(by_level(result, "status").values()).count("estimated") == len(ours)
     for name, values in {"coefficient": "params", "se": "bse", "p": "pvalues"}.items():
-        theirs = getattr(expected, values).to_numpy()[order]
-        assert table[name].to_numpy() == pytest.approx(theirs, rel=1e-6)
+        found = [by_level(result, name)[key] for key in ours]
+        assert found == pytest.approx(getattr(expected, values).to_numpy(), rel=1e-6)
 
 
 RECORDS = visits(500)
