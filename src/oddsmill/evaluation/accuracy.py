@@ -140,8 +140,12 @@ class Accuracy:
         if self.has_errors:
             rows = [(name, *self.estimate(at).only()) for at, name in enumerate(MEASURES)]
             frames["bootstrap"] = pl.DataFrame(rows, ["measure", *Estimate._fields], orient="row")
-        frames["roc"] = self.curve.roc_table()
-        return frames | {"precision_recall": self.curve.precision_recall_table()}
+        return frames
+
+    def curve_tables(self) -> Frames:
+        """These are large, and need no rows."""
+        curve = self.curve
+        return {"roc": curve.roc_table(), "precision_recall": curve.precision_recall_table()}
 
     def estimate(self, measure: int) -> Estimates:
         """Return one of `Targets.measure` with its error and interval."""

@@ -91,10 +91,10 @@ def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
             for name, a in scores.items()
         )
         tables = {"auc": tables["auc"], **comparison_tables(scores, sample.gaps, paired), **tables}
-        tables |= stack_tables(_calibration(names, sample, options, is_brief))
+        later = stack_tables(_calibration(names, sample, options, is_brief))
         if groups:
-            tables |= groups.tables(sample, drawing)
-        trained = list(fitted_here(survey, store, tables["calibration"])) if study.models else []
+            later |= groups.tables(sample, drawing)
+        trained = list(fitted_here(survey, store, later["calibration"])) if study.models else []
         run.warnings += map(caveats.training_warning, trained)
         for name, accuracy in scores.items():
             run.warnings += caveats.area_warnings(name, accuracy.area.only())
@@ -103,12 +103,17 @@ def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
             run.warnings += caveats.calibration_warnings(name, risks)
             run.notes += caveats.calibration_notes(name, risks)
         if options.binormal:
-            tables |= stack_tables(map(_binormal, names, sample.curves))
-            run.warnings += caveats.binormal_warnings(tables["binormal"])
+            later |= stack_tables(map(_binormal, names, sample.curves))
+            run.warnings += caveats.binormal_warnings(later["binormal"])
+        sample.release_rows()
+        if not is_brief:
+            tables |= stack_tables(
+                named(a.curve_tables(), n, study.birads) for n, a in scores.items()
+            )
         chosen = options.pick("confidence", "interval", "binormal", "seed", "reference")
         units = sample.curves[0].units
         return survey.finish(
-            tables,
+            tables | later,
             {
                 **dataclasses.asdict(targets),
                 **chosen,

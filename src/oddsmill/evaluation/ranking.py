@@ -167,6 +167,12 @@ class RankedSample:
     summaries: dict[int, RiskSummary]  # of the scores that are risks
     risks: dict[int, Any] = dataclasses.field(default_factory=dict)
 
+    def release_rows(self) -> None:
+        """Their pages are quicker to use again than fresh ones are to get."""
+        if isinstance(pools := self.curves[0].units, Pools):
+            pools.parts.clear()
+            _give_back_memory()
+
     def calibrate(
         self,
         score: int,
