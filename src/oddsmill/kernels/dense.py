@@ -235,7 +235,7 @@ def add_crosses(
 ) -> None:
     """Add the tile's products with the listed features, but for the intercept."""
     side, (starts, places, values) = len(tile) // STRETCH, listed
-    apart, last = len(crosses) // COPIES, len(places) - 1
+    apart = len(crosses) // COPIES
     for left in range(0, side, WIDTH):
         for first in range(0, len(roots), WIDTH):
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
@@ -243,15 +243,17 @@ def add_crosses(
                 vector = vector_at(tile, (left + lane) * STRETCH + first)
                 a, b, c, d, e, f, g, h = b, c, d, e, f, g, h, times(vector, vector_at(roots, first))
             rows = transposed((a, b, c, d, e, f, g, h))
-            for entry in range(first * width, (first + 1) * width):
-                for lane in range(WIDTH):
-                    # Past the last row, zeros are added.
-                    place = places[np.uint64(min(entry + lane * width, last))]
-                    add_product(
-                        crosses, lane % COPIES * apart + place * side + left, rows[lane], 1.0
-                    )
-            for lane in range(WIDTH if len(starts) else 0):
+            for lane in range(WIDTH):
                 store(lines, (first + lane) * WIDTH, rows[lane])
+        for row in range(len(roots) if width else 0):
+            copy = crosses[np.uint64((row & (COPIES - 1)) * apart + left) :]
+            line, entry = vector_at(lines, row * WIDTH), np.uint64(row * width)
+            stop = entry + np.uint64(width)
+            while True:  # as in `sparse.add_cross_products`
+                add_product(copy, places[entry] * side, line, 1.0)
+                entry += np.uint64(1)
+                if entry == stop:
+                    break
         for row in range(len(roots) if len(starts) else 0):
             for at in range(np.uint64(starts[row] + 1), np.uint64(starts[row + 1])):
                 value = values[at] if len(values) else 1.0
