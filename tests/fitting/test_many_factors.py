@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 
+import oddsmill
 from oddsmill.regression import probes, repeats, rows
 from oddsmill.regression.rows import Rows
 from oddsmill.risks.design import Encoding, as_categories
@@ -89,6 +90,24 @@ def test_each_level_has_its_counts_and_statsmodels_estimate(merges, way, share):
         assert found == pytest.approx(values, rel=1e-6)
     if way in ("plain", "weight", "interaction", "set aside"):
         assert (merges[0] < SIZE / 3) == (share < 1)
+
+
+@pytest.mark.parametrize("unused", [0, packs.MOST_CODES])
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [([" a", "b ", " c "], ["a", "b", "c"]), ([1e-7, 2.0, 1e16], ["0.0000001", "2", f"{10**16}"])],
+)
+def test_levels_are_named_as_scoring_reads_them(values, levels, unused):
+    others = pl.int_range(3, 3 + unused, eager=True).cast(pl.Series(values).dtype)
+    records = screenings(0).select(
+        "y",
+        kind=pl.concat([others, pl.Series(values * (SIZE // 3))[unused:]]),
+        w=1 * (pl.int_range(pl.len()) >= unused),
+    )
+    result = fit(records, predictors="kind", categorical="kind", weight="w")
+    assert {level for column, level in by_level(result) if column == "kind"} == set(levels)
+    scores = oddsmill.score(records[unused:], model=result.model)
+    assert scores["risk"].to_numpy().mean() == pytest.approx(records["y"][unused:].mean())
 
 
 def test_records_too_varied_for_one_word_are_not_merged_by_their_codes(merges):

@@ -67,8 +67,8 @@ class FactorReader:
         known = {text for text in set(coded.texts) if text is not None and predictor.level_of(text)}
         coded.set_aside(self.column, np.array([t not in known for t in coded.texts]), batch.faults)
         if len(coded.values) > MOST_CODES:
-            return lambda used: self._present(coded.take(used))
-        (pack, digit), spellings = batch.packs.add(coded), [value or "" for value in coded.values]
+            return lambda used: self._present(Coded(coded.texts, coded.codes[used]))
+        (pack, digit), spellings = batch.packs.add(coded), [text or "" for text in coded.texts]
         return lambda used: Cells(spellings, pack.take(used), None, tuple(pack.bases), digit)
 
     def skimming(self) -> "FactorReader":
