@@ -14,6 +14,7 @@ from oddsmill.evaluation.curve import Curve
 from oddsmill.kernels import influences
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate
 from oddsmill.kernels.influences import SHORT_BINS
+from oddsmill.kernels.sorting import distinct
 from oddsmill.system.classes import dataclass
 
 # With the short bins, these fill 15 bits.
@@ -43,7 +44,7 @@ class Packed:
 class Grades:
     def __init__(self, marks: ConstFloats, is_risk: bool) -> None:
         shares = np.sin(np.linspace(0, np.pi / 2, GRADES + 1)) ** 2
-        self._edges: Integers = np.unique(np.rint((2 * len(marks) + 1) * shares).astype(np.int64))
+        self._edges: Integers = distinct(np.rint((2 * len(marks) + 1) * shares)).astype(np.int64)
         grades = np.arange(len(self._edges) - 1, dtype=np.uint16)
         self._of_slots, self._is_risk = grades.repeat(np.diff(self._edges)), is_risk
         # No row of a grade is below this mark, and no row of the grade before is above it.

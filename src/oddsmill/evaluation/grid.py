@@ -10,6 +10,7 @@ import numpy as np
 
 from oddsmill.engine.runs import Run
 from oddsmill.errors import UsageError
+from oddsmill.evaluation.curve import case_rows
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.slot_index import SlotIndex
 from oddsmill.kernels.arrays import Floats, Integers, allocate
@@ -80,7 +81,7 @@ class GridCounts:
         if sampling := self._sampling:
             squares = sampling.to_counts(seen.sampling * (seen.sampling / sampling.heaviest))
             seen = sampling.counted(seen)
-        cases = np.flatnonzero(seen.is_case)
+        cases = case_rows(seen.is_case)
         case_weights = seen.weights_of(cases)
         for score, (cuts, risks) in enumerate(zip(self._whole, seen.scores, strict=True)):
             slots = cuts.index.locate(risks)
