@@ -30,9 +30,10 @@ def draw(rows: int, share: float, seed: int = 2009) -> pl.DataFrame:
 def comparisons(rows: int | None) -> Iterator[Comparison]:
     large = rows or 10 * MILLION
     for share in SHARES:
-        yield from (_areas(size, share) for size in (large // 10, large))
+        yield from (_areas(size, share) for size in (large // 100, large // 10, large))
     # With many cases, rapidstats takes most of a minute for ten million.
-    yield from (_sweeps(large, SHARES[0]), _sweeps(large // 10, SHARES[1]))
+    yield from (_sweeps(large // 10, share) for share in SHARES)
+    yield _sweeps(large, SHARES[0])
 
 
 def bootstraps(rows: int | None) -> Iterator[Comparison]:
@@ -140,7 +141,7 @@ def _areas(rows: int, share: float) -> Comparison:
         "polars-ds": lambda: counted.select(polars_ds.query_roc_auc("cancer", "risk")).item(),
         "numpy": lambda: numpy_area(cancer, risks),
     }
-    targets = {("rapidstats", "scors", "polars-ds"): 20 if share < 0.5 else 5}
+    targets = {("rapidstats",): 20 if share < 0.5 else 5, ("scors", "polars-ds", "numpy"): 2}
     return Comparison(f"ROC area of {rows:,} scores, {share:.0%} cases", ways, 1e-9, targets)
 
 
