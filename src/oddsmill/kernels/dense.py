@@ -233,11 +233,14 @@ def add_products(addresses: ConstIntegers, tile: ConstFloats, rows: int, squares
 def add_crosses(
     tile: ConstFloats, roots: ConstFloats, listed: Any, width: int, lines: Floats, crosses: Floats
 ) -> None:
-    """Add the tile's products with the listed features, but for the intercept."""
-    side, (starts, places, values) = len(tile) // STRETCH, listed
+    """Add the tile's products with the listed features, but for the intercept.
+
+    Like the tile's columns, the `roots` go on to the end of their last vector.
+    """
+    side, (size, starts, places, values) = len(tile) // STRETCH, listed
     apart = len(crosses) // COPIES
     for left in range(0, side, WIDTH):
-        for first in range(0, len(roots), WIDTH):
+        for first in range(0, size, WIDTH):
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
             for lane in range(WIDTH):
                 vector = vector_at(tile, (left + lane) * STRETCH + first)
@@ -245,7 +248,7 @@ def add_crosses(
             rows = transposed((a, b, c, d, e, f, g, h))
             for lane in range(WIDTH):
                 store(lines, (first + lane) * WIDTH, rows[lane])
-        for row in range(len(roots) if width else 0):
+        for row in range(size if width else 0):
             copy = crosses[np.uint64((row & (COPIES - 1)) * apart + left) :]
             line, entry = vector_at(lines, row * WIDTH), np.uint64(row * width)
             stop = entry + np.uint64(width)
@@ -254,7 +257,7 @@ def add_crosses(
                 entry += np.uint64(1)
                 if entry == stop:
                     break
-        for row in range(len(roots) if len(starts) else 0):
+        for row in range(size if len(starts) else 0):
             for at in range(np.uint64(starts[row] + 1), np.uint64(starts[row + 1])):
                 value = values[at] if len(values) else 1.0
                 add_product(crosses, places[at] * side + left, vector_at(lines, row * WIDTH), value)
@@ -336,7 +339,7 @@ def sum_columns(
         if side:
             add_products(here, tile, size, squares)
         if side and (width or len(starts)):
-            add_crosses(tile, roots, (starts[first:], entries, values), width, lines, crosses)
+            add_crosses(tile, room, (size, starts[first:], entries, values), width, lines, crosses)
 
 
 def room_for(side: int, columns: int) -> int:
