@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 import oddsmill
-from oddsmill.regression import probes, repeats, rows
+from oddsmill.regression import column_summaries, probes, repeats, rows
 from oddsmill.regression.rows import Rows
 from oddsmill.risks.design import Encoding, as_categories
 from oddsmill.sources import packs
@@ -108,6 +108,29 @@ def test_levels_are_named_as_scoring_reads_them(values, levels, unused):
     assert {level for column, level in by_level(result) if column == "kind"} == set(levels)
     scores = oddsmill.score(records[unused:], model=result.model)
     assert scores["risk"].to_numpy().mean() == pytest.approx(records["y"][unused:].mean())
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_many_numbers_stay_in_the_frame_or_keep_their_size(monkeypatch, folds):
+    held, pack = [], Rows.packed
+
+    def noted(*given):
+        held.extend((found := pack(*given))[0].block.dense)
+        return found
+
+    monkeypatch.setattr(Rows, "packed", noted)
+    monkeypatch.setattr(column_summaries, "SKIMMED_ROWS", 0)
+    values = np.random.default_rng(1).integers(60, size=(16, SIZE), dtype=np.int8)
+    numbers = {f"x{at}": column for at, column in enumerate(values)}
+    records = screenings(0.15).with_columns(**numbers)
+    result = fit(records, predictors=[*FLAGS, *numbers], not_present=FLAGS, folds=folds)
+    assert {column.dtype for column in held} == {values.dtype}
+    assert np.shares_memory(held[0], records["x0"].to_numpy()) == (not folds)
+    flags = records.select(pl.col(FLAGS).is_not_null()).to_numpy()
+    design = np.column_stack([np.ones(SIZE), flags, *values])
+    expected = sm.Logit(records["y"].to_numpy(), design).fit(disp=False, tol=1e-13)
+    found = [by_level(result)[name, None] for name in numbers]
+    assert found == pytest.approx(expected.params[-len(numbers) :], rel=1e-6)
 
 
 def test_records_too_varied_for_one_word_are_not_merged_by_their_codes(merges):

@@ -22,6 +22,8 @@ from oddsmill.risks.design import Categories, Encoding, Feature, combination_tab
 MOST_LEVELS, MOST_FEATURES = 32, 768
 # So many references in a row cost less to list than rows of uneven length do.
 FEW_REFERENCES = 2
+# Sorting such rows would copy their numbers, and so many of those outweigh one more reference.
+NUMBERS_A_REFERENCE = 8
 
 
 def fuse(vocabulary: Vocabulary) -> "Fusion | None":
@@ -40,7 +42,8 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
     sets = joined[:most] + [[n] for some in sets if some not in joined[:most] for n in some]
     # Rows of one length are the quickest, unless they would list little but references.
     idle = sum(_reference_share(vocabulary, some) for some in sets)
-    lists_all = idle <= max(len(sets) / 4, FEW_REFERENCES)
+    spared = vocabulary.encoding.is_dense.sum() / NUMBERS_A_REFERENCE
+    lists_all = idle <= max(len(sets) / 4, FEW_REFERENCES + spared)
     # Carrying the sums of many features back would cost more than lone factors can gain.
     evens = sets and lists_all and len(vocabulary.features) <= MOST_FEATURES // 3
     return Fusion(vocabulary, sizes, sets, lists_all) if joined[:most] or evens else None

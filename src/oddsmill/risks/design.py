@@ -155,7 +155,12 @@ class Block:
         return {name: value for name, value in vars(self).items() if name != "addresses"}
 
     def take(self, rows: Codes) -> "Block":
-        return take_from([(self, rows)])
+        if all(column.itemsize == 8 for column in self.dense):
+            return take_from([(self, rows)])
+        # As float64, a frame's small integers would take up to eight times the room.
+        places = rows.astype(np.intp)
+        columns = [column.take(places) for column in self.dense]
+        return replace(take_from([(replace(self, dense=()), rows)]), dense=columns)
 
     def times(self, effects: ConstFloats) -> Floats:
         out = self.times_listed(effects)
