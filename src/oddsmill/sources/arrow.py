@@ -28,7 +28,7 @@ PLAIN = pa.string(), pa.large_string()
 
 
 class IpcSource(FileSource):
-    partition_rows, is_columnar = 1 << 18, True
+    partition_rows, is_columnar = 1 << 19, True
     lends_memory = True
 
     def __init__(self, found: RecordFile, needs: Needs, alike: dict[bytes, IpcSource]) -> None:
@@ -48,6 +48,8 @@ class IpcSource(FileSource):
         with self.reading(), self._map() as file:
             schema = (reader := self._open(file, [])).schema
             self.is_compressed = _is_compressed(file, None if self._is_stream else described)
+            if self.is_compressed:  # All its needed columns are expanded at once.
+                self.partition_rows //= 2
             self._names: list[str] = schema.names
             if (first := alike.setdefault(schema.serialize().to_pybytes(), self)) is self:
                 self.types = self.polars_types(schema, needs)
