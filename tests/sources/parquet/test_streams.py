@@ -1,5 +1,6 @@
 """Pages that are unusual or damaged."""
 
+import gzip
 import subprocess
 import sys
 from pathlib import Path
@@ -138,6 +139,25 @@ def test_long_headers_of_a_kept_column_are_read(tmp_path):
     assert samples.run(tmp_path, model=MODEL, keep="note").table["note"].to_pylist() == notes
 
 
+@pytest.mark.parametrize("change", [None, "members", "checksum", "short"])
+def test_a_gzip_page_gives_all_its_bytes_or_an_error(tmp_path, change):
+    body, indices = handmade.dictionary_body([b"a", b"b"]), b"\2\0\0\0\x12\1\1\x12\1"
+    stored = {
+        None: (whole := gzip.compress(indices)),
+        "members": gzip.compress(indices[:4]) + gzip.compress(indices[4:]),
+        "checksum": whole[:-8] + bytes(4) + whole[-4:],
+        "short": gzip.compress(indices[:4]) + whole[-4:],
+    }[change]
+    first = handmade.page(2, {1: 2, 2: 0}, gzip.compress(body), {2: len(body)})
+    second = handmade.page(0, {1: 9, 2: 8, 3: 3, 4: 3}, stored, {2: len(indices)})
+    path = handmade.write(tmp_path / "a.parquet", 9, [first, second], changes={4: 2})
+    if change in ("checksum", "short"):
+        with pytest.raises(InputError, match="cannot be decompressed"):
+            samples.run(path, model=MODEL)
+    else:
+        assert samples.risks(path, model=MODEL) == samples.close([twins.logistic(0.5)] * 9)
+
+
 def test_a_snappy_page_cannot_borrow_bytes_from_the_page_before(tmp_path):
     body = handmade.dictionary_body([b"a"])
     first = handmade.page(
@@ -168,13 +188,16 @@ def test_checksums_are_verified_for_every_column_that_is_read(tmp_path, decoder,
         samples.run(tmp_path, keep="id", decoder=decoder)
 
 
-def test_a_page_that_the_codec_refuses_is_traced_to_its_file(tmp_path):
+@pytest.mark.parametrize(
+    ("codec", "magic"), [("zstd", b"\x28\xb5\x2f\xfd"), ("gzip", b"\x1f\x8b\x08")]
+)
+def test_a_page_that_the_codec_refuses_is_traced_to_its_file(tmp_path, codec, magic):
     for name in "abc":
         pq.write_table(
-            samples.records(900).to_arrow(), tmp_path / f"{name}.parquet", compression="zstd"
+            samples.records(900).to_arrow(), tmp_path / f"{name}.parquet", compression=codec
         )
     path = tmp_path / "b.parquet"
-    path.write_bytes(path.read_bytes().replace(b"\x28\xb5\x2f\xfd", b"\x29\xb5\x2f\xfd"))
+    path.write_bytes(path.read_bytes().replace(magic, b"\x29" + magic[1:]))
     with pytest.raises(InputError, match=r"b\.parquet.*cannot be decompressed"):
         samples.run(tmp_path)
 

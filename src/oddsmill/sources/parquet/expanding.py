@@ -8,9 +8,12 @@ from oddsmill.kernels.arrays import ConstBytes, allocate
 from oddsmill.kernels.pages import layouts, opening
 from oddsmill.sources.parquet.listing import NO_BYTES, damage
 from oddsmill.sources.partitions import Partition
+from oddsmill.system.imports import deferred
 
-# pyarrow expands these, all pages in one call, and kernels the other two.
-STREAMS = {layouts.ZSTD: "zstd", layouts.GZIP: "gzip"}
+deflate = deferred("deflate")
+
+# Libraries expand these, and kernels the other two.
+STREAMS = [layouts.ZSTD, layouts.GZIP]
 OF_KERNELS = [layouts.UNCOMPRESSED, layouts.SNAPPY, layouts.LZ4]
 CODECS = [*OF_KERNELS, *STREAMS]
 
@@ -53,7 +56,21 @@ def _expand(
     size, full_size = opening.join_frames(stored, chunks, pages, codec, joined)
     if full_size == 0:
         return NO_BYTES
-    return np.frombuffer(pa.Codec(STREAMS[codec]).decompress(joined[:size], full_size), np.uint8)
+    if codec == layouts.GZIP:
+        return _inflate(joined, pages[pages["codec"] == codec], full_size)
+    return np.frombuffer(pa.Codec("zstd").decompress(joined[:size], full_size), np.uint8)
+
+
+def _inflate(joined: ConstBytes, pages: layouts.Pages, total: int) -> ConstBytes:
+    """libdeflate is nearly twice as fast as pyarrow's zlib."""
+    rest = (expanded := allocate(total, np.uint8)).data
+    for size, full_size in pages[["size", "full_size"]][pages["full_size"] > 0].tolist():
+        try:
+            rest[:full_size] = deflate.gzip_decompress(joined[:size], full_size)
+        except (deflate.DeflateError, ValueError) as error:  # The latter is for too few bytes.
+            raise OSError from error
+        joined, rest = joined[size:], rest[full_size:]
+    return expanded
 
 
 def _find_culprit(
