@@ -6,6 +6,7 @@ its sums back. That suits a few fits of all features, and not the many small one
 """
 
 import functools
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,7 @@ from oddsmill.regression.variables import Vocabulary
 from oddsmill.risks.design import Categories, Encoding, Feature, combination_tables
 
 # The combinations of one set of factors, and of all sets. The information should stay in the cache.
-MOST_LEVELS, MOST_FEATURES = 32, 768
+MOST_LEVELS, MOST_FEATURES = 64, 768
 # So many references in a row cost less to list than rows of uneven length do.
 FEW_REFERENCES = 2
 # Sorting such rows would copy their numbers, and so many of those outweigh one more reference.
@@ -27,18 +28,14 @@ NUMBERS_A_REFERENCE = 8
 
 
 def fuse(vocabulary: Vocabulary) -> "Fusion | None":
-    """Put each factor, from the largest, in the first set that has room for it."""
     sizes = {n: len(v.levels) for n, v in enumerate(vocabulary.variables) if v.levels}
-    sets: list[list[int]] = []
-    for factor in sorted(
-        (n for n in sizes if (n,) in vocabulary.of_group), key=lambda n: -sizes[n]
-    ):
-        roomy = (s for s in sets if math.prod(sizes[n] for n in [*s, factor]) <= MOST_LEVELS)
-        if (some := next(roomy, None)) is None:
-            sets.append(some := [])
-        some.append(factor)
-    most = max(MOST_FEATURES - len(vocabulary.features), 0) // MOST_LEVELS
+    factors = {n: size for n, size in sizes.items() if (n,) in vocabulary.of_group}
+    # Larger sets must be a third fewer to repay their larger matrices.
+    small, large = (_fill_sets(factors, most) for most in (MOST_LEVELS // 2, MOST_LEVELS))
+    sets = large if 3 * len(large) <= 2 * len(small) else small
     joined = [some for some in sets if some[1:]]
+    totals = itertools.accumulate(math.prod(sizes[n] for n in some) for some in joined)
+    most = sum(total <= MOST_FEATURES - len(vocabulary.features) for total in totals)
     sets = joined[:most] + [[n] for some in sets if some not in joined[:most] for n in some]
     # Rows of one length are the quickest, unless they would list little but references.
     idle = sum(_reference_share(vocabulary, some) for some in sets)
@@ -47,6 +44,17 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
     # Carrying the sums of many features back would cost more than lone factors can gain.
     evens = sets and lists_all and len(vocabulary.features) <= MOST_FEATURES // 3
     return Fusion(vocabulary, sizes, sets, lists_all) if joined[:most] or evens else None
+
+
+def _fill_sets(sizes: dict[int, int], most: int) -> list[list[int]]:
+    """Put each factor, from the largest, in the first set that has room for it."""
+    sets: list[list[int]] = []
+    for factor in sorted(sizes, key=lambda n: -sizes[n]):
+        roomy = (s for s in sets if math.prod(sizes[n] for n in [*s, factor]) <= most)
+        if (some := next(roomy, None)) is None:
+            sets.append(some := [])
+        some.append(factor)
+    return sets
 
 
 def _reference_share(vocabulary: Vocabulary, factors: list[int]) -> float:
