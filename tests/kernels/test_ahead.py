@@ -66,6 +66,14 @@ def test_compile_fails_if_it_cannot_keep_its_work(small_package, tmp_path):
     assert done.stderr.startswith(f"Error: Cannot write kernels to {tmp_path / 'a'}")
 
 
+def test_the_compilers_keep_their_path_whatever_a_site_hook_does(small_package, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nif 'oddsmill.kernels.ahead' in sys.orig_argv:\n    sys.path.clear()"
+    )
+    done = python("-m", "oddsmill", "compile", "--this-machine", "--json", env=small_package)
+    assert json.loads(done.stdout)["compiled"] > 0
+
+
 def test_a_signal_to_compile_ends_its_compilers(small_package, tmp_path):
     # This compiler tells its id through a pipe, and then outlasts the test.
     os.mkfifo(pipe := tmp_path / "pipe")

@@ -41,7 +41,8 @@ def build(targets: Iterable[str], folder: Path, *others: Path) -> int:
     with contextlib.ExitStack() as stack:
         compilers = []
         for target in filter(counts.get, counts):
-            words = [sys.executable, "-P", "-m", __name__, target, *map(str, [folder, *others])]
+            # The path is whole, and pip's `sitecustomize` would take an editable install out of it.
+            words = [sys.executable, "-PS", "-m", __name__, target, *map(str, [folder, *others])]
             compiler = subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True)
             compilers.append(stack.enter_context(compiler))
             stack.callback(compiler.kill)  # A signal may reach this process alone.
