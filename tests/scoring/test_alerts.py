@@ -139,6 +139,16 @@ def test_files_that_vanish_are_named_once(nights, gone, arrives):
     assert (nights.run(), nights.take(7)) == (["gone"], [])
 
 
+@pytest.mark.parametrize(("gone", "kinds"), [(0, []), (2, ["gone"])])
+def test_of_files_with_one_time_only_the_first_by_name_is_the_oldest(empty, gone, kinds):
+    for number in range(6):
+        empty.send(number)
+        os.utime(f"records/{number:02}.parquet", (10**9, 10**9))
+    assert empty.run() == []
+    Path(f"records/{gone:02}.parquet").unlink()
+    assert empty.take(6) == kinds
+
+
 def test_a_rolling_window_is_quiet_until_its_records_change(nights):
     for number, rows in enumerate([3000, 400, 6000, 3000, 200, 3000, 3000, 500], 6):
         Path(f"records/{number - 6:02}.parquet").unlink()

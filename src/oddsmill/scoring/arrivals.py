@@ -197,7 +197,7 @@ class Arrivals:
 
     def _are_oldest(self, gone: list[int], kept: list[int], ages: list[list[int]]) -> bool:
         """An age is a night and a time. Files of one night may instead be in order by name."""
-        if not kept or max(ages[n] for n in gone) <= min(ages[n] for n in kept):
+        if not kept or max(ages[n] for n in gone) < min(ages[n] for n in kept):
             return True
         folders = [str(file.place).rpartition("/")[0] for file in self._earlier]
         ranked = sorted((ages[n][0], n) for n in kept)
