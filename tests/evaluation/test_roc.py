@@ -129,6 +129,19 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "7\n"
 
 
+def test_an_area_can_be_taken_after_the_main_thread_has_ended():
+    program = """
+import atexit, threading, numpy as np, oddsmill
+rows = np.arange(360_000.0)
+def show():
+    print(*(oddsmill.roc(rows % n == 0, rows % n < 2, workers=2).auc.value for n in (3, 9)))
+show()
+atexit.register(show)
+threading.Thread(target=lambda: (threading.main_thread().join(), show())).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"0.75 0.9375\n" * 3
+
+
 @pytest.mark.parametrize(
     "kind",
     [

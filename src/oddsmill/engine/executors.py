@@ -123,7 +123,15 @@ def threads(workers: int) -> Iterator[concurrent.futures.Executor]:
 
 def beside(work: Callable[[], Result]) -> concurrent.futures.Future[Result]:
     """Start a short task. A new thread is often put on its caller's core, so these are kept."""
-    return _kept_threads(os.getpid()).submit(work)
+    try:
+        return _kept_threads(os.getpid()).submit(work)
+    except RuntimeError as error:
+        # Pools close when the main thread ends, though other threads and exit handlers go on.
+        if "shutdown" not in str(error):
+            raise
+    done = concurrent.futures.Future[Result]()
+    done.set_result(work())
+    return done
 
 
 @functools.cache
