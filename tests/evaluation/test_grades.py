@@ -13,7 +13,7 @@ ENDS = [0.0, -0.0, 1.0, 5e-324, 1e-300, 1e-77, 1 - 2**-53, 0.5, 0.2]
 RISKS = {
     "even": lambda generator: generator.random(ROWS),
     "narrow": lambda generator: 0.5 + 1e-9 * generator.normal(size=ROWS),
-    "wide": lambda generator: 10 ** (-100 * generator.random(ROWS)),
+    "wide": lambda generator: 10 ** (-300 * generator.random(ROWS)),
     "tied": lambda generator: generator.random(ROWS).round(2),
     "ends": lambda generator: np.append(ENDS * 100, generator.random(ROWS - 900)),
     "constant": lambda generator: np.full(ROWS, 0.25),
@@ -21,9 +21,12 @@ RISKS = {
 
 
 def plain_bin(risk):
-    """There are 32 to each halving of the odds against, from 2**256 down."""
-    fraction, exponent = math.frexp(min(max((1 - risk) / risk if risk else 1e99, 1e-99), 1e99))
-    return min(max(32 * (257 - exponent) - int(64 * fraction - 32), 0), 2**14 - 1)
+    """There are 32 to each halving of the odds against, from 2**256 down, and 8 above that."""
+    if risk < 1e-308:
+        return 0
+    fraction, exponent = math.frexp(max((1 - risk) / risk, 1e-99))
+    past = 32 * (257 - exponent) - int(64 * fraction - 32)
+    return min(8 * (1024 - 256) + (past if past > 0 else past // 4), 2**14 - 1)
 
 
 @pytest.mark.parametrize("share", [0.001, 0.5])

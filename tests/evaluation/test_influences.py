@@ -196,6 +196,15 @@ def test_pools_give_the_errors_of_groups_and_of_their_contrasts(site, options, i
 A, Y = pl.col("a"), pl.col("y")
 
 
+@pytest.mark.parametrize("scores", ["a", ["a", "b"]], ids=["packed", "paired"])
+def test_pools_tell_tiny_risks_apart(scores, in_pools):
+    """Naive Bayes gives such risks."""
+    records = clustered(40_000).with_columns(a=10 ** (-100 - 200 * (1 - A.rank() / pl.len())))
+    exact, pooled = (first(run(records, scores=scores).calibration) for run in (analytic, in_pools))
+    for name in ("slope_se", "intercept_se"):
+        assert pooled[name] == pytest.approx(exact[name], rel=0.015)
+
+
 @pytest.mark.parametrize(
     ("score", "options", "passes"),
     [

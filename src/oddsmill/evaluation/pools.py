@@ -24,7 +24,7 @@ from oddsmill.evaluation.slot_index import FIRST_RANK, SlotIndex
 from oddsmill.evaluation.units import Recode, SamplingUnits, small_sample_factor
 from oddsmill.kernels import influences
 from oddsmill.kernels.arrays import Codes, Floats, Integers, Shorts, filled
-from oddsmill.kernels.influences import FIRST_BIN, PLACES, POOLS, SHORT_BINS
+from oddsmill.kernels.influences import PLACES, POOLS, SHORT_BINS
 from oddsmill.kernels.vectors import WIDTH
 from oddsmill.studies.patients import check_not_shared
 from oddsmill.system.classes import dataclass
@@ -249,7 +249,8 @@ class PooledRisks(UnitRisks):
         """Each bin's cell, the number of cells, and the rows' cells."""
         bins = self.bins
         # A bin's mean will not do to find it: that of risks tied on its edge may round past it.
-        short = 2 * (FIRST_BIN - bins.bins).clip(0, SHORT_BINS - 1) + bins.outcomes
+        influences.shorten_bins(bins.bins, short := np.empty_like(bins.bins))
+        short = 2 * short + bins.outcomes
         if bins.runs.count == 1:
             return short, 2 * SHORT_BINS, self.risks
         ranks, cells = np.unique(_bin_ranks(bins.means.groups, short), return_inverse=True)

@@ -21,7 +21,7 @@ from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.curves import cases_found, false_alarms_raised, share_of, total
 from oddsmill.kernels.distinct_values import GOLDEN, mix
 from oddsmill.kernels.machine import address_of, bits_of
-from oddsmill.kernels.moments import BIN_SHIFT
+from oddsmill.kernels.moments import BIN_SHIFT, INFINITE_BIN
 from oddsmill.kernels.vectors import WIDTH, add_product, prefer_wide_vectors, prefetch, vector_at
 
 # Gauss's rule on [0, 1].
@@ -29,8 +29,8 @@ NODES, NODE_WEIGHTS = (0.5 - 0.15**0.5, 0.5, 0.5 + 0.15**0.5), (5 / 18, 8 / 18, 
 POOL_BITS, AHEAD, STRETCH = 15, 32, 1024
 PLACES = STRETCH + AHEAD
 POOLS = 1 << POOL_BITS
-# Short bins are those of `kernels.moments`, from odds against of 2**256 down to 2**-256.
-FIRST_BIN, SHORT_BINS = (1023 + 256) << (52 - BIN_SHIFT), 1 << 14
+# Short bins are those of `kernels.moments`, but joined in fours past odds against of 2**256.
+JOINED_BINS, SHORT_BINS = (1024 - 256) << (52 - BIN_SHIFT), 1 << 14
 
 ConstSingles = Annotated[NDArray[np.float32], np.float32, "const"]
 
@@ -220,6 +220,18 @@ def mark_ids(ids: ConstCodes, shift: int, bits: Bytes) -> None:
         bits[np.uint64((ids[row] + shift) >> 3)] |= 1 << ((ids[row] + shift) & 7)
 
 
+@step
+def short_bin(bin_: int) -> int:
+    rising = INFINITE_BIN - bin_
+    return min(max(rising >> 2, rising - 3 * JOINED_BINS // 4), SHORT_BINS - 1)
+
+
+@kernel
+def shorten_bins(bins: ConstIntegers, out: Integers) -> None:
+    for at in range(len(bins)):
+        out[at] = short_bin(bins[at])
+
+
 @kernel
 def pack_rows(
     risks: ConstFloats, classes: ConstBytes, slots: ConstCodes, grades: ConstShorts, out: Shorts
@@ -229,8 +241,7 @@ def pack_rows(
     for row in range(len(classes)):
         out[row] = classes[row]
     for row in range(len(risks)):
-        bin_ = FIRST_BIN - (bits_of((1.0 - risks[row]) / (risks[row] + 0.0)) >> BIN_SHIFT)
-        out[row] += 2 * min(max(bin_, 0), SHORT_BINS - 1)
+        out[row] += 2 * short_bin(bits_of((1.0 - risks[row]) / (risks[row] + 0.0)) >> BIN_SHIFT)
     for row in range(len(slots)):
         out[row] += 2 * grades[np.uint32(slots[row])]
 
