@@ -192,6 +192,7 @@ def test_a_header_that_ends_a_joined_file_without_a_line_end_is_set_aside(tmp_pa
         "id,x,n\n",
         "\ufeff ID ,X,n\r\n",
         'id,x,"two\nlines"\n',
+        'id,x,2" mass,"two\nlines"\n',
         "id,x,n\n,,years\n",
         "id,x,n\n---,---,---\n",
         "Export,of,March\nid,x,n\n",
@@ -204,7 +205,8 @@ def test_a_first_line_that_was_met_before_is_read_as_a_full_search_reads_it(
 ):
     def read():
         try:
-            return score(tmp_path, top + "".join(f"P{n},b,{n}\n" for n in range(300)), keep="id")
+            rows = (f"P{n},b,{n}{',1' * ('mass' in top)}\n" for n in range(300))
+            return score(tmp_path, top + "".join(rows), keep="id")
         except InputError as error:
             return str(error)
 

@@ -83,7 +83,11 @@ def find_header(lines: list[str], needed: Sequence[str]) -> Header:
 def evident_header(line: str, needed: tuple[str, ...]) -> Header | None:
     """Return the header of every file that starts with this line and has records of its width."""
     header = find_header([line], needed)
-    return header if _is_unbeaten(header, needed) and line.count('"') % 2 == 0 else None
+    # A quoted name may go on in the next line. An inch mark would upset a count of the quotes.
+    is_whole = all(
+        end == 1 for s in SEPARATORS for _, end in itertools.islice(_rows([line, ""], s), 1)
+    )
+    return header if is_whole and _is_unbeaten(header, needed) else None
 
 
 def _is_unbeaten(header: Header, needed: Sequence[str]) -> bool:
