@@ -76,6 +76,13 @@ def test_text_is_sampled_only_if_its_pages_may_repeat_it(
     assert bool(opened) == is_sampled
 
 
+def test_long_text_counts_in_a_dictionary_with_more_texts_than_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(partitions, "PARTITION_BYTES", 400_000)
+    notes = pa.DictionaryArray.from_arrays([0] * 3000, ["n" * 1000, *map(str, range(3000))])
+    pq.write_table(pa.table({"note": notes}), tmp_path / "a.parquet", store_schema=False)
+    assert all(200 < partition.rows <= 400 for partition in plan(tmp_path))
+
+
 def test_long_text_late_in_a_row_group_or_a_store_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_BYTES", 400_000)
     for number, note in enumerate([pl.lit("a"), pl.when(ID > 999).then(NOTES["repeated"])]):

@@ -81,4 +81,5 @@ def _may_repeat(source: ParquetSource, column: str, group: int) -> bool:
         pages = listing.list_pages(head, listing.NO_BYTES, chunks)
     if not len(pages) or source.kinds[column] in CATEGORIES:
         return True
-    return bool(pages["kind"][0] == layouts.DICTIONARY and pages["count"][0] < stop - start)
+    # A dictionary that is longer than its chunk has unused texts, and the others may repeat.
+    return bool(pages["kind"][0] == layouts.DICTIONARY and pages["count"][0] != stop - start)
