@@ -12,7 +12,7 @@ import pytest
 
 import oddsmill
 from oddsmill.cli import app
-from oddsmill.scoring import watch
+from oddsmill.scoring import ledger, watch
 from scripts import measure_alerts, measure_upkeep
 from tests import samples
 
@@ -374,6 +374,45 @@ def test_max_rejected_leaves_out_the_files_that_share_a_part_with_a_rewritten_on
     else:
         empty.run("--max-rejected", "0.1")
         assert empty.summary["work"]["scored_files"] == 4
+
+
+@pytest.fixture
+def sharing(empty, monkeypatch):
+    monkeypatch.setattr("oddsmill.scoring.ledger.SHARED_ROWS", 10_000)
+    monkeypatch.setattr("oddsmill.sources.partitions.FEWEST_ROWS", 1000)
+    return empty
+
+
+@pytest.mark.parametrize("is_chained", [False, True])
+@pytest.mark.parametrize("change", ["shortened", "extended"])
+def test_a_change_is_seen_in_files_of_several_row_groups_that_share_parts(
+    sharing, monkeypatch, change, is_chained
+):
+    """An earlier release chained its parts: each began in the file in which the last one ended."""
+    for number in range(16):
+        drop(number).write_parquet(f"records/{number:02}.parquet", row_group_size=700)
+    with monkeypatch.context() as patch:
+        if is_chained:
+            pack = ledger.pack
+            patch.setattr(ledger, "pack", lambda *a, **k: pack(*a, **k | {"joins_whole_files": 0}))
+        sharing.run("--workers", "5")
+    if change == "shortened":
+        drop(8)[:500].write_parquet("records/08.parquet")
+        assert sharing.run() == ["gone"]
+        assert is_chained or sharing.summary["work"]["scored_files"] == 2
+    else:
+        faulty = drop(20, pl.when(pl.col("id") % 2 > 0).then("size"), rows=500)
+        pl.concat([drop(8), faulty]).write_parquet("records/08.parquet")
+        with pytest.raises(oddsmill.InputError, match="250 of 500 new rows cannot be scored"):
+            sharing.run("--max-rejected", "0.4")
+
+
+def test_a_repeat_is_named_where_the_workers_shares_end_in_a_files_first_rows(sharing):
+    for number, rows in enumerate([4000] * 9 + [4200]):
+        sharing.send(number, rows=rows)
+    sharing.run("--workers", "2")
+    shutil.copy("records/09.parquet", "records/again.parquet")
+    assert sharing.run() == ["repeated"]
 
 
 def test_a_corrected_file_is_not_refused_for_the_faults_that_it_had(nights):

@@ -50,7 +50,7 @@ class Arrivals:
             is_old = copy is not None and rows == source.rows and not is_prepared_anew
             self.kinds[file.identity] = OLD if is_old else REWRITTEN if rows else NEW
         self._untouched = [name for name in self._rows if name and self.kinds.get(name) == OLD]
-        self._share_fates(self._published, self._successors)
+        self._share_fates(())
 
     def settle(self, entries: Sequence[Entry], is_scored_alike: bool) -> None:
         """A file's first risks show whether it has changed."""
@@ -65,8 +65,8 @@ class Arrivals:
                         self.kinds[file.identity] = OLD
                 elif head and before != file.identity:
                     self.kinds[file.identity] = REWRITTEN
-        self._share_fates(entries, {identity: identity for identity in self.kinds})
-        self._share_fates(self._published, successors := self._successors)
+        self._share_fates(entries)
+        successors = self._successors
         self.replaced = [
             entry
             for entry in self._published
@@ -221,12 +221,24 @@ class Arrivals:
         pairs = zip(self._forerunners, self._files, strict=True)
         return {self._earlier[n].identity: file.identity for n, file in pairs if n is not None}
 
-    def _share_fates(self, entries: Sequence[Entry], names: dict[str | None, str | None]) -> None:
-        """Files that share a part share its counts, so a rewritten one takes the others along."""
-        for entry in (entry for entry in entries if len(entry.pieces) > 1):
-            shared = [names[identity] for identity in entry.identities if identity in names]
-            if any(self.kinds[identity] == REWRITTEN for identity in shared):
-                self.kinds |= dict.fromkeys(shared, REWRITTEN)
+    def _share_fates(self, entries: Sequence[Entry]) -> None:
+        """Files that share a part share its counts, so a rewritten one takes the others along.
+
+        That holds for the published parts and for tonight's `entries`. A file may lie in several.
+        """
+        names = self._successors
+        published = ([names[i] for i in e.identities if i in names] for e in self._published)
+        parts = collections.defaultdict[str | None, list[list[str | None]]](list)
+        for shared in itertools.chain(published, (entry.identities for entry in entries)):
+            for identity in shared:
+                parts[identity].append(shared)
+        rewritten = [identity for identity, kind in self.kinds.items() if kind == REWRITTEN]
+        while rewritten:
+            for shared in parts[rewritten.pop()]:
+                while shared:
+                    if self.kinds[identity := shared.pop()] != REWRITTEN:
+                        self.kinds[identity] = REWRITTEN
+                        rewritten.append(identity)
 
     def _each(self, *facts: Sequence[Any]) -> Iterator[Any]:
         return zip(self._store.sources, self._files, *facts, strict=True)

@@ -182,8 +182,15 @@ class Ledger:
         runs: list[list[Any]] = [list(run) for _, run in alike]
         stretches = [run for run in runs if isinstance(run[0], Piece)]
         new = list(itertools.chain(*stretches))
-        files = _files_in_a_part(new)
-        partitions = pack(stretches, store.needs, workers, True, files, cuts_blocks, SHARED_ROWS)
+        partitions = pack(
+            stretches,
+            store.needs,
+            workers,
+            most_files=_files_in_a_part(new),
+            cuts_blocks=cuts_blocks,
+            tapered_rows=SHARED_ROWS,
+            joins_whole_files=True,
+        )
         for partition in itertools.chain(*partitions):
             partition.is_among_few = len(new) <= MOST_PARTS
         packed = iter(partitions)

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import ConstFloats
 from oddsmill.scoring.profile import Profile
-from oddsmill.sources.partitions import Partition
+from oddsmill.sources.partitions import HEAD_ROWS, Partition
 from oddsmill.sources.source import Piece
 from oddsmill.system.classes import dataclass
 
-HEAD_ROWS, HEAD_CHANGES, KEPT_ROWS = 256, 24, 16
+HEAD_CHANGES, KEPT_ROWS = 24, 16
 # A row for each site, of Python integers: the count, and the sum in units of 2**-40 and 2**-80.
 Totals = NDArray[np.object_]
 

@@ -31,6 +31,8 @@ LONGEST_BLOCK = 2
 # Of kept columns or of text. A worker holds about three copies: as stored, as read and as written.
 PARTITION_BYTES = 24 << 20
 CODE_BYTES = 4
+# A file is known again by so many of its first rows, which must lie in one partition.
+HEAD_ROWS = 256
 
 
 class Partition:
@@ -153,6 +155,7 @@ def pack(
     most_files: int = MOST_FILES,
     cuts_blocks: bool = False,
     tapered_rows: int = 0,
+    joins_whole_files: bool = False,
 ) -> list[list[Partition]]:
     """Return the partitions of each stretch of consecutive pieces.
 
@@ -160,6 +163,8 @@ def pack(
     whose partitions cost much tapers only down to `tapered_rows`.
     A pass that reads no more of a block than it needs, `cuts_blocks` sooner: the disk then
     starts earlier, and less fresh memory is touched.
+    Unless it `joins_whole_files` only, each partition may share a file with the next, and so link
+    all files of the store.
     """
     rows, size, left = 0, 0, sum(piece.rows for stretch in stretches for piece in stretch)
     fewest = -(-left // -(-left // FEWEST_ROWS)) if left else 1  # so that a few are equal
@@ -171,9 +176,14 @@ def pack(
         for block, width in blocks:
             source, last = block.source, partitions[-1] if partitions else []
             share = max(left // (2 * workers) if taper else fair, least)
-            fits = last and rows < share and rows + block.rows <= source.partition_rows
-            fits = fits and size + width * block.rows <= PARTITION_BYTES
-            if fits and last[-1].source is source:
+            goes_on, coming, is_open = last and last[-1].source is source, block.rows, rows < share
+            if joins_whole_files and goes_on:
+                is_open |= len(last) > 1
+            elif joins_whole_files and last:
+                coming, is_open = source.rows, is_open and not last[0].start
+            fits = last and is_open and rows + coming <= source.partition_rows
+            fits = fits and size + width * coming <= PARTITION_BYTES
+            if fits and goes_on:
                 last[-1] = Piece(source, last[-1].start, block.stop)
             elif fits and len(last) < most_files and last[-1].source.layout == source.layout:
                 last.append(block)
@@ -194,6 +204,7 @@ def _evened(partitions: Sequence[Partition], loads: list[int], fair: int) -> Ite
     for rest in partitions:
         is_whole = rest.pieces[0].source.is_compressed
         while not is_whole and FEWEST_ROWS <= (room := fair - loads[0]) <= rest.rows - FEWEST_ROWS:
+            room = next((at for at in rest.bounds[1:] if 0 <= room - at < HEAD_ROWS), room)
             yield rest.slice(0, room)
             rest = rest.slice(room, rest.rows)
             heapq.heapreplace(loads, fair)
