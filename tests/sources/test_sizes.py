@@ -1,5 +1,6 @@
 """Memory follows a partition's bytes. The limits are made small here, and tried in benchmarks."""
 
+import contextlib
 import os
 import pickle
 
@@ -125,6 +126,21 @@ def long_chunks(tmp_path, monkeypatch):
     options = {"compression": None, "write_page_checksum": True, "data_page_size": 1 << 14}
     pq.write_table(frame.to_arrow(), path, 1600, write_batch_size=50, **options)
     return frame, path
+
+
+def test_no_file_stays_open_in_the_calling_thread(long_chunks, monkeypatch):
+    opened, open_file = [], pa.OSFile
+
+    def open_and_note(*given):
+        opened.append((file := open_file(*given)).fileno())
+        return file
+
+    monkeypatch.setattr(pa, "OSFile", open_and_note)
+    samples.run(long_chunks[1], keep="note", decoder="polars", workers=1)
+    assert opened
+    for descriptor in opened:
+        with contextlib.suppress(OSError):  # It is closed.
+            assert not os.path.samestat(os.fstat(descriptor), long_chunks[1].stat())
 
 
 @pytest.mark.parametrize("workers", [1, 3])

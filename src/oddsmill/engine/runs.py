@@ -20,6 +20,7 @@ from oddsmill.results.publishing import Publication, publication
 from oddsmill.results.reading import result_of
 from oddsmill.results.result import Result
 from oddsmill.sources.faults import NO_REJECTED
+from oddsmill.sources.parquet import cursors
 from oddsmill.sources.store import Store
 from oddsmill.system.imports import pl
 
@@ -135,6 +136,7 @@ def start_run(
     """`inputs` and `takes_in` are as for `publication`."""
     out, verb = settings.out, settings.verb
     with contextlib.ExitStack() as stack:
+        stack.callback(cursors.release)
         staged = (
             stack.enter_context(publication(out, verb, inputs, takes_in, settings.workers))
             if out

@@ -54,6 +54,11 @@ class _OfThread(threading.local):
 _of_thread = _OfThread()
 
 
+def release() -> None:
+    """Close this thread's file. A caller's thread outlives the run, unlike a worker's."""
+    vars(_of_thread).clear()
+
+
 def open_file(path: str, **options: Any) -> ParquetReader:
     (file := ParquetReader()).open(
         pa.OSFile(path),
