@@ -104,6 +104,20 @@ def test_damage_is_named(tmp_path, pages, changes, cause):
         samples.run(path, model=MODEL)
 
 
+@pytest.mark.parametrize("decoder", ["pages", "polars"])
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [({4: b"sum"}, {}), ({}, {4: b"rle"}), ({}, {5: 1}), ({}, {5: {3: b"nulls"}})],
+    ids=["checksum", "encoding", "statistics", "count of nulls"],
+)
+def test_a_header_with_a_field_of_another_form_is_refused(tmp_path, decoder, outer, inner):
+    page = handmade.page(0, {1: 3, 2: 8, 3: 3, 4: 3} | inner, b"\2" + repeated(1, 3, 2), outer)
+    with pytest.raises(InputError, match=r"a\.parquet is damaged.*header"):
+        samples.run(
+            handmade.write(tmp_path / "a.parquet", 3, [ABC, page]), model=MODEL, decoder=decoder
+        )
+
+
 def test_wrong_size_statistics_do_not_end_the_process(tmp_path):
     path = handmade.write(
         tmp_path / "a.parquet", 800, [ABC, SOUND], changes={16: {3: [Long(1)] * 5}}

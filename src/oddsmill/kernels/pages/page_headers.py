@@ -5,7 +5,16 @@ from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import pread
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.checksum import ONES, crc32
-from oddsmill.kernels.pages.thrift import ABSENT, SPAN, read_struct
+from oddsmill.kernels.pages.thrift import (
+    ABSENT,
+    FLAG,
+    INNER,
+    NUMBER,
+    SPAN,
+    TEXT,
+    other_forms,
+    read_struct,
+)
 
 # Field numbers and enumerations of parquet.thrift.
 TYPE, FULL_SIZE, SIZE, CRC = 1, 2, 3, 4
@@ -16,6 +25,17 @@ V2_NULLS, V2_ENCODING, V2_LEVELS, V2_REPETITIONS, V2_COMPRESSED = (
     SPAN + field for field in (2, 4, 5, 6, 7)
 )
 PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
+STATISTICS = (SPAN + 5, 0, 0, SPAN + 8)  # by type
+
+# Polars reads a field in the form that it should have. In any other, it would misread the page.
+WRONG_OUTER = other_forms(*[NUMBER] * 4, *[INNER] * 4)
+WRONG_INNER = (
+    other_forms(*[NUMBER] * 4, INNER),
+    0,
+    other_forms(NUMBER, NUMBER, FLAG),
+    other_forms(*[NUMBER] * 6, FLAG, INNER),
+)
+WRONG_STATISTICS = other_forms(TEXT, TEXT, NUMBER, NUMBER, TEXT, TEXT, FLAG, FLAG)
 
 # The most that one stored byte can become, by codec.
 EXPANSION = (1, 22, 1032, 256, 1 << 31, 255, 1 << 15, 255)
@@ -30,13 +50,20 @@ CHECKSUM_BLOCK = 1 << 18
 def read_header(data: ConstBytes, at: int, end: int, fields: Integers) -> int:
     """Read a page header and the one inside it. Return where the page starts, or -1."""
     at = read_struct(data, at, end, fields, 0)
-    if at < 0 or not DATA_PAGE <= fields[TYPE] <= DATA_PAGE_V2:
+    if at < 0 or fields[0] & WRONG_OUTER or not DATA_PAGE <= fields[TYPE] <= DATA_PAGE_V2:
         return -1
     if fields[TYPE] != INDEX_PAGE:
         if read_struct(data, fields[INNER_HEADER[fields[TYPE]]], at, fields, SPAN) < 0:
             return -1
+        if fields[SPAN] & WRONG_INNER[fields[TYPE]]:
+            return -1
+        statistics = STATISTICS[fields[TYPE]]
+        if statistics and fields[statistics] != ABSENT:
+            read_struct(data, fields[statistics], at, fields, 2 * SPAN)
+            if fields[2 * SPAN] & WRONG_STATISTICS:
+                return -1
         # These are 32-bit fields, so sums of them cannot overflow.
-        for field in range(SPAN, V2_COMPRESSED):
+        for field in range(COUNT, V2_COMPRESSED):
             if fields[field] >= 1 << 31 and (fields[TYPE] == DATA_PAGE_V2 or field == COUNT):
                 return -1
     return at if fields[FULL_SIZE] < 1 << 31 else -1

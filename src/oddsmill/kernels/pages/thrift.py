@@ -6,6 +6,8 @@ from oddsmill.kernels.machine import load
 
 STOP, TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET = range(11)
 STRUCT = 12
+# The forms that a page header's fields have. Any other counts as all four.
+NUMBER, TEXT, INNER, FLAG = 1, 2, 4, 8
 
 # A scratch array has room for the fields of three structs, and then a stack for skipping.
 SPAN = 16
@@ -13,6 +15,11 @@ DEEPEST = 16
 STACK = 3 * SPAN
 SCRATCH = STACK + 2 * DEEPEST
 ABSENT = -(1 << 40)
+
+
+def other_forms(*forms: int) -> int:
+    """Return the bits that `read_fields` never sets for a struct whose fields have these forms."""
+    return sum((15 - form) << 4 * field for field, form in enumerate(forms, 1))
 
 
 @step
@@ -79,6 +86,13 @@ def skip(data: ConstBytes, at: int, end: int, kind: int, scratch: Integers) -> i
     return end + 1
 
 
+@step
+def form_of(kind: int) -> int:
+    if I16 <= kind <= I64:
+        return NUMBER
+    return TEXT if kind == BINARY else INNER if kind == STRUCT else FLAG if kind <= FALSE else 15
+
+
 @routine
 def read_fields(
     data: ConstBytes, at: int, end: int, scratch: Integers, base: int, field: int, until: int
@@ -86,10 +100,12 @@ def read_fields(
     """Store field `n` in `scratch[base + n]`: a number's value, or where anything else starts.
 
     Go on from `field`, which is 0 at a struct's start. Return the place after the struct, or -1;
-    or with True, the start of the list or struct in the field `until`.
+    or with True, the start of the list or struct in the field `until`. `scratch[base]` gets four
+    bits for each field, which tell its form.
     """
     if not field:
         scratch[base : base + SPAN] = ABSENT
+        scratch[base] = 0
     while 0 <= at < end:
         head = load(data, at, 1)
         delta, kind = head >> 4, head & 15
@@ -111,6 +127,7 @@ def read_fields(
             at = skip(data, at, end, kind, scratch)
         if 0 < field < SPAN:
             scratch[base + field] = value
+            scratch[base] |= form_of(kind) << 4 * field
     return -1, False
 
 
