@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -94,7 +95,7 @@ class Run:
     ) -> Result:
         """Return the result, delivered if there is a folder. In a table, NaN becomes null."""
         settings, staged = self.settings, self.staged
-        tables = {name: frame.fill_nan(None).rechunk().to_arrow() for name, frame in frames.items()}
+        tables = {name: _without_nans(frame).rechunk().to_arrow() for name, frame in frames.items()}
         summary = self._describe(options, facts)
         if self.parts.get("rejected") == []:
             self.parts["rejected"] = [write_draft(self.no_rejected, self.drafts, "arrow")]
@@ -113,6 +114,12 @@ class Run:
         for message in self.warnings:
             warn_caller(ResultWarning(message))
         return result
+
+
+def _without_nans(frame: pl.DataFrame) -> pl.DataFrame:
+    """A column's sum shows sooner than a query does that it has none."""
+    names = [own.name for own in frame if own.dtype.is_float() and math.isnan(own.sum())]
+    return frame.with_columns(pl.col(names).fill_nan(None)) if names else frame
 
 
 def warn_of_set_aside(result: Result) -> Result:
