@@ -11,8 +11,9 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats
 from oddsmill.kernels.compile import kernel, routine, step
-from oddsmill.kernels.machine import bits_of, float_of, fma
+from oddsmill.kernels.machine import address_of, array_at, bits_of, float_of, fma
 from oddsmill.kernels.probabilities import LN2_HIGH, LN2_LOW, ROUNDER, exp_of_negative
+from oddsmill.kernels.vectors import prefer_wide_vectors
 
 # The numbers that describe a transform. A power of 0 is none.
 LEAST, MOST, SHIFT, SCALE, LOG, POWER, CENTRE, TRANSFORM_SIZE = range(8)
@@ -63,6 +64,7 @@ def any_power(x: float, power: float) -> float:
 
 @routine
 def transform(values: Floats, steps: ConstFloats) -> None:
+    prefer_wide_vectors()
     least, most, shift, scale = steps[LEAST], steps[MOST], steps[SHIFT], steps[SCALE]
     has_log, power, centre = steps[LOG] != 0, steps[POWER], steps[CENTRE]
     for row in range(len(values)):
@@ -101,15 +103,35 @@ def follow_block(values: Floats, starts: Codes, table: Any, degree: int) -> None
         values[row] = polynomial(values[row], table, np.uint64(np.uint32(starts[row])), degree)
 
 
+@step
+def follow_cubics(values: Floats, knots: ConstFloats, table: ConstFloats, room: Codes) -> None:
+    """Vectors work out each of a few cubics for all values sooner than each value finds its own."""
+    for at in range(0, len(values), BLOCK // 2):
+        found = values[at : at + BLOCK // 2]
+        given = array_at(address_of(room), len(found), np.float64)
+        for row in range(len(found)):
+            given[row] = found[row]
+        for piece in range(len(knots) + 1):
+            knot, own = knots[piece - 1] if piece else math.nan, table[5 * piece :]
+            cubic = own[0], own[1], own[2], own[3], own[4]
+            for row in range(len(found)):
+                if not given[row] < knot:
+                    found[row] = polynomial(given[row], cubic, np.uint64(0), 3)
+
+
 @routine
 def follow_pieces(values: Floats, pieces: ConstFloats, room: Codes) -> None:
     """A value on a knot is in the piece above. `room` holds a block, or else all the values."""
+    prefer_wide_vectors()
     count, degree = int(pieces[KNOTS]), int(pieces[DEGREE])
     table, width = pieces[FIRST_KNOT + count :], np.int32(degree + 2)
     if count == 0 and degree == 1:
         origin, constant, slope = table[0], table[1], table[2]
         for row in range(len(values)):
             values[row] = fma(slope, values[row] - origin, constant)
+        return
+    if degree == 3 and count <= FEW_KNOTS and len(room) >= BLOCK:
+        follow_cubics(values, pieces[FIRST_KNOT : FIRST_KNOT + count], table, room)
         return
     for at in range(0, len(values), BLOCK):
         some = values[at : at + BLOCK]
@@ -133,19 +155,8 @@ def apply_transform(values: Floats, steps: ConstFloats) -> None:
 
 @kernel
 def apply_pieces(values: ConstFloats, pieces: ConstFloats, room: Codes, out: Floats) -> None:
-    """Vectors work out each of a few cubics for all values sooner than each value finds its own."""
-    count = int(pieces[KNOTS])
     for at in range(0, len(values), BLOCK):
         given, found = values[at : at + BLOCK], out[at : at + BLOCK]
-        if pieces[DEGREE] != 3 or count > FEW_KNOTS:
-            for row in range(len(given)):
-                found[row] = given[row]
-            follow_pieces(found, pieces, room)
-            continue
-        for piece in range(count + 1):
-            knot = pieces[FIRST_KNOT + piece - 1] if piece else math.nan
-            own = pieces[FIRST_KNOT + count + 5 * piece :]
-            cubic = own[0], own[1], own[2], own[3], own[4]
-            for row in range(len(given)):
-                if not given[row] < knot:
-                    found[row] = polynomial(given[row], cubic, np.uint64(0), 3)
+        for row in range(len(given)):
+            found[row] = given[row]
+        follow_pieces(found, pieces, room)

@@ -31,7 +31,6 @@ SETTLED = 1e-6
 THINNING, PILOT_SHARE = 4, 0.1
 # Where the next step may miss by more than this, bending it is likely to save a pass.
 CROOKED = 8e-3
-EARLY = 8e-3
 
 
 def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algorithm[Floats]:
@@ -74,8 +73,8 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
             return at + step
         # The information is worth summing if as many gradients as it costs would not do.
         renews = not renews and left * min(share, 1) ** _cost_of_information(problem) > SETTLED
-        # Far from the estimates it would soon be stale, unless a thinned pass has brought them near.
-        renews &= bool(sums.matrices) or last_gain < math.inf or left < EARLY
+        # After a first pass with no information it would soon be stale, so it waits one step.
+        renews &= bool(sums.matrices) or last_gain < math.inf or left < CROOKED
         last_gain = gain
 
 

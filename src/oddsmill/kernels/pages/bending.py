@@ -6,6 +6,7 @@ from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Record
 from oddsmill.kernels.compile import routine
 from oddsmill.kernels.pages.slopes import BLANKS, HIGH, LOW, SLOPE, is_outside
 from oddsmill.kernels.transforms import TRANSFORM_SIZE, follow_pieces, transform
+from oddsmill.kernels.vectors import prefer_wide_vectors
 
 MISSING = SLOPE  # A curve has the number for a blank, or NaN, in the slope's place.
 BLOCK = 1 << 11
@@ -14,6 +15,7 @@ BLOCK = 1 << 11
 @routine
 def bend(term: Record, values: Floats, marks: ConstFloats, nulls: int, room: Codes) -> None:
     """Work in place. `nulls` of the values are NaN because their rows are blank."""
+    prefer_wide_vectors()
     low, high, missing, unusual = marks[LOW], marks[HIGH], marks[MISSING], 0
     steps = marks[BLANKS + term["blanks"] :]
     for at in range(0, len(values), BLOCK):
