@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 import numpy as np
 
 from oddsmill.engine.engine import Engine
-from oddsmill.engine.executors import TakingPart
 from oddsmill.engine.reducer import Reducer
 from oddsmill.engine.runs import start_run
 from oddsmill.errors import InputError
@@ -50,9 +49,9 @@ def open_survey(
     wanted = dataclasses.replace(needs, optional=(*needs.optional, *spellings[::-1]))
     assert isinstance(settings, ReadsRecords)
     store = open_records(settings, wanted, settings.out, TextOptions.of_terms(study.terms))
-    with start_run(settings, store.files) as run, contextlib.ExitStack() as stack:
+    with start_run(settings, store.files) as run:
         if takes_part:
-            run.executor = stack.enter_context(TakingPart(run.executor, settings.workers))
+            run.take_part()
         select_rows(engine := run.engine(store))
         column = _patient_column(engine.store, spellings)
         if column and _repeats(engine.for_needs(Needs(kept=(column,))), run.executor):
