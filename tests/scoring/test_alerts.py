@@ -378,6 +378,7 @@ def test_max_rejected_leaves_out_the_files_that_share_a_part_with_a_rewritten_on
 
 @pytest.fixture
 def sharing(empty, monkeypatch):
+    monkeypatch.setattr("oddsmill.scoring.ledger.SEPARATE_PARTS", 7)
     monkeypatch.setattr("oddsmill.scoring.ledger.SHARED_ROWS", 10_000)
     monkeypatch.setattr("oddsmill.sources.partitions.FEWEST_ROWS", 1000)
     return empty

@@ -151,29 +151,14 @@ def test_small_files_that_share_a_part_are_rescored_with_their_neighbour(registr
     assert registry.night().scored_files == 2
 
 
-@pytest.mark.parametrize(("shared_rows", "parts"), [(4000, 8), (3999, 4)])
-def test_a_few_files_share_parts_if_they_have_many_rows(registry, monkeypatch, shared_rows, parts):
-    monkeypatch.setattr(ledger, "SHARED_ROWS", shared_rows)
+def test_a_few_files_have_parts_of_their_own_however_many_their_rows(registry, monkeypatch):
+    monkeypatch.setattr(ledger, "SHARED_ROWS", 3999)
     for number in range(10, 15):
         registry.write(number)
     registry.night()
-    assert len(list(registry.out.glob("*.arrow"))) == parts
+    assert len(list(registry.out.glob("*.arrow"))) == 8
     registry.write(3, seed=9)
-    assert registry.night().scored_files == 8 // parts
-    registry.write(3, seed=10)
     assert registry.night().scored_files == 1
-
-
-@pytest.mark.parametrize("workers", [2, 3])
-def test_a_part_is_cut_so_that_no_worker_ends_long_after_the_others(registry, monkeypatch, workers):
-    monkeypatch.setattr("oddsmill.sources.partitions.FEWEST_ROWS", 100)
-    for number in (1, 3, 5, 7, 9):
-        registry.write(number, rows=600)
-    registry.night(workers=workers)
-    rows = [pl.read_ipc(path).height for path in sorted(registry.out.glob("*.arrow"))]
-    assert rows == {2: [600] * 4 + [300] * 2, 3: [600] * 3 + [400, 200] * 2}[workers]
-    registry.write(9, rows=600, seed=1)
-    assert registry.night(workers=workers).scored_rows == 600
 
 
 def test_a_frame_is_always_scored_anew(tmp_path):

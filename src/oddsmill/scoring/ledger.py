@@ -29,8 +29,8 @@ from oddsmill.sources.store import Store
 from oddsmill.system.classes import dataclass
 
 JOURNAL = "journal"
-# A part takes some milliseconds whatever its size. So small files share parts of about so many
-# rows, or longer ones if those would be too many. A few files that would fit in one get their own.
+# Up to this many files get parts of their own. A part takes some milliseconds whatever its size, so
+# more files share parts of about so many rows, or longer ones if those would be too many.
 SEPARATE_PARTS, SHARED_ROWS, FEWEST_PARTS, MOST_PARTS = 32, 1 << 19, 4, 128
 
 
@@ -114,7 +114,7 @@ def _digest_superseded(pieces: Iterable[Piece]) -> str:
 
 def _files_in_a_part(pieces: Sequence[Piece]) -> int:
     count, rows = len(pieces), max(sum(piece.rows for piece in pieces), 1)
-    if count <= SEPARATE_PARTS and rows <= SHARED_ROWS:
+    if count <= SEPARATE_PARTS:
         return 1
     filling = min(count // FEWEST_PARTS, SHARED_ROWS * count // rows)
     return min(max(filling, -(-count // MOST_PARTS)), MOST_FILES)
