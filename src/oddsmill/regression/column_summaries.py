@@ -15,7 +15,7 @@ from oddsmill.regression.ranks import EVERYTHING, Bins, Ranks, Window
 from oddsmill.regression.readers import MOST_LEVELS, Cells, too_many_levels
 from oddsmill.regression.sample import Sampled
 from oddsmill.regression.spans import FARTHEST, Skim, Spans
-from oddsmill.regression.tallies import Tally
+from oddsmill.regression.tallies import LevelTally
 from oddsmill.sources.partitions import Partition, plan_partitions
 from oddsmill.studies.study import Observations
 from oddsmill.studies.survey import Survey
@@ -46,7 +46,7 @@ class ColumnSummary:
     def spans(self) -> Spans:
         return Spans()
 
-    def add(self, values: Any, tally: Tally) -> None:
+    def add(self, values: Any, tally: LevelTally) -> None:
         if isinstance(values, Cells):
             for spelling, (records, cases) in zip(values.spellings, tally.of(values), strict=True):
                 if records:
@@ -159,7 +159,7 @@ class ColumnSummaries:
         return total
 
     def add(self, seen: Observations) -> None:
-        tally = Tally(seen.is_case, seen.weights)
+        tally = LevelTally(seen.is_case, seen.weights)
         for at, summary in enumerate(self.columns):
             found = None
             if isinstance(seen.predictors[at], tuple):

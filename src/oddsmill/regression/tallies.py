@@ -12,7 +12,7 @@ from oddsmill.sources.packs import digits
 from oddsmill.studies.weights import UNWEIGHTED
 
 
-class Tally:
+class LevelTally:
     """Of some rows. `is_case` may be empty, if none is."""
 
     def __init__(self, is_case: Any, weights: Integers = UNWEIGHTED) -> None:

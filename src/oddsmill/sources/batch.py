@@ -171,8 +171,10 @@ class Batch:
     def _groups(self) -> list[list[Use]]:
         needs, takes = self.partition.needs, self.pages.takes
         uses = [Use(column, True) for column in needs.optional if takes(column)]
-        texts = {name for name, kind in self.partition.kinds.items() if kind in (TEXT, *CATEGORIES)}
-        uses += [Use(column, True) for column in needs.labels if takes(column) or column in texts]
+        kinds, texts = self.partition.kinds, (TEXT, *CATEGORIES)
+        uses += [
+            Use(name, True) for name in needs.labels if takes(name) or kinds.get(name) in texts
+        ]
         uses += [Use(term.column, term.reads_levels) for term in self._terms]
         uses += [Use(column, True) for column in needs.levels if takes(column)]
         uses += [Use(column, False) for column in needs.numbers if takes(column)]

@@ -13,7 +13,7 @@ from oddsmill.kernels.arrays import Codes, Floats
 from oddsmill.regression.column_summaries import ColumnSummary
 from oddsmill.regression.in_memory import design_matrix
 from oddsmill.regression.readers import Cells, Reader
-from oddsmill.regression.tallies import Tally
+from oddsmill.regression.tallies import LevelTally
 from oddsmill.regression.training import Solution
 from oddsmill.regression.variables import (
     MOST_COEFFICIENTS,
@@ -178,7 +178,7 @@ class Predictors:
 
 def _summary(reader: Reader, read: Any) -> ColumnSummary:
     summary = ColumnSummary(reader)
-    summary.add(read, Tally(NO_OUTCOMES))
+    summary.add(read, LevelTally(NO_OUTCOMES))
     if reader.predictor.knot_count:
         summary.place_knots(read)
     return summary
