@@ -5,13 +5,13 @@ Files are told apart by content here, so one that was moved, renamed or touched 
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from oddsmill.engine.account import Account
+from oddsmill.engine.reuse import Spans
 from oddsmill.figures.wording import plural
 from oddsmill.scoring.alerts import Alert, some_of
+from oddsmill.scoring.by_file import ByFile, Identities
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
 from oddsmill.sources.local import LASTING_PART
 from oddsmill.sources.source import Source
@@ -32,8 +32,8 @@ class Arrivals:
         self, store: Store, files: list[KnownFile], ledger: Ledger, is_prepared_anew: bool
     ) -> None:
         self._store, self._files, self._earlier = store, files, ledger.earlier.files
-        self._published, self._rows = ledger.published, collections.Counter[str | None]()
-        for identity, start, stop in (piece for entry in self._published for piece in entry.pieces):
+        self._published, self._rows = ByFile(ledger.published), collections.Counter[str | None]()
+        for identity, start, stop in (p for entry in ledger.published for p in entry.pieces):
             self._rows[identity] += stop - start
         self._copies = self._find_copies()
         left = set(range(len(self._earlier))).difference(self._copies)
@@ -49,13 +49,10 @@ class Arrivals:
             rows = 0 if before is None else self._rows[self._earlier[before].identity]
             is_old = copy is not None and rows == source.rows and not is_prepared_anew
             self.kinds[file.identity] = OLD if is_old else REWRITTEN if rows else NEW
-        self._untouched = [name for name in self._rows if name and self.kinds.get(name) == OLD]
-        self._share_fates(())
 
-    def settle(self, entries: Sequence[Entry], is_scored_alike: bool) -> None:
+    def settle(self, tonight: ByFile, is_scored_alike: bool) -> None:
         """A file's first risks show whether it has changed."""
-        self._entries, heads, earlier = entries, _heads(entries), _heads(self._published)
-        self._untouched *= is_scored_alike  # Under another model, any file may have new faults.
+        self._tonight, heads, earlier = tonight, tonight.heads, self._published.heads
         for source, file, copy in self._each(self._copies):
             if copy is not None and is_scored_alike:
                 before = self._earlier[copy].identity
@@ -65,20 +62,48 @@ class Arrivals:
                         self.kinds[file.identity] = OLD
                 elif head and before != file.identity:
                     self.kinds[file.identity] = REWRITTEN
-        self._share_fates(entries)
-        successors = self._successors
-        self.replaced = [
-            entry
-            for entry in self._published
-            if any(
-                self.kinds[successors[i]] == REWRITTEN for i in entry.identities if i in successors
-            )
-        ]
-        rewritten = _heads(self.entries(REWRITTEN)).values()
-        self.start_alike = sorted(_heads(self.replaced).values()) == sorted(rewritten)
+        pairs = zip(self._forerunners, self._files, strict=True)
+        self.successors = {self._earlier[n].identity: f.identity for n, f in pairs if n is not None}
+        rewritten = self.files(REWRITTEN)
+        # The earlier identities of the files that were rewritten.
+        self.replaced = {old for old, new in self.successors.items() if new in rewritten}
+        before = sorted(earlier[file] for file in self.replaced if file in earlier)
+        self.start_alike = before == sorted(heads[file] for file in rewritten if file in heads)
 
-    def entries(self, kind: int) -> list[Entry]:
-        return [entry for entry in self._entries if self.kinds[entry.identities[0]] == kind]
+    def files(self, kind: int) -> set[str | None]:
+        return {identity for identity, own in self.kinds.items() if own == kind}
+
+    def spans(self, files: Identities) -> Spans:
+        """Return all of tonight's rows of these files."""
+        return [p for entry in self._tonight.entries for p in entry.pieces if p[0] in files]
+
+    def replaced_rows(self, files: Identities) -> tuple[list[Entry], Spans]:
+        """Return the published parts of some `replaced` files, and the unchanged rows in them.
+
+        Counts are kept by part, so those of the files are what the unchanged rows leave over.
+        """
+        entries, names = list(self._published.holding(files)), self.successors
+        pieces = (piece for entry in entries for piece in entry.pieces if piece[0] in names)
+        return entries, [(names[f], start, stop) for f, start, stop in pieces if f not in files]
+
+    def beside_gone(self) -> dict[str | None, int]:
+        """Return the earlier length of each `replaced` file that shares counts with a gone one."""
+        parts = [set(entry.identities) for entry in self._published.holding(self.replaced)]
+        found = {file for files in parts for file in files if file not in self.successors}
+        while (
+            more := {f for files in parts if files & found for f in files & self.replaced} - found
+        ):
+            found |= more
+        return {file: self._rows[file] for file in found & self.replaced}
+
+    def lookalikes(self) -> set[str | None]:
+        """Return the files that only their kept values can tell from another, or show to be one."""
+        heads, alike = self._tonight.heads, collections.defaultdict[Any, list[KnownFile]](list)
+        for source, file in self._each():
+            if file.content:
+                alike[source.rows, heads.get(file.identity)].append(file)
+        unlike = (own for own in alike.values() if own[1:] and len(set(map(_footer, own))) > 1)
+        return {file.identity for files in unlike for file in files}
 
     def carried(self, earlier: Sequence[Any], fresh: Sequence[Any]) -> list[Any]:
         """Return a fact for each file: that of its earlier copy, or else the `fresh` one."""
@@ -87,19 +112,18 @@ class Arrivals:
 
     def check_rejected(self, limit: float) -> None:
         """Apply `max_rejected` to the new files, and to the rewritten or to what they gained."""
-        new, rewritten, replaced = (
-            _account(entries)
-            for entries in (self.entries(NEW), self.entries(REWRITTEN), self.replaced)
-        )
+        names, locations = {}, ((f.identity, s.location) for s, f in self._each())
+        if any(entry.tally.get("faults") for entry in self._tonight.entries):
+            names = {file: self._store.mask(place) for file, place in locations if place}
+        new, rewritten = (self._tonight.account(self.files(k), names) for k in (NEW, REWRITTEN))
+        replaced = self._published.account(self.replaced, {})
         gained, judged = dataclasses.replace(rewritten), [new]
         gained.causes = rewritten.causes - replaced.causes
         if self.start_alike and rewritten.rows > replaced.rows:
             gained.rows -= replaced.rows
             new.add(gained)
         elif rewritten.at_fault > replaced.at_fault:  # With no more faults, it brings no new ones.
-            # The files that only share a part with a rewritten one must not dilute its faults.
-            gained.rows -= sum(self._rows[n] for n in self._untouched if self.kinds[n] == REWRITTEN)
-            judged += [rewritten, gained]
+            judged.append(rewritten)
         for account in judged:
             rows = account.rows - account.superseded
             if rows > 0 and account.at_fault / rows > limit:
@@ -115,10 +139,7 @@ class Arrivals:
                 f"{plural(rows, 'record')} came again, and got a second score: {some_of(pairs)}. "
                 "Remove the copy.",
             )
-            repeats = {source.identity for source, _ in copies}
-            for entry in self.entries(NEW):
-                if repeats.issuperset(entry.identities):
-                    self.kinds |= dict.fromkeys(entry.identities, OLD)
+            self.kinds |= {s.identity: OLD for s, _ in copies if self.kinds[s.identity] == NEW}
 
     def lost(self, ages: list[list[int]], suspects: Sequence[bool], window: int) -> Iterator[Alert]:
         """Report files that are gone, unless they were bad or repeated, or a window has moved.
@@ -168,7 +189,7 @@ class Arrivals:
         """
         if "table" in self._store.facts:
             return
-        losses, new = {}, sum(entry.scores["rows"] for entry in self.entries(NEW))
+        losses, new = {}, sum(s.rows for s, f in self._each() if self.kinds[f.identity] == NEW)
         for source, _, copy, before in self._each(self._copies, self._forerunners):
             if copy is None and before is not None and not source.filtered:
                 rows = self._rows[self._earlier[before].identity]
@@ -188,7 +209,7 @@ class Arrivals:
     def _find_repeats(self) -> list[tuple[Source, Source]]:
         """Pair each new file that repeats another with that one."""
         rows, seen, repeats = [s.rows for s in self._store.sources], dict[Any, Source](), []
-        files = self._each(self._copies, _signs(self._files, rows, self._entries))
+        files = self._each(self._copies, _signs(self._files, rows, self._tonight))
         for source, _, copy, signs in sorted(files, key=lambda facts: facts[2] is None):
             firsts = [seen.setdefault(sign, source) for sign in signs]
             others = [first for first in firsts if first is not source and copy is None]
@@ -216,56 +237,22 @@ class Arrivals:
             for file, copy in zip(self._files, stayed, strict=True)
         ]
 
-    @property
-    def _successors(self) -> dict[str | None, str | None]:
-        pairs = zip(self._forerunners, self._files, strict=True)
-        return {self._earlier[n].identity: file.identity for n, file in pairs if n is not None}
-
-    def _share_fates(self, entries: Sequence[Entry]) -> None:
-        """Files that share a part share its counts, so a rewritten one takes the others along.
-
-        That holds for the published parts and for tonight's `entries`. A file may lie in several.
-        """
-        names = self._successors
-        published = ([names[i] for i in e.identities if i in names] for e in self._published)
-        parts = collections.defaultdict[str | None, list[list[str | None]]](list)
-        for shared in itertools.chain(published, (entry.identities for entry in entries)):
-            for identity in shared:
-                parts[identity].append(shared)
-        rewritten = [identity for identity, kind in self.kinds.items() if kind == REWRITTEN]
-        while rewritten:
-            for shared in parts[rewritten.pop()]:
-                while shared:
-                    if self.kinds[identity := shared.pop()] != REWRITTEN:
-                        self.kinds[identity] = REWRITTEN
-                        rewritten.append(identity)
-
     def _each(self, *facts: Sequence[Any]) -> Iterator[Any]:
         return zip(self._store.sources, self._files, *facts, strict=True)
 
 
-def _heads(entries: Sequence[Entry], kind: str = "heads") -> dict[str | None, int]:
-    """Return the digest of each file's first risks, or of its first kept values."""
-    pairs = (zip(e.identities, e.tally.get(kind, ()), strict=False) for e in entries)
-    return {identity: head for identity, head in itertools.chain(*pairs) if head}
+def _footer(file: KnownFile) -> str:
+    """The content of a file covers its partition folders, which a copy may not share."""
+    return str(file.content).partition("-{")[0]
 
 
-def _signs(files: list[KnownFile], rows: list[int], entries: Sequence[Entry]) -> list[list[Any]]:
+def _signs(files: list[KnownFile], rows: list[int], parts: ByFile) -> list[list[Any]]:
     """Two files that share a sign hold the same records.
 
     Their lengths and first risks agree, and so do their footers or their first kept values.
     """
-    heads, signs = _heads(entries), []
-    kept = _heads(entries, "kept_heads")
-    for (identity, _, content), length in zip(files, rows, strict=True):
-        # The content of a file covers its partition folders, which a copy may not share.
-        tokens = (content.partition("-{")[0], kept.get(identity)) if content and length else ()
-        signs.append([(length, heads.get(identity), token) for token in tokens if token])
+    heads, kept, signs = parts.heads, parts.kept_heads, []
+    for file, length in zip(files, rows, strict=True):
+        tokens = (_footer(file), kept.get(file.identity)) if file.content and length else ()
+        signs.append([(length, heads.get(file.identity), token) for token in tokens if token])
     return signs
-
-
-def _account(entries: Sequence[Entry]) -> Account:
-    total = Account()
-    for entry in entries:
-        total.add(Account.from_json(entry.tally))
-    return total

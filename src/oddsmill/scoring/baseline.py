@@ -25,6 +25,7 @@ CORRECTIONS = 0.1
 # The median of a chi-square with one degree of freedom, and the multiple of it that chance allows.
 MEDIAN_CHI_SQUARE, WIDEST_SCATTER = 0.455, 2.5
 FEWEST_LEVELS, FEWEST_EXPECTED = 8, 5
+ROUNDING = 1e-11  # how much the order of adding may change a sum of risks
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,16 @@ class Counts:
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(Profile.total([self.profile, other.profile]), self.numbers + other.numbers)
+
+    def without(self, some: "Counts") -> "Counts":
+        """Take away some of the records. What is unknown stays so."""
+        if not some:
+            return self
+        profile, numbers = Profile(), self.numbers + -some.numbers
+        for key, vector in self.profile.vectors.items():
+            if (left := (vector - some.profile.vectors.get(key, 0)).clip(0))[0]:
+                profile.add_site(self.profile.names[key], left, key)
+        return Counts(profile, numbers.where(numbers.weights > 0))
 
 
 @dataclass
@@ -157,14 +168,17 @@ class Baseline:
 
 
 def split_rewritten(
-    judge: Judge, before: Counts, now: Counts, start_alike: bool
+    judge: Judge, before: Counts, now: Counts, start_alike: bool, beside: Profile
 ) -> tuple[Counts, Counts]:
-    """Return the rows that rewritten files have gained, and those that stand in place of others."""
+    """Return the rows that rewritten files have gained, and those that stand in place of others.
+
+    The sums of `before` were rounded together with those `beside` them.
+    """
     added, altered = Profile(), Profile()
     for key, vector in now.profile.vectors.items():
         name, old = now.profile.names[key], before.profile.vectors.get(key, 0 * vector)
         known = vector * (judge.sizes(old) > 0) if old[0] else vector
-        if np.allclose(known, old, rtol=1e-11, atol=0):
+        if (np.abs(known - old) <= ROUNDING * (old + beside.vectors.get(key, 0))).all():
             continue
         if not old[0] or _was_added_to(judge, old, known, start_alike):
             added.add_site(name, (known - old).clip(0))

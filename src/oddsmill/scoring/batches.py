@@ -26,7 +26,7 @@ from oddsmill.results.disk import Disk
 from oddsmill.results.parts import draft_name, write_ahead, write_part
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
-from oddsmill.scoring.tally import ScoreTally, Tally, heads_of, kept_heads
+from oddsmill.scoring.tally import ScoreTally, Tally, faults_by_piece, heads_of, kept_heads
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.partitions import Partition
@@ -117,8 +117,12 @@ def score_batch(
     if job.is_watched:
         partition, first = batch.partition, scored.risks[0]
         tally.heads = heads_of(partition, first)
-        tally.kept_heads = kept_heads(partition, first, [columns[name] for name in job.keep])
+        tally.kept_heads = kept_heads(partition, first) if job.keep else []
     return Sent(scored, columns, tally, risks)
+
+
+def count_batch(job: Job, batch: Batch) -> Tally:
+    return _tabulate(job, batch, batch_risks(job, batch))[0]
 
 
 def _complete(job: Job, batch: Batch, sent: Sent) -> tuple[Tally, pa.Table]:
@@ -127,6 +131,7 @@ def _complete(job: Job, batch: Batch, sent: Sent) -> tuple[Tally, pa.Table]:
     if supersede(job, batch, scored):
         current, risks = _tabulate(job, batch, replace(scored, profiler=None))
         tally.scores, tally.disagreements = current.scores, current.disagreements
+    tally.faults = faults_by_piece(batch.partition, batch.faults) if job.is_watched else []
     batch.faults.keys = {job.key: columns[job.key]} if job.key else {}
     table = pa.Table.from_arrays([*columns.values(), *risks.values()], [*columns, *risks])
     if job.challenger:

@@ -120,6 +120,14 @@ def _files_in_a_part(pieces: Sequence[Piece]) -> int:
     return min(max(filling, -(-count // MOST_PARTS)), MOST_FILES)
 
 
+def _runs(steps: Sequence[Any], kinds: Mapping[str | None, int]) -> list[list[Any]]:
+    """Gather consecutive pieces of one kind, and the steps between them."""
+    alike = itertools.groupby(
+        steps, lambda s: kinds.get(s.source.identity, 0) if isinstance(s, Piece) else None
+    )
+    return [list(run) for _, run in alike]
+
+
 def _held_entries(result: Publication) -> Iterator[Entry]:
     """A held night's parts serve the next one, which is still compared with the published."""
     folder, digests = result.folder / manifest.HELD, result.held.digests if result.held else {}
@@ -160,7 +168,8 @@ class Ledger:
         """Cover the store's rows, in order, with finished partitions and with partitions to score.
 
         A finished one whose superseded rows have changed is the `earlier` of one to score.
-        Files of different `kinds` never share a partition, since drift compares them.
+        Drift counts files of different `kinds` apart. So they share no partition, which spares a
+        second reading, unless that would make too many.
         """
         sources = {source.identity: source for source in store.sources}
 
@@ -176,10 +185,9 @@ class Ledger:
             if id(step) in outdated:
                 steps[number] = Partition(pieces(step), store.needs)
                 steps[number].earlier = step
-        alike = itertools.groupby(
-            steps, lambda step: kinds[step.source.identity] if isinstance(step, Piece) else None
-        )
-        runs: list[list[Any]] = [list(run) for _, run in alike]
+        runs = _runs(steps, kinds)
+        if len(runs) > len(fewest := _runs(steps, {})) + MOST_PARTS:
+            runs = fewest
         stretches = [run for run in runs if isinstance(run[0], Piece)]
         new = list(itertools.chain(*stretches))
         partitions = pack(
@@ -191,8 +199,6 @@ class Ledger:
             tapered_rows=SHARED_ROWS,
             joins_whole_files=True,
         )
-        for partition in itertools.chain(*partitions):
-            partition.is_among_few = len(new) <= MOST_PARTS
         packed = iter(partitions)
         return [s for run in runs for s in (next(packed) if isinstance(run[0], Piece) else run)]
 
@@ -208,6 +214,9 @@ class Ledger:
     def record(self, entry: Entry) -> None:
         self._own.append(entry)
         journal.append(self._result.drafts / JOURNAL, entry.to_json())
+
+    def wait_for_drafts(self) -> None:
+        self._result.disk.wait()
 
     def stage(self, heading: Heading, entries: Sequence[Entry]) -> None:
         """Stage the entries' parts and the new ledger."""

@@ -17,6 +17,7 @@ from oddsmill.scoring.job import Job
 from oddsmill.scoring.keys import start_check
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
 from oddsmill.scoring.planning import shaping_options
+from oddsmill.scoring.recounting import Tonight
 from oddsmill.scoring.reducers import holds_ids, matching_ratios
 from oddsmill.scoring.summary import stated_options, summarise
 from oddsmill.scoring.tally import Tally
@@ -98,7 +99,9 @@ class Night:
         is_redone = is_redone and work["reused_rows"] < engine.store.rows
         if earlier.shadow != self._shadow:  # That must not hide a night on which nothing came.
             is_redone &= self._options.full or earlier.recipe != self._recipe
-        alerts, drift = self._watch.judge(self._entries, summary, is_redone)
+        counted = self.job.without_sites() if hides_sites else self.job
+        tonight = Tonight(counted, engine, self._entries, self._watch.whole)
+        alerts, drift = self._watch.judge(tonight, summary, is_redone)
         run.notes += self._watch.notes + ([HIDDEN_SITES.format(by)] if hides_sites else [])
         heading.recipe, heading.hides_sites = self._recipe, hides_sites
         heading.selections, heading.whole = self._selections, self._watch.whole.to_json()

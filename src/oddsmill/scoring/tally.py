@@ -1,23 +1,22 @@
 """Counts and sums of risks. They are integers, so they merge alike in any order."""
 
 import collections
-from collections.abc import Sequence
 from dataclasses import field
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import ConstFloats
 from oddsmill.scoring.profile import Profile
+from oddsmill.sources.faults import Faults
 from oddsmill.sources.partitions import HEAD_ROWS, Partition
-from oddsmill.sources.source import Piece
 from oddsmill.system.classes import dataclass
 
-HEAD_CHANGES, KEPT_ROWS = 24, 16
+HEAD_CHANGES = 24
+UNREAD = 1  # stands for the digest of a file's first kept values, until that is needed
 # A row for each site, of Python integers: the count, and the sum in units of 2**-40 and 2**-80.
 Totals = NDArray[np.object_]
 
@@ -60,6 +59,7 @@ class Tally:
     numbers: list[Any] = field(default_factory=list)  # its histograms, as JSON
     heads: list[int] = field(default_factory=list)  # see `heads_of`
     kept_heads: list[int] = field(default_factory=list)
+    faults: list[Any] = field(default_factory=list)  # see `faults_by_piece`
 
     def to_json(self) -> dict[str, Any]:
         """The column chunks are left out, since they count the reading that a run did itself."""
@@ -71,6 +71,7 @@ class Tally:
             "numbers": self.numbers,
             "heads": self.heads,
             "kept_heads": self.kept_heads,
+            "faults": self.faults,
         }
 
     @classmethod
@@ -98,23 +99,28 @@ def heads_of(partition: Partition, risks: ConstFloats) -> list[int]:
     ]
 
 
-def kept_heads(
-    partition: Partition, risks: ConstFloats, kept: Sequence[pa.ChunkedArray]
-) -> list[int]:
-    """Return for each piece a digest of its file's first kept values, unless files are many.
+def kept_heads(partition: Partition, risks: ConstFloats) -> list[int]:
+    """Return UNREAD for each piece whose first kept values can help to know its file again.
 
     It is 0 if the first risks vary so little that other records could have them.
     """
+    bounds, bits = np.array(partition.bounds), risks.view(np.int64)
+    rows = np.minimum(bounds[:-1, None] + np.arange(HEAD_ROWS), bounds[1:, None] - 1)
+    changes = np.count_nonzero(np.diff(bits[rows]), axis=1).tolist()
+    pairs = zip(partition.pieces, changes, strict=True)
+    return [0 if piece.start or count < HEAD_CHANGES else UNREAD for piece, count in pairs]
 
-    def digest(piece: Piece, at: int) -> int:
-        first = risks[at : at + min(piece.rows, HEAD_ROWS)].view(np.int64)
-        if piece.start or np.count_nonzero(np.diff(first)) < HEAD_CHANGES:
-            return 0
-        cells = (column[at : at + KEPT_ROWS].combine_chunks() for column in kept)
-        return _digest("".join(map(str, cells)).encode())
 
-    is_affordable = partition.is_among_few or not partition.pieces[1:]
-    return list(map(digest, partition.pieces, partition.bounds)) if kept and is_affordable else []
+def faults_by_piece(partition: Partition, faults: Faults) -> list[Any]:
+    """List a piece, a column, a reason and their rows, if the partition has several pieces."""
+    return [
+        [piece, *cause, count]
+        for cause, rows in (faults.rows_by_cause().items() if partition.pieces[1:] else ())
+        for piece, count in enumerate(
+            np.bincount(np.searchsorted(partition.bounds[1:], rows, side="right")).tolist()
+        )
+        if count
+    ]
 
 
 def _digest(content: Any) -> int:

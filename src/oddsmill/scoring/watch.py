@@ -1,6 +1,7 @@
 """Judge a night against the one before: its models, its files, its sites and its records."""
 
 import datetime
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
@@ -10,10 +11,12 @@ from oddsmill.scoring.alerts import Alert, describe_alerts, model_changes, some_
 from oddsmill.scoring.arrivals import NEW, OLD, REWRITTEN, Arrivals
 from oddsmill.scoring.attendance import Attendance
 from oddsmill.scoring.baseline import Baseline, Counts, split_rewritten
+from oddsmill.scoring.by_file import ByFile, Identities
 from oddsmill.scoring.drift import Judge
 from oddsmill.scoring.job import Job
-from oddsmill.scoring.ledger import Entry, Heading, KnownFile, Ledger
+from oddsmill.scoring.ledger import Heading, KnownFile, Ledger
 from oddsmill.scoring.profile import Profile
+from oddsmill.scoring.recounting import Tonight
 from oddsmill.sources.store import Store
 from oddsmill.system.classes import dataclass
 
@@ -60,7 +63,7 @@ class Watch:
         self.whole, self._rewritten_sites = Profile(), set[str]()
 
     def judge(
-        self, entries: Sequence[Entry], summary: Mapping[str, Any], is_redone: bool
+        self, tonight: Tonight, summary: Mapping[str, Any], is_redone: bool
     ) -> tuple[list[Alert], list[dict[str, Any]]]:
         """Return the alerts and the drift, and complete the `heading`.
 
@@ -68,7 +71,11 @@ class Watch:
         scored again, which takes a reason other than new records.
         """
         memory, arrivals, ledger = self._memory, self.arrivals, self._ledger
-        arrivals.settle(entries, self._is_scored_alike)
+        self._tonight = tonight
+        arrivals.settle(by_file := ByFile(tonight.entries), self._is_scored_alike)
+        if by_file.unread(lookalikes := arrivals.lookalikes()):
+            ledger.wait_for_drafts()
+            by_file.read_kept_heads(lookalikes, self._job.keep)
         arrivals.check_rejected(summary["options"]["max_rejected"])
         baseline, attendance = self._recall()
         alerts = list(model_changes(ledger.summary, summary)) if ledger.summary else []
@@ -76,10 +83,10 @@ class Watch:
         alerts += arrivals.shortened()
         memory.window = arrivals.window or memory.window
         alerts += () if self._job.key else arrivals.set_repeats_apart()
-        new, altered, replaced, trusted = self._sort_records(entries, baseline, bool(lost))
+        new, altered, replaced, trusted = self._sort_records(baseline, bool(lost))
         has_arrivals = bool(new or altered)
         if not (self._job.by and self._has_counts):
-            has_arrivals = bool(arrivals.entries(NEW) or arrivals.entries(REWRITTEN))
+            has_arrivals = bool(arrivals.spans(arrivals.files(NEW) | arrivals.files(REWRITTEN)))
         if has_arrivals and self._job.by and ledger.has_result and not baseline.normal:
             self.notes.append(DRIFT_UNCHECKED)
         changes, adopted = baseline.take(new, altered, trusted)
@@ -136,41 +143,55 @@ class Watch:
         profile = self._judge.aligned(counts.profile, layout, self._is_scored_alike)
         return Counts(profile, counts.numbers)
 
-    def _sort_records(
-        self, entries: Sequence[Entry], baseline: Baseline, has_lost: bool
-    ) -> list[Counts]:
+    def _sort_records(self, baseline: Baseline, has_lost: bool) -> list[Counts]:
         """Return the new, the altered, those that they replace, and those again unless suspect."""
         arrivals, memory, earlier = self.arrivals, self._memory, self._ledger.earlier
         if not self._job.by:
             return [Counts()] * 4
-
-        def counts(some: Sequence[Entry]) -> Counts:
-            whole = self.whole if len(some) == len(entries) else None
-            return Counts.of([entry.tally for entry in some], whole)
-
-        def trusted(
-            some: Sequence[Entry], files: list[KnownFile], marks: list[bool]
-        ) -> list[Entry]:
-            suspects = {file.identity for file, mark in zip(files, marks, strict=False) if mark}
-            return [entry for entry in some if suspects.isdisjoint(entry.identities)]
-
         is_alike = self._is_scored_alike and earlier.layout == self.heading.layout
         is_lacking = has_lost or not (is_alike and memory.night)
         if not baseline.normal or (is_lacking and not memory.has_adapted):
             # The old files give what a new model counts. Lost files may have been wrong.
             marks = arrivals.carried(memory.suspects, [False] * len(self.heading.files))
-            old = counts(trusted(arrivals.entries(OLD), self.heading.files, marks))
+            old = self._count(arrivals.files(OLD) - _suspects(self.heading.files, marks))
             if has_lost:
                 baseline.normal, baseline.gaps, old = old, Profile(), baseline.normal
             baseline.fill(old)
-        new, rewritten = counts(arrivals.entries(NEW)), counts(arrivals.entries(REWRITTEN))
-        self._rewritten_sites = set(rewritten.profile.vectors)
+        new = self._count(arrivals.files(NEW))
         if not (self._has_counts and arrivals.replaced):
-            return [new, rewritten, Counts(), Counts()]
-        replaced = self._counts([entry.tally for entry in arrivals.replaced])
-        added, altered = split_rewritten(self._judge, replaced, rewritten, arrivals.start_alike)
-        is_trusted = trusted(arrivals.replaced, earlier.files, memory.suspects) == arrivals.replaced
+            return [new, self._count(arrivals.files(REWRITTEN)), Counts(), Counts()]
+        added, altered, replaced = self._split_rewritten()
+        is_trusted = arrivals.replaced.isdisjoint(_suspects(earlier.files, memory.suspects))
         return [new + added, altered, replaced, replaced if is_trusted else Counts()]
+
+    def _split_rewritten(self) -> tuple[Counts, Counts, Counts]:
+        """Return the rows that files have gained, those that replace others, and those others."""
+        arrivals, names = self.arrivals, self.arrivals.successors
+        rows = arrivals.beside_gone()
+        rewritten = self._count(arrivals.files(REWRITTEN) - {names[file] for file in rows})
+        replaced, beside = self._count_replaced(arrivals.replaced - rows.keys())
+        added, altered = split_rewritten(
+            self._judge, replaced, rewritten, arrivals.start_alike, beside.profile
+        )
+        self._rewritten_sites = set(rewritten.profile.vectors)
+        if not rows:
+            return added, altered, replaced
+        # These files' earlier counts cannot be told from the gone one's. So what they have gained
+        # is found by its place.
+        ends = {names[f]: end if arrivals.start_alike else sys.maxsize for f, end in rows.items()}
+        first = self._tonight.counts([(file, 0, end) for file, end in ends.items()])
+        later = self._tonight.counts([(file, end, sys.maxsize) for file, end in ends.items()])
+        self._rewritten_sites.update(first.profile.vectors, later.profile.vectors)
+        return added + later, altered + first, replaced + self._count_replaced(rows)[0]
+
+    def _count(self, files: Identities) -> Counts:
+        return self._tonight.counts(self.arrivals.spans(files))
+
+    def _count_replaced(self, files: Identities) -> tuple[Counts, Counts]:
+        """Return the earlier counts of these files, and those of the others in their parts."""
+        entries, unchanged = self.arrivals.replaced_rows(files)
+        beside = self._tonight.counts(unchanged)
+        return self._counts([entry.tally for entry in entries]).without(beside), beside
 
     def _call_roll(
         self, attendance: Attendance, new: Counts, altered: Counts, replaced: Counts
@@ -208,3 +229,7 @@ class Watch:
         memory.doubted = baseline.doubted.to_json() if baseline.doubted else {}
         heading.profile, heading.gaps = baseline.normal.profile.to_json(), baseline.gaps.to_json()
         heading.memory = vars(memory)
+
+
+def _suspects(files: Sequence[KnownFile], marks: Sequence[bool]) -> set[str | None]:
+    return {file.identity for file, mark in zip(files, marks, strict=False) if mark}

@@ -116,14 +116,17 @@ class Faults:
         for rows, column, reason, values in earlier:
             self.add_rows(column, rows, because(reason, values))
 
-    def causes(self) -> list[tuple[str | None, str, int, int]]:
-        """Return each column and reason with its count and its first row, earliest first."""
+    def rows_by_cause(self) -> dict[tuple[str | None, str], Integers]:
+        """Return the rows of each column and reason, in no order."""
         rows = collections.defaultdict[tuple[str | None, str], list[Integers]](list)
         for found in self._found:
             rows[found.column, found.reason].append(found.rows)
+        return {cause: np.concatenate(own) for cause, own in rows.items()}
+
+    def causes(self) -> list[tuple[str | None, str, int, int]]:
+        """Return each column and reason with its count and its first row, earliest first."""
         counted = [
-            (*cause, sum(map(len, own)), min(int(each.min()) for each in own))
-            for cause, own in rows.items()
+            (*cause, len(own), int(own.min())) for cause, own in self.rows_by_cause().items()
         ]
         return sorted(counted, key=lambda cause: cause[-1])
 

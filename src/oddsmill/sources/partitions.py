@@ -40,7 +40,6 @@ class Partition:
 
     # Its place among the partitions of a whole store, and that of its first row.
     number = first_row = 0
-    is_among_few = False  # if so, its run has time for a closer look at each file
     earlier: Any = None  # what an earlier pass made of these rows, for a reducer to build on
 
     def __init__(self, pieces: Sequence[Piece], needs: Needs) -> None:

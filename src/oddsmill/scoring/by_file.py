@@ -1,0 +1,86 @@
+"""What a run's parts tell of each file, whether or not files share them."""
+
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import pyarrow as pa
+import xxhash
+
+from oddsmill.engine.account import Account
+from oddsmill.results.parts import read_part
+from oddsmill.scoring.ledger import Entry
+from oddsmill.scoring.tally import UNREAD
+
+Identities = Collection[str | None]
+KEPT_ROWS = 16
+
+
+class ByFile:
+    """Files are named by their identities."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+
+    @functools.cached_property
+    def heads(self) -> dict[str | None, int]:
+        """The digest of each file's first risks."""
+        return self._digests("heads")
+
+    @property
+    def kept_heads(self) -> dict[str | None, int]:
+        """The digest of each file's first kept values, where it has been taken."""
+        return {file: head for file, head in self._digests("kept_heads").items() if head != UNREAD}
+
+    def holding(self, files: Identities) -> Iterator[Entry]:
+        """Yield the entries that have rows of any of these files."""
+        return (entry for entry in self.entries if any(p[0] in files for p in entry.pieces))
+
+    def account(self, files: Identities, names: Mapping[str | None, str | None]) -> Account:
+        """`names` are those that a message may give for the files."""
+        total = Account()
+        for entry in self.holding(files):
+            if all(identity in files for identity, _, _ in entry.pieces):
+                total.add(Account.from_json(entry.tally))
+                continue
+            total.rows += sum(stop - start for file, start, stop in entry.pieces if file in files)
+            for piece, column, reason, rows in entry.tally.get("faults", ()):
+                if (file := entry.pieces[piece][0]) in files:
+                    total.causes[column, reason] += rows
+                    total.first_files.setdefault((column, reason), names.get(file))
+        return total
+
+    def unread(self, files: Identities) -> list[Entry]:
+        """Return the entries of which `read_kept_heads` would read the parts."""
+        return [entry for entry in self.holding(files) if any(_unread(entry, files))]
+
+    def read_kept_heads(self, files: Identities, columns: Sequence[str]) -> None:
+        """Digest these files' first kept values. Their entries keep that for later nights."""
+        for entry in self.unread(files):
+            try:
+                kept = read_part(entry.folder, entry.scores).select(columns).columns
+            except (OSError, ValueError):  # Finding damage is left to `verify`.
+                continue
+            for piece, first, rows in list(_unread(entry, files)):
+                cells = (column[first : first + min(rows, KEPT_ROWS)] for column in kept)
+                text = "".join(_spelled(own.combine_chunks()) for own in cells)
+                digest = xxhash.xxh3_64_intdigest(text.encode()) >> 12
+                entry.tally["kept_heads"][piece] = UNREAD + 1 + digest
+
+    def _digests(self, kind: str) -> dict[str | None, int]:
+        pairs = (zip(e.identities, e.tally.get(kind, ()), strict=False) for e in self.entries)
+        return {identity: head for identity, head in itertools.chain(*pairs) if head}
+
+
+def _spelled(cells: pa.Array) -> str:
+    """A dictionary holds the values of the part's other files too."""
+    return str(cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells)
+
+
+def _unread(entry: Entry, files: Identities) -> Iterator[tuple[int, int, int]]:
+    """Yield the number of each such piece, its first row in the part, and its length."""
+    first, heads = 0, entry.tally["kept_heads"]
+    for piece, ((file, start, stop), head) in enumerate(zip(entry.pieces, heads, strict=False)):
+        if head == UNREAD and file in files:
+            yield piece, first, stop - start
+        first += stop - start

@@ -1,0 +1,67 @@
+"""Count some of tonight's rows apart from the others that share their parts."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oddsmill.engine.engine import Engine
+from oddsmill.engine.reducer import Reducer
+from oddsmill.engine.reuse import Spans
+from oddsmill.scoring.baseline import Counts
+from oddsmill.scoring.batches import count_batch
+from oddsmill.scoring.job import Job
+from oddsmill.scoring.ledger import Entry
+from oddsmill.scoring.profile import Profile
+from oddsmill.sources.batch import Batch
+from oddsmill.sources.partitions import Partition
+from oddsmill.sources.source import Piece
+
+
+class _Recount(Reducer[dict[str, Any]]):
+    label = "Counting"
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.terms, self.uses_pages = job, job.terms, job.use_pages
+
+    def reduce(self, batch: Batch) -> dict[str, Any]:
+        return count_batch(self._job, batch).to_json()
+
+
+class Tonight:
+    """The `entries` cover the store in order, and `whole` is the sum of their profiles."""
+
+    def __init__(self, job: Job, engine: Engine, entries: Sequence[Entry], whole: Profile) -> None:
+        self._job, self._engine, self.entries, self.whole = job, engine, entries, whole
+
+    def counts(self, spans: Spans) -> Counts:
+        """A part that is wanted whole has its counts. The rows of any other are read again."""
+        wanted = collections.defaultdict[str | None, list[range]](list)
+        for file, start, stop in spans:
+            own = wanted[file]
+            start = own.pop().start if own and own[-1].stop == start else start
+            own.append(range(start, stop))
+        tallies, partitions, needs = [], list[Partition](), self._engine.store.needs
+        for entry, pieces in self._within(wanted) if wanted else ():
+            if sum(piece.rows for piece in pieces) == entry.scores["rows"]:
+                tallies.append(entry.tally)
+            elif len({piece.source for piece in pieces}) < len(pieces):
+                partitions += (Partition([piece], needs) for piece in pieces)
+            elif pieces:
+                partitions.append(Partition(pieces, needs))
+        if len(tallies) == len(self.entries):
+            return Counts.of(tallies, self.whole)
+        if partitions:
+            tallies += (part.state for part in self._engine.each(_Recount(self._job), partitions))
+        return Counts.of(tallies)
+
+    def _within(self, wanted: dict[str | None, list[range]]) -> Iterator[tuple[Entry, list[Piece]]]:
+        sources = (source for source in self._engine.store.sources if source.rows)
+        for entry in self.entries:
+            pieces = []
+            for file, start, stop in entry.pieces:
+                if not start:
+                    source = next(sources)
+                for rows in wanted.get(file, ()):
+                    if rows.start < stop and start < rows.stop:
+                        pieces.append(Piece(source, max(start, rows.start), min(stop, rows.stop)))
+            yield entry, pieces
