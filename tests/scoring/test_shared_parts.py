@@ -162,6 +162,14 @@ def test_a_change_is_seen_on_the_night_that_a_neighbour_goes(twins, change, kind
     assert twins.night() == ["number"]
 
 
+def test_several_files_gain_rows_on_the_night_that_a_neighbour_goes(twins, monkeypatch):
+    monkeypatch.setattr(ledger, "SEPARATE_PARTS", 1)
+    for number in range(2, 18, 2):
+        twins.extend(number, RECODED)
+    twins.path(18).unlink()
+    assert twins.night() == ["gone", "vanished"]
+
+
 def test_a_copy_among_many_new_files_stays_out_of_the_baseline(twins):
     for number in range(100, 140):
         twins.send(number)

@@ -44,10 +44,8 @@ class Tonight:
         for entry, pieces in self._within(wanted) if wanted else ():
             if sum(piece.rows for piece in pieces) == entry.scores["rows"]:
                 tallies.append(entry.tally)
-            elif len({piece.source for piece in pieces}) < len(pieces):
-                partitions += (Partition([piece], needs) for piece in pieces)
-            elif pieces:
-                partitions.append(Partition(pieces, needs))
+            else:
+                partitions += (Partition(run, needs) for run in _readable_runs(pieces))
         if len(tallies) == len(self.entries):
             return Counts.of(tallies, self.whole)
         if partitions:
@@ -65,3 +63,13 @@ class Tonight:
                     if rows.start < stop and start < rows.stop:
                         pieces.append(Piece(source, max(start, rows.start), min(stop, rows.stop)))
             yield entry, pieces
+
+
+def _readable_runs(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """A partition may cut a file only at its own two ends."""
+    runs: list[list[Piece]] = []
+    for piece in pieces:
+        if piece.start or not runs or runs[-1][-1].stop < runs[-1][-1].source.rows:
+            runs.append([])
+        runs[-1].append(piece)
+    return runs
