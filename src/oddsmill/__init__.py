@@ -1,5 +1,6 @@
 """Batch scoring of logistic risk models over Parquet record stores."""
 
+import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -142,7 +143,12 @@ def _import_on_use(name: str) -> Any:
     if _HOMES[name].startswith("reporting.") and not _extras.has_extra("report"):
         # Only a call fails, so that `help` and `from oddsmill import *` work without the extra.
         return lambda *_, **__: _extras.require_extra("report", "A report")
-    return getattr(importlib.import_module(f"oddsmill.{_HOMES[name]}"), name)
+    return getattr(_import_home(name), name)
+
+
+@functools.cache
+def _import_home(name: str) -> Any:
+    return importlib.import_module(f"oddsmill.{_HOMES[name]}")
 
 
 # Hidden from type checkers, which would otherwise take a misspelt name for one that exists.

@@ -15,6 +15,7 @@ from oddsmill.errors import InputError, ResultWarning, UsageError
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
 from oddsmill.evaluation.curve import Cases, Curve, Targets, case_rows
+from oddsmill.evaluation.few_scores import FewScores
 from oddsmill.evaluation.influences import of_area, variances
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.sorted_classes import SortedClasses
@@ -30,13 +31,18 @@ from oddsmill.stats.estimates import Estimate
 from oddsmill.stats.intervals import Interval, area_estimate
 from oddsmill.studies.outcomes import Outcome, check_classes
 from oddsmill.studies.weights import UNWEIGHTED, check_counts, to_counts, to_sampling_weights
+from oddsmill.system.cores import available_cores
 
 if TYPE_CHECKING:
     from oddsmill.evaluation.binormal_fit import BinormalFit
 
 BLOCK = 1 << 20
-# From this share of cases, or up to so many records, sorting is faster than looking each one up.
-MANY_CASES, FEW_ROWS = 0.2, 1 << 14
+# From this share of cases, sorting is faster than looking each record up.
+MANY_CASES = 0.2
+# A second thread gains nothing on so few rows, where a case costs as much as many others.
+FEW_ROWS, ROWS_PER_CASE = 1 << 19, 16
+INTERVAL = kinds.choice(get_args(Interval))
+Ranked = FewScores | SortedClasses | Curve
 Shape = Literal["conventional", "proper"]
 
 
@@ -50,26 +56,23 @@ class Roc:
     """
 
     def __init__(
-        self, ranked: SortedClasses | Curve, confidence: float, interval: Interval, workers: int
+        self, ranked: Ranked, confidence: float, interval: Interval, workers: int | None
     ) -> None:
         self._ranked, self._workers = ranked, workers
-        # These end as scalars, on which NumPy is many times as quick as on arrays of one.
-        area: Any
-        variance: Any
-        size: Any
-        if isinstance(ranked, SortedClasses):
+        if isinstance(ranked, Curve):
+            self.controls, self.cases = ranked.records.ravel().tolist()
+            (area, variance), size = ranked.area_and_variance[:, 0].tolist(), ranked.sizes.min()
+            if ranked.units:
+                variance = variances(ranked, {0: lambda: of_area(ranked)})[0].total.item()
+        else:
             self.controls, self.cases = ranked.records
             (area, variance), size = ranked.area_and_variance(), min(ranked.records)
-        else:
-            self.controls, self.cases = ranked.records.ravel().tolist()
-            (area, variance), size = ranked.area_and_variance[:, 0], ranked.sizes.min()
-            if ranked.units:
-                [variance] = variances(ranked, {0: lambda: of_area(ranked)})[0].total
-        self.auc: Estimate = area_estimate(area, variance, size, confidence, interval).only()
+        found: Any = area_estimate(area, variance, float(size), confidence, interval)
+        self.auc: Estimate = Estimate(*found)
 
     @functools.cached_property
     def _curve(self) -> Curve:
-        return self._ranked.curve() if isinstance(self._ranked, SortedClasses) else self._ranked
+        return self._ranked if isinstance(self._ranked, Curve) else self._ranked.curve()
 
     def __repr__(self) -> str:
         return f"<Roc of {self.cases:,} cases and {self.controls:,} controls: {self.auc}>"
@@ -103,7 +106,7 @@ class Roc:
     def bootstrap(self, replicates: int = 1000, seed: int = 0) -> Floats:
         """Return the areas of stratified bootstrap samples."""
         replicates = kinds.whole(1, MOST_REPLICATES).check(replicates, "replicates")
-        with threads(self._workers) as executor:
+        with threads(self._workers or available_cores()) as executor:
             drawing = Bootstrap(replicates, kinds.SEED.check(seed, "seed"), executor, quiet=True)
             [drawn], _ = drawing.draw([self._curve], Targets())
         return drawn[:, 0, curves.AREA]
@@ -139,11 +142,11 @@ def roc(
         0.75
     """
     confidence = kinds.CONFIDENCE.check(confidence, "confidence")
-    workers = kinds.WORKERS.absent() if workers is None else kinds.WORKERS.check(workers, "workers")
-    interval = kinds.choice(get_args(Interval)).check(interval, "interval")
+    workers = None if workers is None else kinds.WORKERS.check(workers, "workers")
+    interval = INTERVAL.check(interval, "interval")
     if weight is not None and sampling_weight is not None:
         raise UsageError("Give `weight=` or `sampling_weight=`, not both.")
-    is_case = _classes(outcome, Outcome.named("outcome", positive, negative))
+    is_case = _classes(outcome, positive, negative)
     scores = _numbers(score, "score", len(is_case), checks=False)
     weights: NDArray[Any] = UNWEIGHTED
     if weight is not None:
@@ -152,11 +155,11 @@ def roc(
     elif sampling_weight is not None:
         name = "sampling_weight"
         weights = to_sampling_weights(name, _numbers(sampling_weight, name, len(is_case)))
-    if not weights.all():
+    if len(weights) and not weights.all():
         used = weights > 0
         _check_finite(scores)
         is_case, scores, weights = is_case[used], scores[used], weights[used]
-    ranked: SortedClasses | Curve | None = None if len(weights) else _sort(is_case, scores, workers)
+    ranked = None if len(weights) else _rank(is_case, scores, workers)
     ranked = ranked or _count(is_case, scores, weights, sampling_weight is not None, workers)
     result = Roc(ranked, confidence, interval, workers)
     for message in area_warnings("score", result.auc):
@@ -164,19 +167,27 @@ def roc(
     return result
 
 
-def _sort(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int) -> SortedClasses | None:
-    """Return None where counting is the faster, or a class is empty."""
+def _rank(is_case: NDArray[np.bool_], scores: ConstFloats, workers: int | None) -> Ranked | None:
+    """Return None where counting on several threads is the fastest, or a class is empty."""
     cases, rows = int(np.count_nonzero(is_case)), len(scores)
-    if not MANY_CASES * rows * (rows > FEW_ROWS) < cases < rows:
+    found: FewScores | SortedClasses
+    if MANY_CASES * rows < cases < rows:
+        found = SortedClasses(is_case, scores, cases, workers)
+    elif 0 < cases < rows <= FEW_ROWS - ROWS_PER_CASE * cases:
+        found = FewScores(is_case, scores, cases)
+    else:
         return None
-    found = SortedClasses(is_case, scores, cases, workers)
     if not found.are_finite:
         _check_finite(scores)
     return found
 
 
 def _count(
-    is_case: NDArray[np.bool_], scores: ConstFloats, weights: Any, is_sampled: bool, workers: int
+    is_case: NDArray[np.bool_],
+    scores: ConstFloats,
+    weights: Any,
+    is_sampled: bool,
+    workers: int | None,
 ) -> Curve:
     rows, sampling = case_rows(is_case), None
     if len(weights) and not is_sampled:
@@ -202,8 +213,8 @@ def _count(
                 _check_finite(scores)
         return counts
 
-    tasks = min(workers, math.ceil(len(scores) / max(BLOCK // 8, cases.index.slots // 4)))
-    others = [beside(count) for _ in range(tasks - 1)]
+    tasks = math.ceil(len(scores) / max(BLOCK // 8, cases.index.slots // 4))
+    others = [beside(count) for _ in range(min(tasks, workers or available_cores()) - 1)]
     counts = count()
     for other in others:
         counts += other.result()
@@ -215,16 +226,17 @@ def _count(
     return curve
 
 
-def _classes(outcome: Any, rule: Outcome) -> NDArray[np.bool_]:
+def _classes(outcome: Any, positive: Any, negative: Any) -> NDArray[np.bool_]:
     is_plain = type(outcome) is np.ndarray and outcome.ndim == 1 and outcome.dtype == np.bool_
-    if is_plain and not rule.positive:
-        return np.asarray(outcome)
+    if is_plain and positive is None and negative is None:
+        return np.ascontiguousarray(outcome)
+    rule = Outcome.named("outcome", positive, negative)
     series = _series(outcome, "outcome")
     flags, found = None if rule.positive else to_flags(series), Faults(len(series))
     is_case, _ = rule.read(to_coded(series) if flags is None else flags, found)
     if found:
         raise _unusable(len(found), "outcome", "blank, or neither positive nor negative")
-    return is_case
+    return np.ascontiguousarray(is_case)
 
 
 def _numbers(values: Any, name: str, size: int, checks: bool = True) -> ConstFloats:
@@ -240,7 +252,9 @@ def _numbers(values: Any, name: str, size: int, checks: bool = True) -> ConstFlo
         if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
             raise InputError(f"{name} must hold numbers, not {series.dtype.base_type()}.")
         values = series.cast(pl.Float64).to_numpy()
-    numbers: ConstFloats = np.require(values, requirements=["C", "A"])
+    numbers: ConstFloats = (
+        values if values.flags.aligned and values.flags.c_contiguous else values.copy()
+    )
     if checks:
         _check_finite(numbers, name)
     return numbers

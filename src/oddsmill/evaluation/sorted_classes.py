@@ -14,6 +14,7 @@ from oddsmill.kernels import sorting
 from oddsmill.kernels.arrays import ConstFloats, Floats, allocate, filled
 from oddsmill.kernels.slots import count_runs
 from oddsmill.studies.weights import UNWEIGHTED
+from oddsmill.system.cores import available_cores
 
 # Fewer records are sorted before a second thread would wake.
 FEWEST_TO_SHARE = 1 << 15
@@ -21,12 +22,12 @@ FEWEST_TO_SHARE = 1 << 15
 
 class SortedClasses:
     def __init__(
-        self, is_case: NDArray[np.bool_], scores: ConstFloats, cases: int, workers: int
+        self, is_case: NDArray[np.bool_], scores: ConstFloats, cases: int, workers: int | None
     ) -> None:
         """Neither class is empty. Unless `are_finite`, the figures mean nothing."""
-        self._shares = workers > 1 and len(scores) >= FEWEST_TO_SHARE
+        self._shares = len(scores) >= FEWEST_TO_SHARE and (workers or available_cores()) > 1
         self.records = len(scores) - cases, cases
-        classes = np.ascontiguousarray(is_case).view(np.uint8)
+        classes = is_case.view(np.uint8)
 
         def rising(side: int) -> Floats:
             picked = np.empty(self.records[side] + 1)

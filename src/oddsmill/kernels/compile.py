@@ -53,8 +53,8 @@ def step(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 
 def routine(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Like `step`, for a long helper that is not worth compiling into every call."""
-    helper = _Helper(lambda: lowering.helper(function, inline=False))
+    """Like `step`, for a long helper that is not worth compiling into every call, or a kernel."""
+    helper = _Helper(lambda: lowering.helper(inspect.unwrap(function), inline=False))
     return cast(Callable[Arguments, Result], helper)
 
 

@@ -29,12 +29,12 @@ from oddsmill.kernels.vectors import prefer_wide_vectors, prefetch
 
 # A value's position is its zone and then its place in that zone. The first and last zones hold the
 # values outside the marks.
-ZONES, PLACE_BITS = 1 << 12, 20
+FEWEST_ZONES, ZONES, PLACE_BITS = 8, 1 << 12, 20
 LAST_PLACE = (1 << PLACE_BITS) - 1
 # A zone's entry is its first bucket and then the shift that turns a place into a bucket.
 SHIFT_BITS = 6
 # Zones that hold marks share some spare buckets, since values may crowd where marks are rare.
-BUCKETS_PER_MARK, SPARE_BUCKETS = 12, 1 << 16
+BUCKETS_PER_MARK, SPARE_PER_ZONE = 12, 16
 WORD_BITS, LOW_HALF = 5, 0xFFFFFFFF
 PADDING, CACHED_MARKS = 2, 1 << 16
 BLOCK = 1 << 10
@@ -56,16 +56,19 @@ def key_of(value: float) -> np.uint64:
 
 
 @step
-def find_positions(values: ConstFloats, lowest: float, highest: float, positions: Codes) -> None:
+def find_positions(
+    values: ConstFloats, lowest: float, highest: float, zones: int, positions: Codes
+) -> None:
     prefer_wide_vectors()
     start, end, shift = key_of(lowest), key_of(highest), np.uint64(0)
-    while (end - start) >> shift >= np.uint64((ZONES - 2) << PLACE_BITS):
+    last = (zones - 1) << PLACE_BITS
+    while (end - start) >> shift >= np.uint64((zones - 2) << PLACE_BITS):
         shift += np.uint64(1)
     for row in range(len(values)):
         key = key_of(values[row])
         position = np.int64((key - start) >> shift) + (1 << PLACE_BITS)
         position = pick(np.int64(key) < np.int64(start), 0, position)
-        positions[row] = pick(np.int64(key) > np.int64(end), -1, position)
+        positions[row] = pick(np.int64(key) > np.int64(end), last, position)
 
 
 @step
@@ -77,14 +80,14 @@ def bucket_of(position: int, entry: int) -> np.uint64:
 @kernel
 def plan_zones(marks: ConstFloats, positions: Codes, zones: Integers) -> int:
     """Position rising marks, and fill the zeroed `zones`. Return the number of words."""
-    find_positions(marks, marks[0], marks[len(marks) - 1], positions)
+    find_positions(marks, marks[0], marks[len(marks) - 1], len(zones), positions)
     for mark in range(len(marks)):
         zones[np.uint32(positions[mark]) >> PLACE_BITS] += 1
     occupied = buckets = 0
-    for zone in range(ZONES):
+    for zone in range(len(zones)):
         occupied += zones[zone] > 0
-    spare = min(SPARE_BUCKETS // occupied, 4 * BLOCK)
-    for zone in range(ZONES):
+    spare = min(SPARE_PER_ZONE * len(zones) // occupied, 4 * BLOCK)
+    for zone in range(len(zones)):
         wanted, bits = BUCKETS_PER_MARK * zones[zone] + spare * (zones[zone] > 0), 0
         while 1 << bits < wanted and bits < PLACE_BITS:
             bits += 1
@@ -142,7 +145,7 @@ def locate_block(
     prefer_wide_vectors()
     positions, near, rest = scratch[:BLOCK], scratch[BLOCK:], scratch[2 * BLOCK :]
     entries, is_near = rest.view(np.int64), rest.view(np.uint8)
-    find_positions(values, marks[0], marks[len(marks) - PADDING - 1], positions)
+    find_positions(values, marks[0], marks[len(marks) - PADDING - 1], len(zones), positions)
     for row in range(len(values)):
         entries[row] = zones[np.uint32(positions[row]) >> PLACE_BITS]
     for row in range(len(values)):

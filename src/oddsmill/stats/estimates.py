@@ -1,6 +1,8 @@
 """Estimates with intervals, and the normal theory behind them."""
 
+import functools
 import math
+import types
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -8,6 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+# These keep a NaN only if it comes first.
+_OF_FLOATS = types.SimpleNamespace(sqrt=math.sqrt, maximum=max, minimum=min)
+
+
+def functions_for(value: Any) -> Any:
+    """Return NumPy, or for a plain float some like functions that take a tenth of the time."""
+    return _OF_FLOATS if type(value) is float else np
 
 
 class Estimate(NamedTuple):
@@ -43,14 +52,16 @@ class Estimates(NamedTuple):
         most: float = math.inf,
     ) -> "Estimates":
         """Return the normal interval, cut to the values that are possible."""
-        se = np.sqrt(np.maximum(variance + 0 * value, 0))
+        xp = functions_for(variance := variance + 0 * value)
+        se = xp.sqrt(xp.maximum(variance, 0.0))
         margin = critical_value(confidence) * se
-        return cls(value, se, np.maximum(value - margin, least), np.minimum(value + margin, most))
+        return cls(value, se, xp.maximum(value - margin, least), xp.minimum(value + margin, most))
 
     def only(self) -> Estimate:
         return Estimate(*(np.asarray(part).item() for part in self))
 
 
+@functools.lru_cache
 def critical_value(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from oddsmill.stats.estimates import Estimates, Floats, critical_value
+from oddsmill.stats.estimates import Estimates, Floats, critical_value, functions_for
 
 Interval = Literal["score", "wald"]
 Numbers = float | Floats
@@ -31,19 +31,20 @@ def area_limits(area: Numbers, variance: Numbers, size: Numbers, z: float) -> tu
     unseen, spread = 1 / size**2, area * (1 - area)
     slope = GROWTH / size + unseen
     low, high = score_limits(area, variance + unseen * spread, slope, z)
-    gentler = np.minimum(slope, variance / np.maximum(spread, 1e-300))
+    xp = functions_for(low)
+    gentler = xp.minimum(variance / xp.maximum(spread, 1e-300), slope)
     least, most = score_limits(area, variance, gentler, z)
-    return np.minimum(low, least), np.maximum(high, most)
+    return xp.minimum(low, least), xp.maximum(high, most)
 
 
 def area_estimate(
-    area: Floats, variance: Floats, size: Floats, confidence: float, interval: Interval
+    area: Numbers, variance: Numbers, size: Numbers, confidence: float, interval: Interval
 ) -> Estimates:
-    normal = Estimates.wald(area, variance, confidence, 0, 1)
+    normal = Estimates.wald(area, variance, confidence, 0.0, 1.0)
     if interval == "wald":
         return normal
     low, high = area_limits(area, normal.se**2, size, critical_value(confidence))
-    return normal._replace(low=low, high=high)
+    return Estimates(normal.value, normal.se, low, high)
 
 
 def at_least_wilson(
@@ -71,5 +72,6 @@ def score_limits(
     """Solve (t - share) ** 2 = z ** 2 (variance + slope (q(t) - q(share))), within [0, 1]."""
     pull = z * z * slope / (1 + z * z * slope)
     shift = pull * (0.5 - share)
-    reach = np.sqrt(shift * shift + z * z * variance * (1 - pull))
-    return np.maximum(share + (shift - reach), 0), np.minimum(share + (shift + reach), 1)
+    xp = functions_for(square := shift * shift + z * z * variance * (1 - pull))
+    reach = xp.sqrt(square)
+    return xp.maximum(share + (shift - reach), 0.0), xp.minimum(share + (shift + reach), 1.0)
