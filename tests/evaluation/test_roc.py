@@ -97,7 +97,9 @@ def test_large_samples_equal_the_rank_formula(rows, share):
     assert found == oddsmill.roc(y, s, workers=1).auc
 
 
-@pytest.mark.parametrize(("rows", "share"), [(900, 0.01), (20_000, 0.01), (40_000, 0.5)])
+@pytest.mark.parametrize(
+    ("rows", "share"), [(900, 0.01), (20_000, 0.01), (120_000, 0.19), (40_000, 0.5)]
+)
 @pytest.mark.parametrize("digits", [0, 3, 17])
 def test_sorting_and_counting_give_one_curve_that_outlives_its_scores(rows, share, digits):
     generator = np.random.default_rng(3)

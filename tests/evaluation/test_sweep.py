@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -78,6 +80,26 @@ def test_counts_equal_the_flags_of_score_with_thresholds_on_tied_risks(scaling):
             ).table["flagged"]
             flagged = records.filter(pl.Series(flags))
             assert (row["tp"], row["flagged"]) == (flagged["y"].sum(), flagged.height)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_fine_grid_counts_as_plain_comparisons_do_and_survives_pickling(workers):
+    thresholds, prevalences = np.linspace(0, 1, 401), np.geomspace(1e-6, 0.999, 33)
+    # Scaling makes some of these neighbours equal, and so moves the equivalent counts.
+    near = (thresholds[1:, None].view(np.int64) - np.arange(10)).view(float).ravel()
+    records = RECORDS.with_columns(a=near)
+    options = {"from_prevalence": 0.1, "scaling": "formula", "by": "site", "workers": workers}
+    result = sweep(records, thresholds=thresholds, prevalences=prevalences, **options)
+    result = pickle.loads(pickle.dumps(result))
+    for name in ("sweep", "sweep_by_group", "equivalent"):
+        table = pl.DataFrame(result[name])
+        keys = ["prevalence", *{"group"}.intersection(table.columns)]
+        for (prevalence, *group), rows in table.group_by(keys):
+            members = records.filter(site=group[0]) if group else records
+            risks = oddsmill.scale(members["a"], from_prevalence=0.1, to_prevalence=prevalence)
+            flags, y = risks >= rows["threshold"].to_numpy()[:, None], members["y"].to_numpy()
+            assert rows["flagged"].to_list() == flags.sum(axis=1).tolist()
+            assert rows["tpf"].to_list() == flags[:, y].mean(axis=1).tolist()
 
 
 def test_a_risk_of_zero_is_flagged_at_a_threshold_of_zero():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmill.evaluation.slot_index import SlotIndex
-from oddsmill.kernels.probabilities import find_cuts
+from oddsmill.kernels.grid_cuts import find_cuts
 
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -35,7 +35,7 @@ def test_crowded_and_very_many_marks_are_counted_exactly():
 def test_a_cut_is_the_lowest_risk_that_reaches_the_threshold(thresholds, k):
     thresholds = np.array(thresholds)
     cuts = np.empty(len(thresholds))
-    find_cuts(thresholds, k, cuts)
+    find_cuts(thresholds, np.array([k]), cuts)
 
     def scaled(risks):
         with np.errstate(all="ignore"):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from oddsmill.engine.executors import threads
-from oddsmill.kernels.sorting import place_sorted, sort, sorted_floats
+from oddsmill.kernels.sorting import distinct, place_sorted, sort, sorted_floats, union
 from oddsmill.studies.repeats import Hashes, repeats
 
 SHAPES = {
@@ -25,14 +25,21 @@ def test_floats_of_any_sign_and_size_sort_as_in_numpy():
     assert np.array_equal(sorted_floats(values), np.sort(values))
 
 
+@pytest.mark.parametrize("sizes", [(0, 0), (0, 9), (9, 0), (30, 900), (900, 30)])
+def test_distinct_values_are_joined_as_in_numpy(sizes):
+    generator = np.random.default_rng(0)
+    first, second = (generator.normal(size=size).round(2) for size in sizes)
+    assert np.array_equal(union(distinct(first), distinct(second)), np.union1d(first, second))
+
+
 def test_each_hash_is_listed_as_often_as_it_repeats():
     generator = np.random.default_rng(0)
     words = generator.choice(SHAPES["any bits"](generator, 50_000), 90_000)
     words[::30_000] = 0
     with threads(2) as executor:
         found = list(repeats([Hashes.of(part) for part in np.split(words, 3)], executor, np.copy))
-    distinct, counts = np.unique(words, return_counts=True)
-    assert np.array_equal(np.sort(np.concatenate(found)), distinct.repeat(counts - 1))
+    values, counts = np.unique(words, return_counts=True)
+    assert np.array_equal(np.sort(np.concatenate(found)), values.repeat(counts - 1))
 
 
 @pytest.mark.parametrize("levels", [1, 5, 60, 10**9])

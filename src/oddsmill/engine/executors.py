@@ -6,12 +6,14 @@ import contextlib
 import functools
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from oddsmill.options.kinds import MOST_WORKERS
 from oddsmill.options.shared import dask_client
+from oddsmill.sources.parquet import cursors
 from oddsmill.system.classes import dataclass
 
 TURN = 4096
@@ -38,14 +40,17 @@ class _Threads(concurrent.futures.ThreadPoolExecutor):
 
 
 class TakingPart(concurrent.futures.Executor):
-    """In `map`, the thread that waits for the results stands for one of a pool's `count`.
+    """In `map`, the thread that waits for the results is one of `count`, beside kept ones.
 
     That suits short tasks. A thread that is woken while its caller still runs may be put on a busy
     core, and wait there for some milliseconds.
     """
 
-    def __init__(self, pool: concurrent.futures.Executor, count: int) -> None:
-        self._pool, self._count, self._is_open = pool, count, True
+    def __init__(self, count: int) -> None:
+        self._count, self._is_open = count, True
+        # Maps that overlap share these places.
+        self._places = threading.Semaphore(max(count - 1, 1))
+        self._helpers: set[concurrent.futures.Future[None]] = set()
 
     def map(self, fn: Callable[..., Result], *tasks: Iterable[Any], **_: Any) -> Iterator[Result]:
         waiting = collections.deque[Any](
@@ -65,8 +70,10 @@ class TakingPart(concurrent.futures.Executor):
             return True
 
         def run_all() -> None:
-            while self._is_open and run_next(BaseException):
-                pass
+            with self._places:
+                while self._is_open and run_next(BaseException):
+                    pass
+            cursors.release()
 
         def results() -> Iterator[Result]:
             try:
@@ -77,12 +84,14 @@ class TakingPart(concurrent.futures.Executor):
                 waiting.clear()
 
         for _helper in range(min(self._count, len(futures)) - 1):
-            self._pool.submit(run_all)
+            self._helpers.add(helper := beside(run_all))
+            helper.add_done_callback(self._helpers.discard)
         return results()
 
     def shutdown(self, *_: Any, **__: Any) -> None:
-        """Have the pool's threads begin no more tasks."""
+        """Drop the waiting tasks, and let running ones end."""
         self._is_open = False
+        concurrent.futures.wait(self._helpers.copy())
 
 
 class Compute(NamedTuple):
@@ -121,10 +130,14 @@ def threads(workers: int) -> Iterator[concurrent.futures.Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def beside(work: Callable[[], Result]) -> concurrent.futures.Future[Result]:
-    """Start a short task. A new thread is often put on its caller's core, so these are kept."""
+def beside(work: Callable[[], Result], shares: bool = True) -> concurrent.futures.Future[Result]:
+    """Start a short task, or do it now unless it `shares`.
+
+    A new thread is often put on its caller's core, so these are kept.
+    """
     try:
-        return _kept_threads(os.getpid()).submit(work)
+        if shares:
+            return _kept_threads(os.getpid()).submit(work)
     except RuntimeError as error:
         # Pools close when the main thread ends, though other threads and exit handlers go on.
         if "shutdown" not in str(error):

@@ -7,7 +7,9 @@ import datetime
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+import pyarrow as pa
 
 from oddsmill.engine.account import Reason
 from oddsmill.engine.engine import Engine
@@ -24,6 +26,9 @@ from oddsmill.sources.faults import NO_REJECTED
 from oddsmill.sources.parquet import cursors
 from oddsmill.sources.store import Store
 from oddsmill.system.imports import pl
+
+# A result in memory calls a function only when its table is asked for.
+Table: TypeAlias = "pl.DataFrame | pa.Table | Callable[[], pa.Table]"
 
 
 def _publish(staged: Publication, summary: dict[str, Any]) -> Result:
@@ -49,7 +54,7 @@ class Run:
 
     def take_part(self) -> None:
         """Make the calling thread one of the local workers. `executor` can then only `map`."""
-        self.executor = self._stack.enter_context(TakingPart(self.executor, self.settings.workers))
+        self.executor = self._stack.enter_context(TakingPart(self.settings.workers))
 
     def workers(self, store: Store | None = None) -> Workers:
         """Return the workers. Those of a cluster must see the store, and the result folder."""
@@ -88,14 +93,14 @@ class Run:
 
     def finish(
         self,
-        frames: Mapping[str, pl.DataFrame],
+        frames: Mapping[str, Table],
         options: dict[str, Any],
         facts: dict[str, Any],
         deliver: Callable[[Publication, dict[str, Any]], Result] = _publish,
     ) -> Result:
-        """Return the result, delivered if there is a folder. In a table, NaN becomes null."""
+        """Return the result, delivered if there is a folder. In a frame, NaN becomes null."""
         settings, staged = self.settings, self.staged
-        tables = {name: _without_nans(frame).rechunk().to_arrow() for name, frame in frames.items()}
+        tables = {name: _to_arrow(frame, defers=not staged) for name, frame in frames.items()}
         summary = self._describe(options, facts)
         if self.parts.get("rejected") == []:
             self.parts["rejected"] = [write_draft(self.no_rejected, self.drafts, "arrow")]
@@ -114,6 +119,12 @@ class Run:
         for message in self.warnings:
             warn_caller(ResultWarning(message))
         return result
+
+
+def _to_arrow(table: Table, defers: bool) -> Any:
+    if callable(table):
+        return table if defers else table()
+    return table if isinstance(table, pa.Table) else _without_nans(table).rechunk().to_arrow()
 
 
 def _without_nans(frame: pl.DataFrame) -> pl.DataFrame:

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from oddsmill.cells.notation import read_number
 from oddsmill.errors import InputError, UsageError
 from oddsmill.evaluation import decisions
 from oddsmill.evaluation.binormal_fit import CONVERGED, BinormalFit
-from oddsmill.evaluation.decisions import PrevalencePoint, as_column, implied_rud
+from oddsmill.evaluation.decisions import Prevalences, as_column, implied_rud
 from oddsmill.evaluation.grid import check_size
-from oddsmill.evaluation.tables import Frames, labelled, stack_tables
+from oddsmill.evaluation.grid_tables import stacked, to_table
 from oddsmill.options.evaluation import SweepOptions
 from oddsmill.results.reading import read
 from oddsmill.results.result import Result
@@ -54,23 +55,23 @@ def read_curves(given: Any) -> NamedCurves:
     )
 
 
-def sweep_curves(curves: NamedCurves, options: SweepOptions, utilities: Utilities | None) -> Frames:
+def sweep_curves(
+    curves: NamedCurves, options: SweepOptions, utilities: Utilities | None
+) -> dict[str, pa.Table]:
     thresholds, scaled = options.thresholds, options.prevalences
     check_size(len(curves) * len(scaled) * len(thresholds), "thresholds, prevalences and curves")
-    prevalences = [PrevalencePoint(None, p, options.clinical_prevalence) for p in scaled]
-    grids = {"sweep": np.tile(thresholds, (len(prevalences), 1))} if thresholds else {}
+    prevalences = Prevalences(None, as_column(scaled), options.clinical_prevalence)
+    grids = {"sweep": np.array([thresholds], float)} if thresholds else {}
     if utilities:
-        grids["best"] = np.array([[point.best_threshold(utilities.rud)] for point in prevalences])
-    clinical, parts = as_column(prevalences, "clinical"), []
+        grids["best"] = prevalences.best_thresholds(utilities.rud)
+    clinical, tables = prevalences.clinical, {}
     for table, grid in grids.items():
-        rud = implied_rud(grid, as_column(prevalences, "mismatch"))
+        rud, parts = implied_rud(grid, prevalences.mismatch), []
         slopes = rud / (clinical / (1 - clinical))
         for name, curve in curves.items():
-            fpf, tpf = curve.best_points(slopes.ravel()).reshape(2, *grid.shape)
+            fpf, tpf = curve.best_points(slopes.ravel()).reshape(2, *slopes.shape)
             columns = decisions.threshold_columns(table, prevalences, clinical, grid)
-            columns |= worth(tpf, fpf, clinical, rud, utilities) | {
-                "flagged": None,
-                "records": None,
-            }
-            parts.append(labelled({table: decisions.to_frame(columns)}, score=name))
-    return stack_tables(parts)
+            columns |= worth(tpf, fpf, clinical, rud, utilities)
+            parts.append(to_table({"score": name, **columns, "flagged": None, "records": None}))
+        tables[table] = stacked(parts)
+    return tables

@@ -1,73 +1,77 @@
 """What an operating point is worth at a prevalence (Horsch, Giger and Metz 2008)."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from oddsmill.kernels.arrays import Floats, Integers
+from oddsmill.evaluation.grid_tables import Labels
+from oddsmill.kernels.arrays import Floats, Integers, pooled
 from oddsmill.stats import odds
 from oddsmill.system.classes import dataclass
 
-BEST_KINDS = np.array(["closed form", "empirical"])
+BEST_KINDS = ("closed form", "empirical")
 COUNTS = ("tp", "fp", "fn", "tn")
 
 
+def as_column(values: Sequence[float]) -> Floats:
+    """With no values, there is one row of NaN."""
+    return np.array(values or [np.nan], float)[:, None]
+
+
 @dataclass(frozen=True)
-class PrevalencePoint:
-    """The three prevalences of one score, at one place in the grid. Any may be unknown."""
+class Prevalences:
+    """The three prevalences of one score. Each array is a column, with a row for each of the grid.
+
+    Risks that are not scaled have one row, in which `scaled` is NaN.
+    """
 
     training: float | None
-    scaled: float | None
+    scaled: Floats
     given_clinical: float | None
-    matched_ratio: float | None = None  # takes the formula's place
+    matched_ratios: Floats | None = None  # take the formula's place
 
     @property
-    def odds_ratio(self) -> float:
-        if self.matched_ratio:
-            return self.matched_ratio
-        return odds.odds_ratio(self.training, self.scaled) if self.training and self.scaled else 1.0
+    def scales(self) -> bool:
+        return not np.isnan(self.scaled[0, 0])
 
     @property
-    def clinical(self) -> float:
+    def odds_ratios(self) -> Floats:
+        if self.matched_ratios is not None:
+            return self.matched_ratios
+        scaled: Any = self.scaled
+        has_both = self.training and self.scales
+        return self._column(odds.odds_ratio(self.training or 0, scaled) if has_both else 1)
+
+    @property
+    def clinical(self) -> Floats:
         """NaN stands for the observed prevalence."""
-        return self.given_clinical or self.scaled or math.nan
+        return self._column(self.given_clinical) if self.given_clinical else self.scaled
 
     @property
-    def mismatch(self) -> float:
+    def mismatch(self) -> Floats:
         """The paper's m: the odds of the prevalence in the risks, over those in the clinic."""
-        return odds.odds_ratio(*reversed(self._built_in_and_clinical))
+        return self._column(odds.odds_ratio(*reversed(self._built_in_and_clinical)))
 
-    def best_threshold(self, rud: float) -> float:
-        return odds.best_threshold(rud, *self._built_in_and_clinical)
+    def best_thresholds(self, rud: float) -> Floats:
+        return self._column(odds.best_threshold(rud, *self._built_in_and_clinical))
 
     @property
-    def _built_in_and_clinical(self) -> tuple[float, float]:
-        built_in = self.scaled or self.training
-        return (built_in, self.given_clinical) if built_in and self.given_clinical else (0.5, 0.5)
+    def _built_in_and_clinical(self) -> tuple[Any, float]:
+        built_in = self.scaled if self.scales else self.training
+        is_known = built_in is not None and self.given_clinical
+        return (built_in, self.given_clinical or 0) if is_known else (0.5, 0.5)
 
-
-def as_column(prevalences: Sequence[PrevalencePoint], name: str) -> Floats:
-    """Return an attribute as a column, with NaN for None."""
-    return np.array([[getattr(point, name)] for point in prevalences], float)
-
-
-def to_frame(columns: dict[str, Any]) -> pl.DataFrame:
-    """Flatten arrays that broadcast together. None stands for counts that are not known."""
-    arrays = {name: values for name, values in columns.items() if values is not None}
-    flat = (array.ravel() for array in np.broadcast_arrays(*arrays.values()))
-    frame = pl.DataFrame(list(map(pl.Series, arrays, flat)))
-    return frame.select(n if n in arrays else pl.lit(None, pl.Int64).alias(n) for n in columns)
+    def _column(self, values: Any) -> Floats:
+        return np.full(self.scaled.shape, values, float)
 
 
 def threshold_columns(
-    table: str, prevalences: Sequence[PrevalencePoint], clinical: Floats, thresholds: Floats
+    table: str, prevalences: Prevalences, clinical: Floats, thresholds: Floats
 ) -> dict[str, Any]:
     """Return the columns that open the table `sweep` or `best`, with no counts as yet."""
-    kinds = {"kind": BEST_KINDS[: thresholds.shape[1]]} if table == "best" else {}
-    places = {"prevalence": as_column(prevalences, "scaled"), "clinical_prevalence": clinical}
+    kinds = {"kind": Labels(BEST_KINDS, np.arange(thresholds.shape[1]))} if table == "best" else {}
+    places = {"prevalence": prevalences.scaled, "clinical_prevalence": clinical}
     return {**places, **kinds, "threshold": thresholds, **dict.fromkeys(COUNTS)}
 
 
@@ -84,4 +88,4 @@ def group_prevalences(prevalence: Floats, cases: Integers, controls: Integers) -
 def implied_rud(thresholds: Floats, mismatch: Floats) -> Floats:
     """Return the ratio of utility differences for which each threshold is the best."""
     with np.errstate(divide="ignore"):
-        return thresholds / (1 - thresholds) / mismatch
+        return pooled(np.divide, thresholds / (1 - thresholds), mismatch)

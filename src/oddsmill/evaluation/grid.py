@@ -4,22 +4,27 @@ Scaling keeps the order of risks, so each threshold at each prevalence is one cu
 risk. The cut is found on the very function that `score` scales with, so the two always agree.
 """
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from oddsmill.engine.runs import Run
+from oddsmill.engine.executors import beside
 from oddsmill.errors import UsageError
 from oddsmill.evaluation.curve import case_rows
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.slot_index import SlotIndex
-from oddsmill.kernels.arrays import Floats, Integers, allocate
-from oddsmill.kernels.probabilities import find_cuts
+from oddsmill.kernels.arrays import Codes, Floats, Integers, allocate, filled
+from oddsmill.kernels.grid_cuts import SEEN, find_cuts, thin_columns
+from oddsmill.kernels.points import count_points, sum_upwards
 from oddsmill.kernels.slots import count_steps
-from oddsmill.kernels.sorting import distinct
+from oddsmill.kernels.sorting import distinct, union
 from oddsmill.studies.study import Observations
 
 MOST_POINTS = 5_000_000
+# So few are found before a second thread would wake.
+FEW_CUTS = 20_000
 NO_EDGES: Floats = np.zeros(0)
 
 
@@ -32,29 +37,67 @@ def check_size(points: int, factors: str) -> None:
 
 
 class Cuts:
-    """The cuts of one score: a row of thresholds for each odds ratio, and any edges of bins."""
+    """The cuts of one score: those of each table's thresholds, and any edges of bins."""
 
-    def __init__(self, thresholds: Floats, odds_ratios: Floats, edges: Floats, run: Run) -> None:
-        cuts = allocate(thresholds.size, np.float64).reshape(thresholds.shape)
-        parts = (np.array_split(a, run.settings.workers) for a in (thresholds, odds_ratios, cuts))
-        list(run.executor.map(_find_cuts, *parts))
-        self.index, self.size = SlotIndex(distinct(np.append(cuts, edges))), cuts.size
-        self._edges, self.steps = edges, len(self.index.marks) + 1
-        self._places = self.index.locate(cuts.ravel()).reshape(cuts.shape) >> 1
+    def __init__(
+        self, thresholds: Mapping[str, Floats], odds_ratios: Floats, edges: Floats, workers: int
+    ) -> None:
+        """A table has a row of thresholds for each odds ratio, or one row for all."""
+        self._cuts, self._edges = dict[str, Floats](), edges
 
-    def flagged(self, counts: Integers) -> tuple[Integers, Integers]:
-        """From counts by step, return those at or above each cut, and the totals, shaped alike."""
-        below, totals = np.cumsum(counts, axis=-1), counts.sum(axis=-1)[..., None, None]
-        return np.subtract(totals[..., 0], below, out=below).take(self._places, axis=-1), totals
+        self.size = len(odds_ratios) * sum(own.shape[1] for own in thresholds.values())
+        self.shares = workers > 1 and self.size > FEW_CUTS
+
+        def find(table: str) -> Floats:
+            rows, width = thresholds[table].shape
+            cuts = allocate(len(odds_ratios) * width, np.float64)
+            find_cuts(thresholds[table].ravel(), odds_ratios, cuts)
+            self._cuts[table] = cuts.reshape(len(odds_ratios), -1)
+            if rows < SEEN:
+                return distinct(cuts)
+            # Thresholds that were scaled along with the risks give nearly one cut in all rows.
+            some = allocate(len(cuts), np.float64)
+            return distinct(some[: thin_columns(cuts, filled(SEEN * width, -1), some)])
+
+        first, *others = thresholds
+        rest = beside(lambda: functools.reduce(union, map(find, others), edges), self.shares)
+        most = find(first)
+        self.index = SlotIndex(union(rest.result(), most))
+        self.steps = len(self.index.marks) + 1
+
+    def locate(self, table: str, first: int, last: int) -> Codes:
+        """Return the slots of a table's cuts, in these rows."""
+        return self.index.locate(self._cuts[table][first:last].ravel())
 
     def binned(self, counts: Integers) -> Integers:
         """From counts by step, return those below the first edge, and from each edge up."""
         return np.add.reduceat(counts, np.append(0, self.index.locate(self._edges) // 2 + 1))
 
 
-def _find_cuts(thresholds: Floats, odds_ratios: Floats, cuts: Floats) -> None:
-    for row, ratio, out in zip(thresholds, odds_ratios, cuts, strict=True):
-        find_cuts(row, ratio, out)
+class Points:
+    """The operating points of one table. Each array is by group, prevalence and threshold."""
+
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        self.shape, size = shape, math.prod(shape)
+        self.counts, self.fractions = allocate(5 * size, np.int64), allocate(2 * size, np.float64)
+        self.flagged, self.tp, self.fp, self.fn, self.tn = self.counts.reshape(5, *shape)
+        self.tpf, self.fpf = self.fractions.reshape(2, *shape)
+
+
+class Reached:
+    """How many records, and how many cases, of each group are at or above each cut."""
+
+    def __init__(self, cuts: Cuts, counts: Integers) -> None:
+        """Take over the counts by step."""
+        self.cuts, self._sums = cuts, np.ascontiguousarray(counts)
+        sum_upwards(self._sums.reshape(-1), cuts.steps)
+        self.records, self.cases = self._sums[..., :1, None]
+
+    def fill(self, table: str, points: Points, first: int, last: int) -> None:
+        """Fill the rows of these prevalences, in every group."""
+        slots, start = self.cuts.locate(table, first, last), first * points.shape[2]
+        sums = self._sums.reshape(-1)
+        count_points(sums, self.cuts.steps, slots, start, points.counts, points.fractions)
 
 
 class GridCounts:
@@ -71,7 +114,9 @@ class GridCounts:
         self.squares: list[Integers] = [
             np.zeros(cuts.steps if sampling else 0, np.int64) for cuts in whole
         ]
-        self.whole: list[Integers] = [np.zeros((2, cuts.steps), np.int64) for cuts in whole]
+        self.whole: list[Integers] = [
+            filled(2 * cuts.steps, 0, np.int64).reshape(2, -1) for cuts in whole
+        ]
         self._by_group: list[Integers] = [
             np.zeros((0, 2, cuts.steps), np.int64) for cuts in grouped
         ]
@@ -84,11 +129,10 @@ class GridCounts:
         cases = case_rows(seen.is_case)
         case_weights = seen.weights_of(cases)
         for score, (cuts, risks) in enumerate(zip(self._whole, seen.scores, strict=True)):
-            slots = cuts.index.locate(risks)
-            count_steps(slots, seen.weights, self.whole[score][0])
-            count_steps(slots[cases], case_weights, self.whole[score][1])
+            cuts.index.count(risks, seen.weights, self.whole[score][0])
+            cuts.index.count(risks[cases], case_weights, self.whole[score][1])
             if self._sampling:
-                count_steps(slots, squares, self.squares[score])
+                cuts.index.count(risks, squares, self.squares[score])
         if not seen.groups:
             return
         groups = np.array(self._place(list(seen.groups.names)), np.int32)[seen.groups.codes]

@@ -46,7 +46,7 @@ class SlotIndex:
         return found
 
     def count(self, values: ConstFloats, weights: ConstIntegers, counts: Integers) -> bool:
-        """Add the values to the counts of their slots, and tell whether all are finite.
+        """Add the values to the counts of their slots or steps, and tell whether all are finite.
 
         `weights` may be empty.
         """

@@ -2,20 +2,21 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
 from oddsmill.engine.runs import start_run
-from oddsmill.evaluation.decisions import PrevalencePoint
+from oddsmill.evaluation.decisions import Prevalences, as_column
 from oddsmill.evaluation.grid import check_size
-from oddsmill.evaluation.sweeping import SweepGrid, sweep_records
+from oddsmill.evaluation.sweep_layout import SweepGrid
+from oddsmill.evaluation.sweeping import sweep_records
 from oddsmill.options.checks import listed, load_model
 from oddsmill.options.declaring import takes
 from oddsmill.options.evaluation import SweepOptions
 from oddsmill.results.result import Result
 from oddsmill.risks.misfit import MisfitError
 from oddsmill.risks.utilities import check_utilities
+from oddsmill.sources.partitions import plan_partitions
 from oddsmill.studies.opening import open_survey
 from oddsmill.studies.study import Study
 
@@ -62,20 +63,23 @@ def sweep(options: SweepOptions) -> Result:
         itertools.cycle(options.from_prevalence or [None]), len(study.columns)
     )
     edges = sorted({0.0, *(options.bin_edges if options.gives("bin_edges") else BIN_EDGES), 1.0})
-    targets: Sequence[float | None] = [*options.prevalences] or [None]
+    targets = as_column(options.prevalences)
     points = len(training) * len(targets) * max(len(options.thresholds), len(edges))
     check_size(points, "thresholds or bins, prevalences and scores")
-    clinical = options.clinical_prevalence
-    axes = [[PrevalencePoint(trained, p, clinical) for p in targets] for trained in training]
-    grid = SweepGrid(np.array(options.thresholds, float), np.array(edges), values, axes)
-    with open_survey(study, options) as survey:
+    axes = [Prevalences(trained, targets, options.clinical_prevalence) for trained in training]
+    thresholds = np.array(options.thresholds, float)
+    grid = SweepGrid(thresholds, np.array(edges), values, study.outcome is not None)
+    with open_survey(study, options, takes_part=True) as survey:
+        # Each worker gets an equal share of the rows, since the counts are long to merge.
+        engine = survey.engine
+        engine.partitions = plan_partitions(engine.store, engine.workers.count, taper=False)
         try:
-            tables, facts = sweep_records(survey, grid, options.scaling)
+            tables, facts = sweep_records(survey, grid, axes, options.scaling)
         except MisfitError:
             if options.scales:
                 raise
             # With no other prevalence named, the records are the patients, so there is no choice.
-            tables, facts = sweep_records(survey, grid, "mean")
+            tables, facts = sweep_records(survey, grid, axes, "mean")
             survey.run.notes.append(
                 "The training prevalence does not fit these records, so the closed-form best "
                 "threshold rests on their mean risk."

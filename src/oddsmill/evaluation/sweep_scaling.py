@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from oddsmill.evaluation.decisions import PrevalencePoint
+from oddsmill.evaluation.decisions import Prevalences, as_column
 from oddsmill.evaluation.points import logistic
 from oddsmill.evaluation.sampling import Sampling
 from oddsmill.kernels.arrays import Floats
@@ -51,24 +51,20 @@ class RiskSummaries:
 
 
 def match_means(
-    survey: Survey, prevalences: Sequence[Sequence[PrevalencePoint]], sampling: Sampling | None
-) -> list[list[PrevalencePoint]]:
+    survey: Survey, prevalences: Sequence[Prevalences], sampling: Sampling | None
+) -> list[Prevalences]:
     """Give each score's prevalences the shift that makes its mean risk the prevalence."""
     found = survey.collect("Matching", functools.partial(RiskSummaries, sampling))
     matched = []
-    for name, summary, points in zip(survey.study.names, found.summaries, prevalences, strict=True):
-        if scaled := [point.scaled for point in points if point.scaled]:
-            ratios = mean_matching.solve_each(summary, scaled, name)
-            pairs = zip(points, ratios, strict=True)
-            matched.append([dataclasses.replace(p, matched_ratio=ratio) for p, ratio in pairs])
+    for name, summary, own in zip(survey.study.names, found.summaries, prevalences, strict=True):
+        if own.scales:
+            ratios = mean_matching.solve_each(summary, own.scaled.ravel().tolist(), name)
+            matched.append(dataclasses.replace(own, matched_ratios=as_column(ratios)))
             continue
         # The risks stay as they are, and the shift tells which prevalence they carry.
-        [point] = points
-        prevalence = found.cases / found.records or point.clinical
+        prevalence = found.cases / found.records or own.clinical.item()
         [ratio] = mean_matching.solve_each(summary, [prevalence], name)
-        matched.append(
-            [dataclasses.replace(point, training=odds.implied_training(prevalence, ratio))]
-        )
+        matched.append(dataclasses.replace(own, training=odds.implied_training(prevalence, ratio)))
     return matched
 
 
@@ -76,7 +72,7 @@ def check_formula(
     name: str,
     weights: Floats,
     squares: Floats,
-    prevalences: Sequence[PrevalencePoint],
+    prevalences: Prevalences,
     observed: float | None,
     tests: int,
 ) -> None:
@@ -86,7 +82,7 @@ def check_formula(
     With outcomes, the mean must be right at the `observed` prevalence, however the cases and the
     controls were sampled. With none, it is enough that some prevalence within the grid could fit.
     """
-    training = prevalences[0].training
+    training = prevalences.training
     assert training is not None
 
     def scaled_to(prevalence: float) -> list[misfit.ScaledRisks]:
@@ -105,7 +101,7 @@ def check_formula(
                 "same, give `scaling='formula'`."
             )
         return
-    grid = [scaled_to(p) for p in dict.fromkeys(p.clinical for p in prevalences)]
+    grid = [scaled_to(p) for p in dict.fromkeys(prevalences.clinical.ravel().tolist())]
     sides = {scaled.mean > scaled.prevalence for [scaled] in grid}
     # Near a prevalence of 1/2 no mean can be far above it, so one wide miss is enough.
     missed = [scaled for scaled in grid if misfit.misfits(scaled, tests)]

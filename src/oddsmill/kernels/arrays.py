@@ -50,3 +50,11 @@ def filled(size: int, value: float, dtype: DTypeLike = np.float64) -> NDArray[An
     array = allocate(size, dtype)
     array.fill(value)
     return array
+
+
+def pooled(function: np.ufunc, first: NDArray[Any], second: Any) -> NDArray[Any]:
+    """Return `function(first, second)` in Arrow's pool, with the type that the two share."""
+    both = np.broadcast(first, second)
+    out = allocate(both.size, np.result_type(first, second).type).reshape(both.shape)
+    function(first, second, out=out)
+    return out

@@ -15,7 +15,6 @@ LN2_LOW = 2.3190468138462996e-17  # ln 2 less its float64 value
 # Adding this rounds a small number to an integer, which then sits in the low bits.
 ROUNDER = 1.5 * 2.0**52
 TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
-NO_CUT = 2.0
 
 # A total is a count and two integers, in units of 2**-40 and 2**-80. Integer sums do not depend on
 # their order, so a mean has the same bits however the records are split.
@@ -100,37 +99,13 @@ def scale_unchecked(risks: ConstFloats, odds_ratio: float, out: Floats) -> int:
 
 
 @kernel
-def find_cuts(thresholds: ConstFloats, odds_ratio: float, cuts: Floats) -> None:
-    """Give each threshold the lowest risk that reaches it when scaled, or NO_CUT if none does."""
-    # Risks sort as their bits do, and the inverse formula is close. The first loops run in vectors.
-    one, reach = bits_of(1.0), 16
-    for index in range(len(thresholds)):
-        guess = bits_of(scaled(thresholds[index], 1 / odds_ratio))
-        cuts[index] = float_of(min(max(guess + reach, 2 * reach), one))
-    while reach:
-        for index in range(len(thresholds)):
-            lower = float_of(bits_of(cuts[index]) - reach)
-            cuts[index] = lower if scaled(lower, odds_ratio) >= thresholds[index] else cuts[index]
-        reach >>= 1
-    for index in range(len(thresholds)):
-        threshold = thresholds[index]
-        if not 0 < threshold <= 1:
-            cuts[index] = 0.0 if threshold <= 0 else NO_CUT
-            continue
-        # Nearly every cut is right by now. Widen a bracket around any that is not.
-        high = bits_of(cuts[index])
-        low, reach = high - 1, 1
-        while scaled(float_of(high), odds_ratio) < threshold:
-            low, high, reach = high, min(high + reach, one), 2 * reach
-        while scaled(float_of(low), odds_ratio) >= threshold:
-            low, high, reach = max(low - reach, 0), low, 2 * reach
-        while high - low > 1:
-            middle = (low + high) >> 1
-            if scaled(float_of(middle), odds_ratio) >= threshold:
-                high = middle
-            else:
-                low = middle
-        cuts[index] = float_of(high)
+def count_outside(risks: ConstFloats) -> int:
+    """Count those below 0 or above 1."""
+    prefer_wide_vectors()
+    outside = 0
+    for row in range(len(risks)):
+        outside += (risks[row] < 0) | (risks[row] > 1)
+    return outside
 
 
 @kernel

@@ -215,14 +215,20 @@ def count_values(
     weights: ConstIntegers,
     counts: Integers,
 ) -> bool:
-    """Do `locate` and `count_slots`, a block at a time. Tell whether all values are finite."""
+    """Do `locate` and `count_slots`, a block at a time. Tell whether all values are finite.
+
+    With fewer counts than slots, they are by step: the number of marks that a value reaches.
+    """
     are_finite, slots = True, scratch[SCRATCH - BLOCK :]
+    by_step = len(counts) <= 2 * (len(marks) - PADDING)
     prefer_wide_vectors()
     for at in range(0, len(values), BLOCK):
         block = values[at : at + BLOCK]
         locate_block(block, marks, zones, words, scratch, slots)
         for row in range(len(block)):
             are_finite &= abs(block[row]) < np.inf
+        for row in range(len(block) * by_step):
+            slots[row] = (slots[row] + 1) >> 1
         for row in range(0, len(block), 64):
             for line in range(8):
                 prefetch(address_of(block) + 8 * (BLOCK + row + 8 * line))
@@ -232,7 +238,7 @@ def count_values(
 
 @kernel
 def count_steps(slots: ConstCodes, weights: ConstIntegers, counts: Integers) -> None:
-    """Do the same by step, which is the number of marks that a record reaches."""
+    """Do as `count_slots`, by step."""
     for row in range(len(slots)):
         counts[np.uint32(slots[row] + 1) >> 1] += weights[row] if len(weights) else 1
 

@@ -11,9 +11,10 @@ from oddsmill.kernels.arrays import (
     Floats,
     Integers,
     allocate,
+    pooled,
 )
 from oddsmill.kernels.compile import kernel, operation, step
-from oddsmill.kernels.machine import _address, bits_of, float_of, ir, types
+from oddsmill.kernels.machine import _address, float_of, ir, types
 
 # Words that outgrow the cache are dealt to few buckets, and the rest to a bucket or two each.
 CACHED, FEW_BITS, MOST_BITS = 1 << 15, 11, 16
@@ -106,28 +107,53 @@ def sort(words: Integers) -> Integers:
 
 
 @kernel
-def to_words(values: ConstFloats, out: Integers) -> None:
-    """Adding zero makes -0.0 equal 0.0."""
-    for row in range(len(values)):
-        out[row] = ordered(bits_of(values[row] + 0.0))
-
-
-@kernel
 def to_floats(words: ConstIntegers, out: Floats) -> None:
     for row in range(len(words)):
         out[row] = float_of(ordered(words[row]))
 
 
 def sorted_floats(values: ConstFloats) -> Floats:
-    words = allocate(len(values), np.int64)
-    to_words(values, words)
-    to_floats(sort(words), found := words.view(np.float64))
+    """Adding zero makes -0.0 equal 0.0."""
+    found = pooled(np.add, values, 0.0)
+    found.sort()
     return found
+
+
+@kernel
+def drop_repeats(rising: Floats) -> int:
+    """Move each distinct value to the front, and return how many there are."""
+    size, last = 0, np.nan
+    for row in range(len(rising)):
+        value = rising[np.uint64(size)] = rising[row]
+        size, last = size + (value != last), value
+    return size
 
 
 def distinct(values: ConstFloats) -> Floats:
     found = sorted_floats(values)
-    return np.asarray(found[np.append(True, found[1:] > found[:-1])])
+    size = drop_repeats(found)
+    return found[:size].copy() if size < len(found) // 2 else found[:size]
+
+
+@kernel
+def merge_distinct(many: ConstFloats, few: ConstFloats, out: Floats) -> int:
+    """Join two rising arrays with no repeats into one. Return its length."""
+    size = at = 0
+    for row in range(len(few)):
+        value = few[row]
+        while at < len(many) and many[np.uint64(at)] < value:
+            out[np.uint64(size)] = many[np.uint64(at)]
+            size, at = size + 1, at + 1
+        out[np.uint64(size)] = value
+        size, at = size + 1, at + (at < len(many) and many[np.uint64(at)] == value)
+    for row in range(at, len(many)):
+        out[np.uint64(size + row - at)] = many[np.uint64(row)]
+    return size + len(many) - at
+
+
+def union(few: ConstFloats, many: ConstFloats) -> Floats:
+    out = allocate(len(few) + len(many), np.float64)
+    return out[: merge_distinct(many, few, out)]
 
 
 @kernel

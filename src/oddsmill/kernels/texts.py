@@ -25,3 +25,9 @@ def take_texts(
             copy_bytes(out, size + done, spelled, start + done, 16)
         ends[row + 1] = size = size + stop - start
     return size
+
+
+@kernel
+def space_evenly(step: int, ends: Integers) -> None:
+    for row in range(len(ends)):
+        ends[row] = row * step

@@ -3,6 +3,7 @@
 import functools
 import numbers
 import os
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
@@ -72,10 +73,15 @@ class Kind:
     def _validate(self) -> Callable[[Any], Any]:
         if self.type is Any:
             return _as_it_is
-        from oddsmill.model.schema import Field, validator
+        from oddsmill.model.schema import validator
 
-        checked: Any = Annotated[self.type, Field(**self.limits)] if self.limits else self.type
-        return validator(checked)
+        return validator(self._annotation)
+
+    @property
+    def _annotation(self) -> Any:
+        from oddsmill.model.schema import Field
+
+        return Annotated[self.type, Field(**self.limits)] if self.limits else self.type
 
 
 class Several(Kind):
@@ -95,8 +101,12 @@ class NumberList(Kind):
 
     def __init__(self, item: Kind, most: int = LONGEST_LIST) -> None:
         python = 'Give a number, a sequence, or text such as "0:1:101".'
-        super().__init__("LIST", absent=list, python=python)
+        super().__init__("LIST", type=list, absent=list, python=python)
         self._item, self._most = item, most
+
+    @property
+    def _annotation(self) -> Any:
+        return types.GenericAlias(list, self._item._annotation)
 
     def check(self, value: Any, name: str) -> list[float]:
         try:
@@ -107,7 +117,11 @@ class NumberList(Kind):
                 f"START:STOP:COUNT with a count from 2 to {LONGEST_LIST:,}. It cannot read "
                 f"{value[:60]!r}."
             ) from None
-        distinct = list(dict.fromkeys(self._item.check(item, name) for item in values))
+        try:
+            values = self._validate(values)
+        except ValueError:
+            values = [self._item.check(value, name) for value in values]  # which names the value
+        distinct = list(dict.fromkeys(values))
         if len(distinct) > self._most:
             raise UsageError(f"`{name}=` takes up to {self._most:,} values.")
         return distinct

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmill.errors import ModelError
 from oddsmill.kernels.arrays import ConstFloats, Floats, filled
-from oddsmill.kernels.probabilities import to_risks
+from oddsmill.kernels.probabilities import count_outside, to_risks
 from oddsmill.model.basis import Term
 from oddsmill.model.effects import Effect, Product
 from oddsmill.model.model import Model
@@ -110,6 +110,6 @@ def model_risks(
 
 def check_risks(column: str, risks: ConstFloats, found: faults.Faults) -> None:
     """Set aside the rows of an outside classifier's column that hold no probability."""
-    if not 0 <= risks.min() <= risks.max() <= 1:
+    if count_outside(risks):
         is_outside = (risks < 0) | (risks > 1)
         found.add(column, is_outside, lambda rows: (pl.Series(risks[rows]), NO_PROBABILITY))

@@ -1,34 +1,55 @@
-"""What an operating point gives at a prevalence (Horsch, Giger and Metz 2008)."""
+"""What an operating point gives at a prevalence."""
 
 from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Floats
+from oddsmill.kernels.arrays import Floats, allocate
+from oddsmill.kernels.points import value_points
 from oddsmill.risks.utilities import Utilities
 
 
-def worth(
-    tpf: Floats, fpf: Floats, prevalence: Floats, rud: Any, utilities: Utilities | None
-) -> dict[str, Floats]:
-    """Return the measures that depend on the clinical prevalence. `rud` weighs a false alarm."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        # A group with one class has no fraction for the other, which then weighs nothing.
-        tp, fn = (np.where(prevalence == 0, 0, prevalence * part) for part in (tpf, 1 - tpf))
-        fp, tn = (np.where(prevalence == 1, 0, (1 - prevalence) * part) for part in (fpf, 1 - fpf))
-        benefit = tp - np.where(fp == 0, 0, fp * rud)
-        of_all = np.broadcast_to(prevalence - (1 - prevalence) * rud, tp.shape)
-        u = utilities
-        utility = u.tp * tp + u.fn * fn + u.fp * fp + u.tn * tn if u else tp * np.nan
-        return {
+class Worth:
+    """The `measures` that depend on the clinical prevalence, which `fill` computes.
+
+    The last axis holds points of one prevalence. `rud` weighs a false alarm, and is the same for
+    groups, which run along the first axis of three.
+    """
+
+    def __init__(
+        self, tpf: Floats, fpf: Floats, prevalence: Any, rud: Any, utilities: Utilities | None
+    ) -> None:
+        shape, u = tpf.shape, utilities
+        prevalences = np.broadcast_to(prevalence, (*shape[:-1], 1))
+        arrays = tpf, fpf, prevalences, np.broadcast_to(rud, shape[-2:])
+        self._given = [np.ascontiguousarray(each, float).ravel() for each in arrays]
+        self._given.append(np.array([u.tp, u.fn, u.fp, u.tn] if u else [], float))
+        self._out = allocate((8 if u else 7) * tpf.size, np.float64)
+        ppv, npv, benefit, of_all, recalls, cancers, missed, *utility = self._out.reshape(
+            -1, *shape
+        )
+        self.measures: dict[str, Floats] = {
             "tpf": tpf,
             "fpf": fpf,
-            "ppv": tp / (tp + fp),
-            "npv": tn / (tn + fn),
-            "net_benefit": np.where(np.isfinite(benefit), benefit, np.nan),
-            "net_benefit_all": np.where(np.isfinite(of_all), of_all, np.nan),
-            "expected_utility": utility,
-            "recalls_per_1000": 1000 * (tp + fp),
-            "cancers_per_1000": 1000 * tp,
-            "missed_per_1000": 1000 * fn,
+            "ppv": ppv,
+            "npv": npv,
+            "net_benefit": benefit,
+            "net_benefit_all": of_all,
+            "expected_utility": utility[0] if u else np.array(np.nan),
+            "recalls_per_1000": recalls,
+            "cancers_per_1000": cancers,
+            "missed_per_1000": missed,
         }
+
+    def fill(self, first: int, last: int) -> None:
+        """Compute these rows of each group, from what the contiguous `tpf` and `fpf` hold now."""
+        tpf, fpf, prevalences, rud, utilities = self._given
+        value_points(tpf, fpf, prevalences, rud, utilities, first, last, self._out)
+
+
+def worth(
+    tpf: Floats, fpf: Floats, prevalence: Any, rud: Any, utilities: Utilities | None
+) -> dict[str, Floats]:
+    found = Worth(tpf, fpf, prevalence, rud, utilities)
+    found.fill(0, len(tpf) if tpf.ndim == 2 else 1)
+    return found.measures

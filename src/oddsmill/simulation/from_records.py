@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oddsmill.kernels.arrays import Floats, Integers
-from oddsmill.kernels.probabilities import find_cuts
+from oddsmill.kernels.grid_cuts import find_cuts
 from oddsmill.simulation.bands import (
     PAIRED_BANDS,
     TOLERANCE,
@@ -103,7 +103,7 @@ class ShiftedPool:
 
     def score(self, threshold: float, ratio: float, rud: float) -> Score:
         [values], [masses], cuts = self._ranked.values, self._by_value, np.empty(1)
-        find_cuts(np.array([threshold]), ratio, cuts)  # as `score` flags
+        find_cuts(np.array([threshold]), np.array([ratio], float), cuts)  # as `score` flags
         cut, every = int(values.searchsorted(cuts[0])), Slices(masses, log_odds_of(values))
         best = every.best_cut(rud)
         starts = band_starts(masses, SLICES, (cut, best))

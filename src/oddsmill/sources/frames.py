@@ -27,7 +27,7 @@ from oddsmill.sources.types import PLAIN_NUMBERS
 from oddsmill.sources.wrapped import Wrapping, to_polars
 from oddsmill.system.imports import pl
 
-BLOCK_ROWS = 1 << 14
+BLOCK_ROWS, LONG_BLOCK_ROWS = 1 << 14, 1 << 16
 HELD_BYTES = 32 << 20
 # Polars' Categorical columns share one list of values, which may hold ids too.
 FEW_CATEGORIES = 512
@@ -162,7 +162,12 @@ class FrameSource(Source):
                     self.bounds = self._spool.bounds
                     return
         self._frame = pl.concat(held) if out else next(parts)
-        self.bounds = [*range(0, len(self._frame), BLOCK_ROWS), len(self._frame)]
+        # Planning takes time for each block, so a long frame has longer ones, all alike.
+        rows = len(self._frame)
+        step = (
+            -(-rows // (rows // LONG_BLOCK_ROWS + 1)) if rows > 8 * LONG_BLOCK_ROWS else BLOCK_ROWS
+        )
+        self.bounds = [*range(0, rows, step), rows]
 
     def _from_polars(
         self, records: pl.DataFrame | pl.LazyFrame, needs: Needs, in_parts: bool

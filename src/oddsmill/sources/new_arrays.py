@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from oddsmill.kernels.arrays import allocate
-from oddsmill.kernels.texts import MARGIN, take_texts
+from oddsmill.kernels.texts import MARGIN, space_evenly, take_texts
 
 
 def text_array(texts: Sequence[str | None], places: Any = None) -> pa.Array:
@@ -24,6 +24,13 @@ def text_array(texts: Sequence[str | None], places: Any = None) -> pa.Array:
         take_texts(*taken, data)
     buffers = np.packbits(is_filled, bitorder="little"), ends, data[: ends[-1]]
     return pa.Array.from_buffers(pa.large_string(), len(is_filled), [*map(pa.py_buffer, buffers)])
+
+
+def repeated_text(text: str, count: int) -> pa.Array:
+    spelled, ends = text.encode(), allocate(count + 1, np.int64)
+    space_evenly(len(spelled), ends)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(spelled * count)]
+    return pa.Array.from_buffers(pa.large_string(), count, buffers)
 
 
 def number_array(numbers: Any, is_blank: Any = None) -> pa.Array:

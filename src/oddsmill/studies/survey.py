@@ -11,7 +11,7 @@ import polars as pl
 from oddsmill.engine.account import Account
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Accounting, Reducer, State
-from oddsmill.engine.runs import Run, warn_of_set_aside
+from oddsmill.engine.runs import Run, Table, warn_of_set_aside
 from oddsmill.errors import InputError
 from oddsmill.results.result import Result
 from oddsmill.sources.batch import Batch
@@ -165,9 +165,7 @@ class Survey:
         if partitions:
             yield from (part.state for part in self.engine.each(reducer, partitions))
 
-    def finish(
-        self, tables: Mapping[str, pl.DataFrame], options: dict[str, Any], **facts: Any
-    ) -> Result:
+    def finish(self, tables: Mapping[str, Table], options: dict[str, Any], **facts: Any) -> Result:
         """Publish the tables or keep them in memory, and warn of any rows set aside."""
         counts, account, store = self.counts, self.engine.account, self.engine.store
         self.run.parts["rejected"] = account.rejected

@@ -55,7 +55,7 @@ _of_thread = _OfThread()
 
 
 def release() -> None:
-    """Close this thread's file. A caller's thread outlives the run, unlike a worker's."""
+    """Close this thread's file. A caller's thread, or a kept one, outlives the run."""
     vars(_of_thread).clear()
 
 
