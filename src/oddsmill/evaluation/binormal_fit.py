@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgError, solveh_banded
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from oddsmill.evaluation.curve import Curve
 from oddsmill.kernels.arrays import Floats, Integers
@@ -127,9 +127,11 @@ def _is_degenerate(counts: Floats, kind: str) -> bool:
 
 def _masses(model: Binormal, cuts: Floats) -> Floats:
     """Return each category's probability in each class, from whichever tail is more exact."""
-    above = np.pad(model.fractions(cuts), [(0, 0), (1, 1)], constant_values=[(0, 0), (1, 0)])
-    below = np.pad(model.fractions(cuts, -1), [(0, 0), (1, 1)], constant_values=[(0, 0), (0, 1)])
-    return np.where(above[:, 1:] < 0.5, -np.diff(above), np.diff(below))
+    above, below = model.fractions(cuts, 1, ndtr), model.fractions(cuts, -1, ndtr)
+    is_high = np.pad(above < 0.5, [(0, 0), (0, 1)], constant_values=True)
+    return np.where(
+        is_high, -np.diff(above, prepend=1, append=0), np.diff(below, prepend=0, append=1)
+    )
 
 
 def _log_likelihood(model: Binormal, cuts: Floats, counts: Floats) -> float:
@@ -143,7 +145,7 @@ def _first_cuts(model: Binormal, counts: Floats) -> Floats:
     """Place the cuts so that both classes together fill the categories as observed."""
     span = np.linspace(-8, 8, 2001)
     grid = np.unique(model.before_turn(np.append(span, (model.a + span) / model.b)))
-    below = model.fractions(grid, -1).mean(axis=0)
+    below = model.fractions(grid, -1, ndtr).mean(axis=0)
     wanted = np.cumsum(_shares(counts))[:-1]
     return np.asarray(np.interp(wanted, np.maximum.accumulate(below), grid))
 

@@ -6,6 +6,7 @@ about that point is a second cut.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,13 @@ class Binormal:
             return cuts
         return np.asarray((np.maximum if self.b < 1 else np.minimum)(cuts, self.turn))
 
-    def fractions(self, cuts: Floats, side: int = 1) -> Floats:
-        """Return the FPF and TPF at each cut, or with `side` -1 their complements."""
+    def fractions(
+        self, cuts: Floats, side: int = 1, ndtr: Callable[[Any], Floats] = ndtr
+    ) -> Floats:
+        """Return the FPF and TPF at each cut, or with `side` -1 their complements.
+
+        Once it is imported, SciPy's `ndtr` is several times as quick as the default.
+        """
         found: Floats = ndtr(side * self._deviates(cuts))
         if self.is_folded:
             sign = math.copysign(1, 1 - self.b)
