@@ -5,6 +5,7 @@ among KINDS. A pass works on a few rows of all columns at a time, so that each n
 memory once.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -346,7 +347,9 @@ def room_for(side: int, columns: int) -> int:
     return (1 + WIDTH + side + columns) * STRETCH
 
 
-def as_matrix(squares: Floats) -> Floats:
-    """Return the lower half of the matrix whose blocks `sum_columns` summed."""
-    side = len(squares)
-    return np.tril(squares.reshape(side // WIDE, side, WIDE).transpose(1, 0, 2).reshape(side, side))
+@functools.lru_cache(maxsize=16)
+def places_of_squares(columns: int) -> Integers:
+    """Return a matrix of where `sum_columns` leaves the product of each two of so many columns."""
+    left, top = np.sort(np.indices((columns, columns)), axis=0)
+    side = -(-columns // WIDTH) * WIDTH
+    return np.asarray((left // WIDE * side + top) * WIDE + left % WIDE)

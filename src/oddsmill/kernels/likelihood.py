@@ -1,5 +1,7 @@
 """Each record's part in the logistic likelihood, and samples of the records."""
 
+import numpy as np
+
 from oddsmill.kernels.arrays import (
     Bytes,
     Codes,
@@ -24,6 +26,8 @@ from oddsmill.kernels.vectors import (
 
 # Where rows count once or not at all, so many factors from 1 to 2 share one logarithm.
 FACTORS = 512
+# A sample may be drawn from some runs of so many rows.
+RUN = 64
 
 
 @routine
@@ -92,6 +96,7 @@ def draw_evenly(
     outcomes: ConstBytes,
     counts: ConstFloats,
     spacings: ConstFloats,
+    thinning: int,
     owed: Floats,
     rows: Codes,
     weights: Floats,
@@ -99,20 +104,22 @@ def draw_evenly(
     """Draw a row each time that the counts of its class pass a multiple of that class's spacing.
 
     It weighs the spacing, or its own count if that is more. `owed` carries what each class has left
-    over to the next rows. Return how many `rows` were drawn.
+    over to the next rows. Only one run in every `thinning` is looked at. Return how many `rows`
+    were drawn.
     """
     size, controls, cases = 0, owed[0], owed[1]
-    for row in range(len(outcomes)):
-        count = counts[row]
-        cases += count * outcomes[row]
-        controls += count - count * outcomes[row]
-        if (cases >= spacings[1]) | (controls >= spacings[0]):
-            spacing = spacings[outcomes[row]]
-            weight = count if count >= spacing else spacing
-            cases -= weight * outcomes[row]
-            controls -= weight - weight * outcomes[row]
-            rows[size], weights[size] = row, weight
-            size += 1
+    for first in range(0, len(outcomes), RUN * thinning):
+        for row in range(np.uint64(first), np.uint64(min(first + RUN, len(outcomes)))):
+            count = counts[row]
+            cases += count * outcomes[row]
+            controls += count - count * outcomes[row]
+            if (cases >= spacings[1]) | (controls >= spacings[0]):
+                spacing = spacings[outcomes[row]]
+                weight = count if count >= spacing else spacing
+                cases -= weight * outcomes[row]
+                controls -= weight - weight * outcomes[row]
+                rows[size], weights[size] = row, weight
+                size += 1
     owed[0], owed[1] = controls, cases
     return size
 

@@ -38,6 +38,8 @@ MANY_PROBES = 24
 # So many rows repay fusing factors.
 FUSED_ROWS = 100_000
 BRIEF_ROWS = 1 << 22
+# So many cells are summed sooner than another thread wakes.
+FEW_CELLS = 300_000
 
 
 Found = TypeVar("Found")
@@ -256,7 +258,8 @@ class Records(Summable):
         ways = min(-(-2 * run.settings.workers // max(len(held), 1)), len(every))
         edges = [len(every) * way // ways for way in range(ways + 1)]
         tasks = list(itertools.product(held, (every[a:b] for a, b in itertools.pairwise(edges))))
-        each: Any = run.executor.map if tasks[1:] else map
+        cells = len(probes) * sum(rows.cells for part in held for rows in part)
+        each: Any = run.executor.map if tasks[1:] and cells > FEW_CELLS else map
         parts = each(lambda task: [summer.total(task[0]) for summer in task[1]], tasks)
         read = self.survey.each(functools.partial(_sum_read, self.encoder, every), unheld)
         found = itertools.chain.from_iterable(itertools.chain(parts, read))

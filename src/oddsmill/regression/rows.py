@@ -1,5 +1,6 @@
 """Usable records as rows of the design matrix, packed for many passes."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from oddsmill.risks.design import Block, take_from
 from oddsmill.system.classes import dataclass
 
 MERGED_ROWS, MERGED_FOLDS = 1 << 21, 10
-PILOT_RUNS = 2
+PILOT_RUNS, MOST_THINNING = 2, 8
 # A few passes repay merging if at most this share of so many rows differ.
 TRIED_ROWS, DISTINCT_SHARE = 8192, 0.8
 
@@ -51,6 +52,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    @property
+    def cells(self) -> int:
+        """About how much work they are to sum. A row's own takes as long as that of four cells."""
+        return len(self.block.entries) + len(self) * (4 + len(self.block.dense))
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -98,7 +104,7 @@ class Rows:
         if merges:
             firsts, places = self._patterns(size)
         else:
-            firsts = np.arange(size, dtype=np.int32)
+            firsts = _row_numbers(size.bit_length())[:size]
             if block.width is not None or (block.dense and len(block.numbers)):
                 return self, firsts
             places = firsts.copy()
@@ -110,6 +116,13 @@ class Rows:
             block.lengths, self.counts, firsts, places, totals, ends, spare, order, counts
         )
         return self.take(order, counts), places
+
+
+@functools.cache
+def _row_numbers(bits: int) -> Codes:
+    numbers = np.arange(1 << bits, dtype=np.int32)
+    numbers.flags.writeable = False
+    return numbers
 
 
 def merged(blocks: Sequence[Rows], size: int, folds: int) -> Iterator[Rows]:
@@ -133,12 +146,16 @@ def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> 
 
     `each` maps a function over some runs of the blocks, on several threads.
     """
+    # Where each row counts once, a part of the rows holds enough of either class.
+    is_plain = sum(map(len, blocks)) == totals.sum()
+    thinning = int(np.clip(totals.min() // size, 1, MOST_THINNING)) if is_plain else 1
+    spacings = totals / (size * thinning)
 
     def draw(run: Sequence[Rows]) -> list[Rows]:
         owed, longest, picks = np.zeros(2), max(map(len, run)), []
         rows, weights = allocate(longest, np.int32), allocate(longest, np.float64)
         for part in run:
-            count = draw_evenly(part.outcomes, part.counts, totals / size, owed, rows, weights)
+            count = draw_evenly(part.outcomes, part.counts, spacings, thinning, owed, rows, weights)
             some = rows[:count].copy()
             picks.append(((part.block, some), part.outcomes.take(some), weights[:count].copy()))
         taken, outcomes, counts = zip(*picks, strict=True)

@@ -16,7 +16,7 @@ from oddsmill.kernels.vectors import WIDTH
 from oddsmill.options.fitting import MOST_FOLDS
 from oddsmill.regression.rows import Rows
 from oddsmill.regression.sample import Subset
-from oddsmill.risks.design import NO_SELECTION, Encoding
+from oddsmill.risks.design import NO_SELECTION, Encoding, Selection
 from oddsmill.system.classes import dataclass
 
 # With more features, a bundle's matrices would be too far from the processor.
@@ -75,10 +75,7 @@ class Summer(abc.ABC):
         return filled(sum(map(math.prod, self._shapes.values())), 0)
 
     def total(self, part: Sequence[Rows]) -> Floats:
-        totals = self.zeros()
-        named = self._split(totals)
-        for rows in part:
-            self._add(rows, named)
+        self._add(part, self._split(totals := self.zeros()))
         return totals
 
     def finish(self, totals: Floats) -> list[Sums]:
@@ -92,7 +89,7 @@ class Summer(abc.ABC):
         return {name: totals[a:b] for name, (a, b) in zip(self._shapes, edges, strict=True)}
 
     @abc.abstractmethod
-    def _add(self, rows: Rows, totals: dict[str, Floats]) -> None: ...
+    def _add(self, part: Sequence[Rows], totals: dict[str, Floats]) -> None: ...
 
     @abc.abstractmethod
     def _finish(self, totals: dict[str, Floats]) -> list[Sums]: ...
@@ -130,29 +127,40 @@ class Single(Summer):
             **dict.fromkeys(probe.matrices, (size, size)),
         }
 
-    def _add(self, rows: Rows, totals: dict[str, Floats]) -> None:
-        probe, block, counts = self._probe, rows.block, rows.counted(self._probe.subset)
-        room = filled(dense.room_for(self._side, len(self._columns.places)) + 3 * dense.STRETCH, 0)
-        room, stretches = room[3 * dense.STRETCH :], room[: 3 * dense.STRETCH]
-        design, effects, here = NO_SELECTION, NOTHING, np.empty_like(self._columns.places)
-        lengths = block.lengths[:0]
-        if self._is_even:
-            if len(self._listed) > 1:
-                design, lengths = design._replace(places=block.entries), block.lengths
-            effects = self._effects[: self._shapes["crosses"][1]]
-            log_odds, residuals, weights = stretches.reshape(3, -1)
-        else:
-            design = block.select(self._slots) if probe.matrices else design
-            log_odds = block.times_listed(self._effects)
-            residuals, weights = (allocate(len(rows), np.float64) for _ in range(2))
-        given: list[Any] = [*self._columns.weighed(block, self._effects), *design, lengths]
-        given += [rows.outcomes, counts, effects, probe.thinning, log_odds, residuals, weights]
-        given += [room, here]
-        given += (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
-        given.append(totals.get("I", NOTHING))
-        dense.sum_columns(*given)
-        if self._is_even:
-            return
+    def _add(self, part: Sequence[Rows], totals: dict[str, Floats]) -> None:
+        probe, columns = self._probe, self._columns
+        room = filled(dense.room_for(self._side, len(columns.places)) + 3 * dense.STRETCH, 0)
+        room, stretches = room[3 * dense.STRETCH :], room[: 3 * dense.STRETCH].reshape(3, -1)
+        outputs: list[Any] = [room, np.empty_like(columns.places)]
+        outputs += (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
+        outputs.append(totals.get("I", NOTHING))
+        for rows in part:
+            block, counts = rows.block, rows.counted(probe.subset)
+            design, effects, lengths = NO_SELECTION, NOTHING, NO_SELECTION.places
+            if self._is_even:
+                if len(self._listed) > 1:
+                    design = Selection(design.starts, block.entries, NOTHING)
+                    lengths = block.lengths
+                effects, by_row = self._effects[: self._shapes["crosses"][1]], [*stretches]
+            else:
+                design = block.select(self._slots) if probe.matrices else design
+                by_row = [block.times_listed(self._effects)]
+                by_row += (allocate(len(rows), np.float64) for _ in range(2))
+            given: list[Any] = [*columns.weighed(block, self._effects), *design, lengths]
+            given += [rows.outcomes, counts, effects, probe.thinning, *by_row, *outputs]
+            dense.sum_columns(*given)
+            if not self._is_even:
+                self._add_listed(rows, counts, design, by_row, totals)
+
+    def _add_listed(
+        self,
+        rows: Rows,
+        counts: Floats,
+        design: Selection,
+        by_row: list[Floats],
+        totals: dict[str, Floats],
+    ) -> None:
+        probe, (log_odds, residuals, weights) = self._probe, by_row
         if probe.needs_whole_rows:
             errors = residuals / np.where(counts > 0, counts, 1)
         if rows.units and "M" in totals:
@@ -170,34 +178,33 @@ class Single(Summer):
         if "I" in totals:
             sparse.add_cross_products(*design, residuals, weights, totals["gradient"], totals["I"])
         elif not probe.matrices:
-            sparse.multiply_back(*block.listed, residuals, totals["gradient"])
+            sparse.multiply_back(*rows.block.listed, residuals, totals["gradient"])
 
     def _finish(self, totals: dict[str, Floats]) -> list[Sums]:
-        probe, listed, gradient = self._probe, self._listed, totals["gradient"]
-        for name in ("means", "crosses", "squares", "I") if probe.thinning > 1 else ():
-            totals[name] *= probe.thinning
-        slopes, means = (totals[name].sum(axis=1) for name in ("slopes", "means"))
-        columns, crosses = len(probe.features) - len(listed), totals["crosses"].sum(axis=0)
+        probe, listed, scales = self._probe, self._listed, self._columns.scales
+        columns, gradient = len(scales), totals["gradient"]
+        slopes = totals["slopes"].sum(axis=1)
         matrices = {name: _symmetric(totals[name]) for name in probe.matrices}
-        for matrix in matrices.values() if self._is_even else ():
-            matrix[0] = matrix[:, 0] = means[columns:]
-            np.fill_diagonal(matrix, means[columns:])
-        sums = Sums(float(totals["deviances"].sum()), gradient, matrices)
+        means = totals["means"].sum(axis=1) if matrices else NOTHING
         if self._is_even:
-            sums.gradient = slopes[columns:]
-            sums, crosses = sums.part(listed), crosses[listed]
-        elif not probe.matrices:
-            sums.gradient = gradient[listed]
-        if not columns:
-            return [sums]
-        scales = self._columns.scales
-        sums.gradient = np.append(sums.gradient, slopes[:columns] / scales)
-        if probe.matrices:
-            crosses = np.vstack([means[:columns], crosses[1:, :columns]]) / scales
-            squares = _symmetric(dense.as_matrix(totals["squares"])[:columns, :columns])
-            squares /= np.outer(scales, scales)
-            sums.matrices["I"] = np.block([[sums.information, crosses], [crosses.T, squares]])
-        return [sums.part(np.argsort(np.argsort(self._is_dense, kind="stable")))]
+            gradient = slopes[columns:]
+            for matrix in matrices.values():
+                matrix[0] = matrix[:, 0] = matrix.flat[:: len(matrix) + 1] = means[columns:]
+        size = len(gradient)
+        if columns:
+            gradient = np.concatenate([gradient, slopes[:columns] / scales])
+        if columns and matrices:
+            whole, crosses = np.empty((size + columns,) * 2), totals["crosses"].sum(axis=0)
+            crosses[0, :columns] = means[:columns]
+            whole[:size, :size], whole[:size, size:] = matrices["I"], crosses[:, :columns] / scales
+            whole[size:, :size] = whole[:size, size:].T
+            squares = totals["squares"].take(dense.places_of_squares(columns))
+            whole[size:, size:] = squares / (scales * scales[:, None])
+            matrices["I"] = whole * probe.thinning
+        places = np.empty(len(probe.features), np.int64)
+        places[self._is_dense] = np.arange(size, size + columns)
+        places[~self._is_dense] = listed if self._is_even or not matrices else np.arange(size)
+        return [Sums(float(totals["deviances"].sum()), gradient, matrices).part(places)]
 
 
 class Bundle(Summer):
@@ -221,7 +228,11 @@ class Bundle(Summer):
         self._shapes = {"deviances": (WIDTH,), "gradient": (size, WIDTH)}
         self._shapes |= dict.fromkeys(probes[0].matrices, (size, size, WIDTH))
 
-    def _add(self, rows: Rows, totals: dict[str, Floats]) -> None:
+    def _add(self, part: Sequence[Rows], totals: dict[str, Floats]) -> None:
+        for rows in part:
+            self._add_rows(rows, totals)
+
+    def _add_rows(self, rows: Rows, totals: dict[str, Floats]) -> None:
         design, size = rows.block.select(self._slots), len(self._effects)
         errors = (
             allocate(len(rows) * WIDTH, np.float64) if self._probes[0].needs_whole_rows else NOTHING
@@ -265,6 +276,9 @@ def summers(encoding: Encoding, probes: dict[int, Probe]) -> Iterator[tuple[list
     for alike in kinds.values():
         for numbers in (alike[at : at + WIDTH] for at in range(0, len(alike), WIDTH)):
             some = [probes[number] for number in numbers]
+            if not some[1:]:
+                yield numbers, Single(encoding, *some)
+                continue
             features = np.flatnonzero(np.bincount(np.concatenate([p.features for p in some])))
             # Alone, a probe sums dense columns about as fast as eight do together.
             columns = 0 if some[0].needs_whole_rows else encoding.is_dense[features].sum()
@@ -276,6 +290,6 @@ def summers(encoding: Encoding, probes: dict[int, Probe]) -> Iterator[tuple[list
 
 def _symmetric(halves: Floats) -> Floats:
     """Each pair was summed on one side of the diagonal or the other."""
-    whole, diagonal = halves + halves.swapaxes(0, 1), np.arange(len(halves))
-    whole[diagonal, diagonal] /= 2
+    whole, side = np.add(halves, halves.swapaxes(0, 1), order="C"), len(halves)
+    whole.reshape(side * side, -1)[:: side + 1] /= 2
     return np.asarray(whole)

@@ -157,6 +157,8 @@ class Training:
         return RIDGE * self.null.information.diagonal()[self.places[problem.features]]
 
     def constraints(self, groups: list[Group], kept: Integers) -> dict[int, Floats]:
+        if self._is_independent:
+            return {}
         constraints, sums = {}, self.null.part(self.places[kept])
         for feature in np.setdiff1d(self.vocabulary.of_groups(groups), kept).tolist():
             products = self.null.information[self.places[kept], self.places[feature]]

@@ -98,7 +98,8 @@ class Selection(NamedTuple):
         return units
 
 
-NO_SELECTION = Selection(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0))
+NO_NUMBERS = np.zeros(0)
+NO_SELECTION = Selection(np.zeros(0, np.int32), np.zeros(0, np.uint16), NO_NUMBERS)
 
 
 class Columns(NamedTuple):
@@ -187,10 +188,13 @@ class Block:
 def take_from(parts: Sequence[tuple[Block, Codes]]) -> Block:
     """Make one block of some rows of several."""
     first, size, at = parts[0][0], sum(len(rows) for _, rows in parts), 0
-    lengths, entries, numbers = np.zeros(size, np.uint16), [first.entries[:0]], [first.numbers[:0]]
+    lengths = np.full(size, first.width or 0, np.uint16)
+    entries, numbers = [first.entries[:0]], [first.numbers[:0]]
     columns = allocate(len(first.dense) * size, np.float64)
     for block, rows in parts:
-        if len(block.entries):
+        if block.width:
+            entries.append(block.entries.reshape(-1, block.width).take(rows, axis=0).ravel())
+        elif len(block.entries):
             entries.append(allocate(take_lengths(block.lengths, rows, lengths[at:]), np.uint16))
             take_entries(block.entries, block.starts, rows, entries[-1])
         if len(block.numbers):
@@ -265,10 +269,23 @@ class Encoding:
             sources.append(([f.codes for f in read], table[np.ix_(*(f.levels for f in read))]))
         size = self.block_rows
         parts = [slice(at, min(at + size, rows)) for at in range(0, rows, size)]
-        return [self._block(sources, values, part) for part in parts]
+        columns = [np.ascontiguousarray(values[v][at]) for v, at in self._dense]
+        widths = filled(min(size, rows), self.width or 0, np.uint16)
+        blocks = [self._block(sources, values, columns, widths, part) for part in parts]
+        # Asking each block's columns where they lie would take longer than all else here.
+        sizes = np.array([column.itemsize for column in columns], np.int64)
+        for block in blocks[1:] if columns else ():
+            addresses = blocks[0].addresses + block.rows.start * sizes
+            vars(block).update(addresses=addresses, kinds=blocks[0].kinds)
+        return blocks
 
     def _block(
-        self, sources: list[tuple[list[Shorts], Shorts]], values: Mapping[int, Any], rows: slice
+        self,
+        sources: list[tuple[list[Shorts], Shorts]],
+        values: Mapping[int, Any],
+        columns: list[NDArray[Any]],
+        widths: Shorts,
+        rows: slice,
     ) -> Block:
         def scaled(variable: int, place: int) -> Any:
             centre, scale = self._scalings.get((variable, place), (None, None))
@@ -284,17 +301,17 @@ class Encoding:
                 look_up(*pair, table.ravel(), width, len(sources), features[at:])
             else:
                 features[at :: len(sources)] = table
-        entries, lengths = features, filled(size, len(sources), np.uint16)
+        entries, lengths = features, widths[:size]
         if self.width is None:
             entries = allocate(int(np.count_nonzero(features)) + 1, np.uint16)
-            sparse.list_features(features, entries, lengths)
+            sparse.list_features(features, entries, lengths := allocate(size, np.uint16))
             entries = entries[:-1]
-        numbers = allocate(size * len(self._products), np.float64)
-        with np.errstate(all="ignore"):
-            for product, column in self._products.items():
+        numbers = allocate(size * len(self._products), np.float64) if self._products else NO_NUMBERS
+        for product, column in self._products.items():
+            with np.errstate(all="ignore"):
                 parts = (scaled(*part) for part in product)
                 numbers[column :: len(self._products)] = math.prod(parts)
-        columns = [np.ascontiguousarray(values[v][at][rows]) for v, at in self._dense]
+        columns = [column[rows] for column in columns]
         return Block(
             rows, entries, lengths, self._carriers, numbers, self.columns, columns, self.width
         )
