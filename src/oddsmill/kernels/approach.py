@@ -14,13 +14,14 @@ from oddsmill.kernels.cholesky import factorise, substitute
 from oddsmill.kernels.compile import kernel, operation, routine, step
 from oddsmill.kernels.judging import rough_risk
 from oddsmill.kernels.lanes import transposed
-from oddsmill.kernels.machine import address_of, array_at, cgutils, ir, types
+from oddsmill.kernels.machine import address_of, array_at, types
 from oddsmill.kernels.newton import NEAR, QUICK, ROOM, ascend, sum_of
 from oddsmill.kernels.probabilities import LOG2_E
+from oddsmill.kernels.singles import LANES, as_singles, fused, interleaved
 from oddsmill.kernels.vectors import WIDTH, prefer_wide_vectors, store, times, vector_at
 
 # A tile's column is WIDTH vectors, and takes the room of LINE doubles.
-LANES, LINE, TILE = 2 * WIDTH, WIDTH * WIDTH, 2 * WIDTH * WIDTH
+LINE, TILE = WIDTH * WIDTH, 2 * WIDTH * WIDTH
 MOST_STEPS = 16
 # Single precision cannot be trusted with a column that the others leave less than this share of.
 DOUBTFUL = 1e-4
@@ -28,44 +29,10 @@ DOUBTFUL = 1e-4
 SHORT, CLOSE = 1e-2, 1e-9
 
 
-def _singles(builder: Any, value: Any) -> Any:
-    held = ir.VectorType(ir.FloatType(), LANES)
-    if value.type != ir.FloatType():
-        return builder.bitcast(value, held)
-    first = builder.insert_element(held(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-
-@operation
-def fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """Return the vector a * b + c. A single number stands for sixteen of itself."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms = [_singles(builder, value) for value in arguments]
-        kind, name = ir.FunctionType(terms[0].type, [t.type for t in terms]), "llvm.fmuladd.v16f32"
-        found = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), terms)
-        return builder.bitcast(found, arguments[0].type)
-
-    return a(a, b, c), emit
-
-
-@operation
-def interleaved(typing: Any, a: Any, b: Any) -> Any:
-    """Round two vectors of doubles, and take their numbers by turns."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        halves = (builder.fptrunc(v, ir.VectorType(ir.FloatType(), WIDTH)) for v in arguments)
-        turns = [lane // 2 + lane % 2 * WIDTH for lane in range(LANES)]
-        found = builder.shuffle_vector(*halves, ir.VectorType(ir.IntType(32), LANES)(turns))
-        return builder.bitcast(found, arguments[0].type)
-
-    return a(a, b), emit
-
-
 @operation
 def total_of(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return sum_of(builder, _singles(builder, arguments[0]))
+        return sum_of(builder, as_singles(builder, arguments[0]))
 
     return types.float32(vector), emit
 

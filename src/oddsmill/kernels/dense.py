@@ -24,6 +24,7 @@ from oddsmill.kernels.even_rows import add_levels, add_pairs, count_even, sum_le
 from oddsmill.kernels.lanes import lane_sums, transposed
 from oddsmill.kernels.likelihood import weigh
 from oddsmill.kernels.machine import address_of, array_at, fma
+from oddsmill.kernels.singles import fused, interleaved, single_sums
 from oddsmill.kernels.vectors import (
     WIDTH,
     add_product,
@@ -42,6 +43,8 @@ STRETCH, AHEAD = 128, 2048
 TALL, WIDE = 2, 4
 # Neighbouring rows often share a level. Summing them apart keeps each from waiting on the last.
 COPIES = 4
+# Up to so many columns are crossed with the levels one by one. Each then fills one of the COPIES.
+FEW_COLUMNS = COPIES
 KINDS = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1")))
 SIZES = tuple(kind.itemsize for kind in KINDS)
 
@@ -203,31 +206,51 @@ def fill_column(
         means[0] += out[row] * roots[row]
 
 
-@routine
-def add_products(addresses: ConstIntegers, tile: ConstFloats, rows: int, squares: Floats) -> None:
-    """Add the products of the tile's columns, on and below the diagonal, a block to a vector.
+@step
+def add_square(a: Any, b: Any, total: Any, is_rough: bool) -> Any:
+    return fused(a, b, total) if is_rough else multiply_add(a, b, total)
 
-    Meanwhile fetch the columns' later rows, one column with each block.
-    """
+
+@step
+def add_blocks(addresses: ConstIntegers, tile: Any, rows: int, is_rough: bool, out: Floats) -> None:
+    """Meanwhile fetch the columns' later rows, one column with each block."""
     side, columns, fetched = len(tile) // STRETCH, len(addresses), 0
+    apart = STRETCH // 2 if is_rough else STRETCH
     for left in range(0, columns, WIDE):
         for top in range(left, columns, TALL):
-            later = addresses[min(fetched, columns - 1)] + 8 * STRETCH + AHEAD
-            fetched += 1
+            later = addresses[min(fetched >> is_rough, columns - 1)] + 8 * STRETCH + AHEAD
+            later, fetched = later + 8 * apart * (fetched & is_rough), fetched + 1
             a = b = c = d = e = f = g = h = times(0.0, 0.0)
-            ours, theirs = tile[top * STRETCH :], tile[left * STRETCH :]
+            ours, theirs = tile[top * apart :], tile[left * apart :]
             for row in range(0, rows, WIDTH):
                 prefetch(later + 8 * row)
-                one, other = vector_at(ours, row), vector_at(ours, row + STRETCH)
+                one, other = vector_at(ours, row), vector_at(ours, row + apart)
                 x = vector_at(theirs, row)
-                a, e = multiply_add(one, x, a), multiply_add(other, x, e)
-                x = vector_at(theirs, row + STRETCH)
-                b, f = multiply_add(one, x, b), multiply_add(other, x, f)
-                x = vector_at(theirs, row + 2 * STRETCH)
-                c, g = multiply_add(one, x, c), multiply_add(other, x, g)
-                x = vector_at(theirs, row + 3 * STRETCH)
-                d, h = multiply_add(one, x, d), multiply_add(other, x, h)
-            add_product(squares, left * side + top * WIDE, lane_sums((a, b, c, d, e, f, g, h)), 1.0)
+                a, e = add_square(one, x, a, is_rough), add_square(other, x, e, is_rough)
+                x = vector_at(theirs, row + apart)
+                b, f = add_square(one, x, b, is_rough), add_square(other, x, f, is_rough)
+                x = vector_at(theirs, row + 2 * apart)
+                c, g = add_square(one, x, c, is_rough), add_square(other, x, g, is_rough)
+                x = vector_at(theirs, row + 3 * apart)
+                d, h = add_square(one, x, d, is_rough), add_square(other, x, h, is_rough)
+            block = a, b, c, d, e, f, g, h
+            sums = single_sums(block) if is_rough else lane_sums(block)
+            add_product(out, left * side + top * WIDE, sums, 1.0)
+
+
+@routine
+def add_products(
+    addresses: ConstIntegers, tile: Floats, rows: int, is_rough: bool, squares: Floats
+) -> None:
+    """Add the products of the tile's columns, on and below the diagonal, a block to a vector.
+
+    If it `is_rough`, a full tile is first rounded to single precision, which spoils it.
+    """
+    if not is_rough or rows < STRETCH:
+        return add_blocks(addresses, tile, rows, False, squares)
+    for at in range(0, len(tile) // 2, WIDTH):
+        store(tile, at, interleaved(vector_at(tile, 2 * at), vector_at(tile, 2 * at + WIDTH)))
+    return add_blocks(addresses, tile, STRETCH // 2, True, squares)
 
 
 @routine
@@ -278,6 +301,7 @@ def sum_columns(
     counts: ConstFloats,
     effects: ConstFloats,
     thinning: int,
+    is_rough: bool,
     log_odds: Floats,
     residuals: Floats,
     weights: Floats,
@@ -301,9 +325,11 @@ def sum_columns(
     Given `effects`, there are no `starts`: `places` lists any `lengths` of features for the rows,
     which should seldom change, and the log-odds start from their effects. Those features follow the
     intercept in `gradient` and `means`, and any `pairs` take their weighted products with each
-    other. The log-odds, the residuals and the weights then hold only one stretch.
+    other. The log-odds, the residuals and the weights then hold only one stretch, and `crosses`
+    has a vector for each feature of each column, if those are FEW_COLUMNS.
 
-    All but the deviances and the gradient are summed for only one stretch in every `thinning`.
+    All but the deviances and the gradient are summed for only one stretch in every `thinning`. If
+    it `is_rough`, the products within a stretch are summed in single precision.
     """
     prefer_wide_vectors()
     columns, side = len(gradient) // WIDTH - max(len(effects), 1), np.int64(np.sqrt(len(squares)))
@@ -337,10 +363,15 @@ def sum_columns(
             slope, mean = gradient[WIDTH * column :], means[WIDTH * column :]
             own = tile[column * STRETCH :]
             fill_column(here[column], centres[column], errors, roots, own, slope, mean)
-        if side:
-            add_products(here, tile, size, squares)
-        if side and (width or len(starts)):
+        if len(effects) and columns <= FEW_COLUMNS:
+            for column in range(columns if width else 0):
+                for row in range(size):
+                    lines[row] = tile[np.uint64(column * STRETCH + row)] * roots[row]
+                sum_levels(entries, width, lines[:size], crosses[column * WIDTH * len(effects) :])
+        elif side and (width or len(starts)):
             add_crosses(tile, room, (size, starts[first:], entries, values), width, lines, crosses)
+        if side:
+            add_products(here, tile, size, is_rough, squares)
 
 
 def room_for(side: int, columns: int) -> int:

@@ -23,6 +23,8 @@ LAST_BITS, GUESSES = 46, 1 << 13
 # That of numbers near 2**-15, which seldom share a column with zeros.
 GUESS_OF_ZERO = 3 * GUESSES // 4
 SOME_ROWS, MORE_ROWS = 256, 512
+# The bits of a float64 that a float32 lacks.
+BEYOND_SINGLE = (1 << 29) - 1
 # A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Rows that
 # follow each other often share a span, and counting them apart keeps each from waiting on the last.
 LOW, REACH, COUNTS, FIELDS = 0, 1, 2, 6
@@ -130,18 +132,20 @@ def find_ends(values: ConstFloats, codes: ConstFloats, totals: Floats) -> tuple[
     """Return the least and the greatest value, and sum them as `find_spans` does.
 
     Give up with NaN if the first rows are all whole, at a value that is not finite, or at one of
-    the `codes`, which rise from -infinity.
+    the `codes`, which rise from -infinity. Each is a float32, or has two decimals at most.
     """
     prefer_wide_vectors()
     total, lowest, highest, start, stop = times(0.0, 0.0), np.inf, -np.inf, 0, 0
     for first in range(0, len(values), MORE_ROWS):
         some = values[first : first + MORE_ROWS]
         low = high = ordered(bits_of(some[0]))
-        whole = 0
+        near = 0
         for row in range(len(some)):
             bits = ordered(bits_of(some[row]))
             low, high = min(low, bits), max(high, bits)
-            whole += some[row] == np.floor(some[row])
+            hundredths = 100 * some[row]
+            is_single = bits_of(some[row]) & BEYOND_SINGLE == 0
+            near += is_single | (abs(hundredths - np.rint(hundredths)) < 1e-6)
         least, most = float_of(ordered(low)) + 0.0, float_of(ordered(high)) + 0.0
         total = summed(some, total, totals)
         if not (lowest <= least and most <= highest):
@@ -149,8 +153,10 @@ def find_ends(values: ConstFloats, codes: ConstFloats, totals: Floats) -> tuple[
                 return np.nan, np.nan
             lowest, highest = min(lowest, least), max(highest, most)
             start, stop = band_of(lowest, codes) - 1, band_of(highest, codes)
-        met = 0
-        for code in codes[start:stop]:
+        met = whole = 0
+        for row in range(len(some) if near else 0):
+            whole += some[row] == np.floor(some[row])
+        for code in codes[start : stop if near else 0]:
             for row in range(len(some) if whole or code != np.floor(code) else 0):
                 met += some[row] == code
         if met or (first == 0 and whole == len(some)):

@@ -30,15 +30,20 @@ def transposed(typing: Any, vectors: Any) -> Any:
     return vectors(vectors), emit
 
 
+def fold_lanes(builder: Any, vectors: Any, add: Any) -> Any:
+    """Emit `lane_sums`, with this way to add two vectors."""
+    rows = [builder.extract_value(vectors, row) for row in range(WIDTH)]
+    for bit in (1, 2, 4):
+        pairs = zip(rows[::2], rows[1::2], strict=True)
+        rows = [add(*_exchanged(builder, pair, bit)) for pair in pairs]
+    return rows[0]
+
+
 @operation
 def lane_sums(typing: Any, vectors: Any) -> Any:
     """Return a vector that has the sum of each of eight in a lane."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows = [builder.extract_value(arguments[0], row) for row in range(WIDTH)]
-        for bit in (1, 2, 4):
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [builder.fadd(*_exchanged(builder, pair, bit)) for pair in pairs]
-        return rows[0]
+        return fold_lanes(builder, arguments[0], builder.fadd)
 
     return vectors.dtype(vectors), emit

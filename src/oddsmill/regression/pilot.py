@@ -43,7 +43,8 @@ def approach(problem: Problem, start: Floats, null: Sums, pilot: Subset) -> Algo
     error = 0.0  # the pilot's, as a share
     while True:
         thinning = THINNING if gradient is None else 1
-        [sums] = yield [Probe(problem.features, at + step, None, None, "I" * renews, thinning)]
+        probe = Probe(problem.features, at + step, None, None, "I" * renews, thinning, True)
+        [sums] = yield [probe]
         if not sums.deviance <= deviance * (1 + 1e-12):
             return at
         if renews:

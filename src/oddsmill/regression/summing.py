@@ -21,6 +21,8 @@ from oddsmill.system.classes import dataclass
 
 # With more features, a bundle's matrices would be too far from the processor.
 MOST_BUNDLED = 256
+# So many columns repay single precision, which holds products of scales this far from 1.
+ROUGH_COLUMNS, ROUGH_DIGITS = 16, 10
 NOTHING = np.zeros(0)
 
 
@@ -33,6 +35,7 @@ class Probe:
     letters in `regression.sandwich`. The gradient is summed with I, or if none is named.
 
     With `thinning` and no matrices, the answer may have an estimate of I from one row in so many.
+    If it `is_rough`, I need have only single precision.
     """
 
     features: Integers
@@ -41,6 +44,7 @@ class Probe:
     inverse: Floats | None = None
     matrices: str = "I"
     thinning: int = 1
+    is_rough: bool = False
 
     @property
     def has_units(self) -> bool:
@@ -134,6 +138,8 @@ class Single(Summer):
         outputs: list[Any] = [room, np.empty_like(columns.places)]
         outputs += (totals[name] for name in ("deviances", "slopes", "means", "crosses", "squares"))
         outputs.append(totals.get("I", NOTHING))
+        is_rough = probe.is_rough and len(columns.scales) >= ROUGH_COLUMNS
+        is_rough = is_rough and np.abs(np.log10(columns.scales)).max() < ROUGH_DIGITS
         for rows in part:
             block, counts = rows.block, rows.counted(probe.subset)
             design, effects, lengths = NO_SELECTION, NOTHING, NO_SELECTION.places
@@ -147,7 +153,7 @@ class Single(Summer):
                 by_row = [block.times_listed(self._effects)]
                 by_row += (allocate(len(rows), np.float64) for _ in range(2))
             given: list[Any] = [*columns.weighed(block, self._effects), *design, lengths]
-            given += [rows.outcomes, counts, effects, probe.thinning, *by_row, *outputs]
+            given += [rows.outcomes, counts, effects, probe.thinning, is_rough, *by_row, *outputs]
             dense.sum_columns(*given)
             if not self._is_even:
                 self._add_listed(rows, counts, design, by_row, totals)
@@ -182,7 +188,7 @@ class Single(Summer):
 
     def _finish(self, totals: dict[str, Floats]) -> list[Sums]:
         probe, listed, scales = self._probe, self._listed, self._columns.scales
-        columns, gradient = len(scales), totals["gradient"]
+        columns, gradient = len(probe.features) - len(listed), totals["gradient"]
         slopes = totals["slopes"].sum(axis=1)
         matrices = {name: _symmetric(totals[name]) for name in probe.matrices}
         means = totals["means"].sum(axis=1) if matrices else NOTHING
@@ -194,7 +200,9 @@ class Single(Summer):
         if columns:
             gradient = np.concatenate([gradient, slopes[:columns] / scales])
         if columns and matrices:
-            whole, crosses = np.empty((size + columns,) * 2), totals["crosses"].sum(axis=0)
+            whole, is_few = np.empty((size + columns,) * 2), columns <= dense.FEW_COLUMNS
+            crosses = totals["crosses"]
+            crosses = crosses.sum(axis=2).T if self._is_even and is_few else crosses.sum(axis=0)
             crosses[0, :columns] = means[:columns]
             whole[:size, :size], whole[:size, size:] = matrices["I"], crosses[:, :columns] / scales
             whole[size:, :size] = whole[:size, size:].T
@@ -204,7 +212,8 @@ class Single(Summer):
         places = np.empty(len(probe.features), np.int64)
         places[self._is_dense] = np.arange(size, size + columns)
         places[~self._is_dense] = listed if self._is_even or not matrices else np.arange(size)
-        return [Sums(float(totals["deviances"].sum()), gradient, matrices).part(places)]
+        sums = Sums(float(totals["deviances"].sum()), gradient, matrices)
+        return [sums if places.tolist() == list(range(len(gradient))) else sums.part(places)]
 
 
 class Bundle(Summer):
