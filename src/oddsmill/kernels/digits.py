@@ -24,13 +24,11 @@ SOME_ROWS = 2048
 
 
 @kernel
-def add_digits(columns: ConstIntegers, are_first: bool, out: Shorts) -> None:
+def add_digits(columns: ConstIntegers, out: Shorts) -> None:
     """Add int32 digits times their unit. `columns` has each one's address and then its unit."""
     prefer_wide_vectors()
     for first in range(0, len(out), SOME_ROWS):
         some = out[first : first + SOME_ROWS]
-        for row in range(len(some) if are_first else 0):
-            some[row] = 0
         for at in range(0, len(columns), 2):
             digits = array_at(columns[at] + 4 * first, len(some), np.int32)
             unit = np.uint16(columns[at + 1])

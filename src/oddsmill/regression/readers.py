@@ -60,10 +60,12 @@ class FactorReader:
         return (self.column,)
 
     def read(self, batch: Batch) -> Callable[[Any], Cells]:
-        coded, predictor = batch.coded(self.column), self.predictor
+        coded, predictor = batch.packed(self.column), self.predictor
         if predictor.blank and not predictor.missing:
             blanks = np.array([predictor.is_blank(text or "") for text in coded.values])
-            batch.faults.add(self.column, blanks.take(coded.codes), coded.explained(faults.BLANK))
+            if blanks.any():
+                explain = coded.explained(faults.BLANK)
+                batch.faults.add(self.column, blanks.take(coded.codes), explain)
         known = {text for text in set(coded.texts) if text is not None and predictor.level_of(text)}
         coded.set_aside(self.column, np.array([t not in known for t in coded.texts]), batch.faults)
         if len(coded.values) > MOST_CODES:

@@ -42,6 +42,8 @@ GROUP_BYTES, READ_SHARE, STREAMED_SHARE = 8 << 20, 4, 8
 TEXT_CELL, OTHER_CELL = 16, 8
 # Groups that a later model may need are held up to here, and past it are read again.
 MOST_GROUPS = 4
+# So many rows repay reading each label that is Arrow's text by itself.
+PACKED_ROWS = 1 << 15
 
 Held = TypeVar("Held")
 
@@ -94,6 +96,11 @@ class Batch:
         for code, (start, stop) in enumerate(itertools.pairwise(self.partition.bounds), 1):
             codes[start:stop] = code
         return Coded([None, *self.partition.folder_values_of(column)], codes)
+
+    def packed(self, column: str) -> Coded:
+        """Return a label as levels, which `packs` may hold already."""
+        digit = self.packs.read(self.arrays[column]) if self._is_packable(column) else None
+        return digit or self.coded(column)
 
     def flags(self, column: str) -> NDArray[np.bool_] | Coded:
         """Return a column as Booleans if it plainly holds those, which is quicker, or as levels."""
@@ -163,6 +170,14 @@ class Batch:
     def packs(self) -> Packs:
         return Packs(self.partition.rows)
 
+    def _is_packable(self, column: str) -> bool:
+        partition = self.partition
+        if partition.rows < PACKED_ROWS or partition.pieces[0].source.batch_type:
+            return False
+        is_text = partition.kinds.get(column) == TEXT and not self.pages.takes(column)
+        chunks = self.arrays.get(column, ()) if is_text else ()
+        return bool(chunks) and all(chunk.type.id in arrays.TEXT_TYPES for chunk in chunks)
+
     @_ReadOnce
     def _modelled(self) -> set[str]:
         return {term.column for term in self._terms}
@@ -172,9 +187,8 @@ class Batch:
         needs, takes = self.partition.needs, self.pages.takes
         uses = [Use(column, True) for column in needs.optional if takes(column)]
         kinds, texts = self.partition.kinds, (TEXT, *CATEGORIES)
-        uses += [
-            Use(name, True) for name in needs.labels if takes(name) or kinds.get(name) in texts
-        ]
+        labels = itertools.filterfalse(self._is_packable, needs.labels)
+        uses += [Use(name, True) for name in labels if takes(name) or kinds.get(name) in texts]
         uses += [Use(term.column, term.reads_levels) for term in self._terms]
         uses += [Use(column, True) for column in needs.levels if takes(column)]
         uses += [Use(column, False) for column in needs.numbers if takes(column)]

@@ -5,8 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Codes, Integers, Shorts, allocate
+from oddsmill.kernels.arrays import Bytes, Codes, Integers, Shorts, allocate, filled
 from oddsmill.kernels.digits import add_digits
+from oddsmill.kernels.pages import dictionaries, layouts
+from oddsmill.kernels.text_digits import ROOM, add_texts
+from oddsmill.sources.arrays import whole_pages
+from oddsmill.sources.encoded import BYTES_PER_VALUE
+from oddsmill.sources.source import Chunks
 from oddsmill.sources.values import Coded
 
 # Tables with an entry for each code should be small beside the rows. On more than 500, NumPy would
@@ -21,12 +26,13 @@ class Pack:
 
     def __init__(self, rows: int) -> None:
         self.size, self.bases = 1, list[int]()
-        self._codes, self._waiting = allocate(rows, np.uint16), list[tuple[Codes, int]]()
+        self.codes, self._waiting = filled(rows, 0, np.uint16), list[tuple[Codes, int]]()
         self._taken: tuple[Any, Shorts] | None = None
 
     def add(self, coded: Coded) -> int:
         """Return the number of the column's digit."""
-        self._waiting.append((coded.codes, self.size))
+        if not isinstance(coded, Digit):
+            self._waiting.append((coded.codes, self.size))
         self.bases.append(len(coded.values))
         self.size *= len(coded.values)
         return len(self.bases) - 1
@@ -34,15 +40,28 @@ class Pack:
     def settle(self) -> None:
         if waiting := self._waiting:
             given = [n for codes, unit in waiting for n in (codes.ctypes.data, unit)]
-            add_digits(np.array(given), len(waiting) == len(self.bases), self._codes)
+            add_digits(np.array(given), self.codes)
             waiting.clear()
 
     def take(self, rows: Any) -> Shorts:
         """Return the codes of some rows, as one array for all columns that ask in turn."""
         if self._taken is None or self._taken[0] is not rows:
             self.settle()
-            self._taken = rows, self._codes[rows]
+            self._taken = rows, self.codes[rows]
         return self._taken[1]
+
+
+class Digit(Coded):
+    """A column that was read straight into a pack. Its own codes are made only if asked for."""
+
+    def __init__(self, values: list[str | None], has_nulls: bool, pack: Pack) -> None:
+        vars(self).update(values=values, has_nulls=has_nulls)
+        self._pack, self._unit = pack, pack.size
+        self.place = pack, pack.add(self)
+
+    @functools.cached_property
+    def codes(self) -> Codes:  # type: ignore[override]
+        return (self._pack.codes // self._unit % len(self.values)).astype(np.int32)
 
 
 class Packs:
@@ -50,16 +69,58 @@ class Packs:
 
     def __init__(self, rows: int) -> None:
         self._rows, self._packs, self._columns = rows, list[Pack](), 0
+        self._most = min(rows // ROWS_A_CODE, MOST_CODES)
+        # Recent texts are known by the addresses of what is held here, and by their column's number.
+        self._recent, self._held = np.zeros(0, np.int64), list[Any]()
 
     def add(self, coded: Coded) -> tuple[Pack, int]:
         """Return the first pack that has room for a column, and the number of its digit."""
-        most = min(self._rows // ROWS_A_CODE, MOST_CODES) // len(coded.values)
-        if (pack := next((each for each in self._packs if each.size <= most), None)) is None:
-            self._packs.append(pack := Pack(self._rows))
+        if isinstance(coded, Digit):
+            return coded.place
+        pack = self._with_room(len(coded.values))
         digit, self._columns = pack.add(coded), self._columns + 1
         for each in () if self._columns % MOST_WAITING else self._packs:
             each.settle()
         return pack, digit
+
+    def read(self, chunks: Chunks) -> Digit | None:
+        """Add a column of Arrow's text, unless it has many values or is damaged."""
+        if not len(self._recent):
+            size = dictionaries.RECENT_FIELDS << dictionaries.MOST_RECENT_BITS
+            self._recent = filled(size, 0, np.int64)
+        pages, _ = whole_pages([chunks], self._held)
+        values, used = np.empty(MOST_CODES, layouts.VALUE), np.zeros(4, np.int64)
+        spellings, used[dictionaries.COLUMN] = np.empty(MOST_CODES * BYTES_PER_VALUE, "u1"), len(self._held)
+        slots = np.zeros(4 << MOST_CODES.bit_length(), np.int32)
+        given: list[Any] = [pages, np.empty(1, layouts.PAGE), slots, values, spellings, used, self._recent]
+        given.append(np.empty(2 * ROOM, np.int32))
+        # As a pack's highest digit it needs no base yet, and can be taken out again. The first rows
+        # mostly show all of its values. If a later one does not fit, it gets a pack of its own.
+        base = 2
+        while True:
+            pack = self._with_room(base)
+            room = self._most // pack.size if pack.bases else MOST_CODES
+            done = add_texts(*given, pack.size, room, pack.codes)
+            base = int(used[dictionaries.LAST_CODE]) + 1
+            if done == self._rows and (texts := _spell(values[: base - 1], spellings)) is not None:
+                return Digit([None, *texts], any(chunk.null_count for chunk in chunks), pack)
+            pack.codes[:done] %= pack.size
+            if base <= room or not pack.bases:
+                return None
+            base = MOST_CODES if done else base
+
+    def _with_room(self, base: int) -> Pack:
+        roomy = (each for each in self._packs if each.size * base <= self._most or not each.bases)
+        if (pack := next(roomy, None)) is None:
+            self._packs.append(pack := Pack(self._rows))
+        return pack
+
+
+def _spell(values: layouts.Values, spellings: Bytes) -> list[str] | None:
+    try:
+        return [spellings[at : at + size].tobytes().decode() for *_, at, size in values.tolist()]
+    except UnicodeDecodeError:
+        return None
 
 
 @functools.lru_cache(maxsize=256)

@@ -36,6 +36,10 @@ class Coded:
     def texts(self) -> list[str | None]:
         return level_texts(self.values, self.from_floats)
 
+    @functools.cached_property
+    def has_nulls(self) -> bool:
+        return not self.codes.min(initial=1)
+
     def set_aside(
         self,
         column: str,
@@ -51,7 +55,7 @@ class Coded:
             reasons = pl.Series([_blank_fault(text) or unknown for text in self.texts])
             return values.gather(self.codes[rows]), reasons.gather(self.codes[rows])
 
-        if refused[1:].any() or (refused[0] and not self.codes.min(initial=1)):
+        if refused[1:].any() or (refused[0] and self.has_nulls):
             found.add(column, refused.take(self.codes), explain, among)
 
     def explained(self, reason: str) -> faults.Explain:
