@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 
@@ -9,7 +10,7 @@ import oddsmill
 from oddsmill.regression import column_summaries, probes, repeats, rows
 from oddsmill.regression.rows import Rows
 from oddsmill.risks.design import Encoding, as_categories
-from oddsmill.sources import packs
+from oddsmill.sources import batch, packs
 from tests.fitting.registry import by_level, fit
 
 SIZE = 6000
@@ -28,6 +29,7 @@ def merges(monkeypatch):
     monkeypatch.setattr(probes, "merge_repeats", counted)
     monkeypatch.setattr(probes, "FUSED_ROWS", 0)
     monkeypatch.setattr(packs, "ROWS_A_CODE", 1)
+    monkeypatch.setattr(batch, "PACKED_ROWS", 0)
     for module in (repeats, rows):
         monkeypatch.setattr(module, "TRIED_ROWS", 500)
     return left
@@ -108,6 +110,61 @@ def test_levels_are_named_as_scoring_reads_them(values, levels, unused):
     assert {level for column, level in by_level(result) if column == "kind"} == set(levels)
     scores = oddsmill.score(records[unused:], model=result.model)
     assert scores["risk"].to_numpy().mean() == pytest.approx(records["y"][unused:].mean())
+
+
+def texts_that_outgrow_their_packs():
+    """Levels that come early, late, all along, by the hundred, and among many nulls."""
+    generator, row = np.random.default_rng(3), np.arange(SIZE)
+    codes = {
+        "few": generator.integers(1, 41, size=SIZE),
+        "late": np.where(row < 4500, 1, generator.integers(1, 20, size=SIZE)),
+        "early": generator.integers(30, size=SIZE),
+        "sorted": row // 300,
+        "many": generator.integers(packs.MOST_CODES + 20, size=SIZE),
+        "seldom": generator.integers(1, 3, size=SIZE) * (generator.random(SIZE) < 0.03),
+    }
+    names = pl.Series([None, *("long " * (n % 9) + f"é{n}" for n in range(1000))])
+    columns = {name: names.gather(column) for name, column in codes.items()}
+    return pl.DataFrame(columns).with_columns(y=generator.integers(2, size=SIZE))
+
+
+@pytest.mark.parametrize("kind", [None, pa.string(), pa.large_string()], ids=str)
+def test_text_that_is_read_into_packs_has_the_counts_that_polars_finds(monkeypatch, kind):
+    monkeypatch.setattr(batch.Batch, "coded", only_many(batch.Batch.coded))
+    records = texts_that_outgrow_their_packs()
+    records = pl.concat([records[5:2500], records[2503:]], rechunk=False)
+    names, table = records.columns[:-1], records.to_arrow()
+    given = table.cast(pa.schema(dict.fromkeys(names, kind) | {"y": "i8"})) if kind else records
+    result = fit(given, predictors=names, not_present=names, categorical="many", ridge=1)
+    counts, cases = (by_level(result, column) for column in ("records", "cases"))
+    for name in names:
+        levels = pl.col(name).fill_null("not present")
+        for level, *expected in records.group_by(levels).agg(pl.len(), pl.sum("y")).rows():
+            assert [counts[name, level], cases[name, level]] == expected
+
+
+def only_many(coded):
+    def checked(self, column):
+        assert column == "many"
+        return coded(self, column)
+
+    return checked
+
+
+def test_a_blank_in_packed_text_sets_aside_its_own_row():
+    records = texts_that_outgrow_their_packs()
+    options = {"not_present": "seldom", "blank": {"few": "long é1"}, "max_rejected": 0.2}
+    result = fit(records, predictors=["seldom", "few", "early"], ridge=1, **options)
+    is_blank = records["early"].is_null() | (records["few"] == "long é1")
+    assert sorted({*result.rejected["row"].to_pylist()}) == is_blank.arg_true().to_list()
+
+
+def test_text_that_is_not_utf_8_is_refused(tmp_path):
+    records = screenings(0).select("y", shape=pl.col("shape").replace("oval", "ovXl"))
+    records.write_ipc(path := tmp_path / "records.arrow", compat_level=pl.CompatLevel.oldest())
+    path.write_bytes(path.read_bytes().replace(b"ovXl", b"ov\xffl"))
+    with pytest.raises(oddsmill.InputError, match=r"not UTF-8|damaged"):
+        fit(path, predictors="shape")
 
 
 @pytest.mark.parametrize("folds", [None, 2])

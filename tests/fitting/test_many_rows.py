@@ -58,6 +58,22 @@ def test_numbers_alone_take_few_passes_to_statsmodels_fit(approaches, curves):
     assert result.summary["passes"] <= 5
 
 
+@pytest.mark.parametrize("unit", [1, 1e-30, 1e30])
+def test_single_precision_costs_no_pass_and_no_digit(monkeypatch, approaches, unit):
+    generator = np.random.default_rng(8)
+    values = generator.normal(size=(21, 40_003)) / 30 + generator.normal(size=40_003)
+    records = pl.DataFrame({f"x{at}": column for at, column in enumerate(values)})
+    terms, is_case = records.columns, generator.logistic(size=40_003) < values[0] - 1
+    expected = twin(records := records.with_columns(y=1 * is_case), terms)
+    result = fit(records.with_columns(pl.col(terms) * unit), predictors=terms)
+    for name, values in {"coefficient": expected.params, "se": expected.bse}.items():
+        found = result.coefficients[name].to_numpy()[1:] * unit
+        assert found == pytest.approx(values.to_numpy()[1:], rel=1e-6)
+    assert approaches
+    monkeypatch.setattr(summing, "ROUGH_COLUMNS", np.inf)
+    assert result.summary["passes"] == fit(records, predictors=terms).summary["passes"]
+
+
 def test_the_check_of_slopes_and_the_fit_share_a_start(approaches):
     terms = ["shape", "density", "size"]
     assert_equal(
@@ -132,7 +148,7 @@ def test_fused_factors_give_the_same_fit(monkeypatch, options, numbers):
     assert_frame_equal(*tables, rel_tol=1e-7)
 
 
-@pytest.mark.parametrize("numbers", [0, 1, 9])
+@pytest.mark.parametrize("numbers", [0, 1, 4, 5, 9, 19])
 @pytest.mark.parametrize("most_levels", [1, 8, 1000])
 def test_rows_of_one_length_give_statsmodels_fit(monkeypatch, approaches, most_levels, numbers):
     monkeypatch.setattr(probes, "FUSED_ROWS", 0)

@@ -16,9 +16,10 @@ FAR_BETTER = 0.001
 def as_factors(variables: Sequence[Variable], summaries: Sequence[ColumnSummary]) -> list[Variable]:
     """Return a twin for each doubtful slope, which has a level for each of its values."""
     twins = []
-    for variable, spans in zip(variables, (summary.spans for summary in summaries), strict=True):
-        values, predictor = sorted(spans.few or ()), variable.predictor
-        if not (variable.levels or predictor.is_number) and spans.are_whole and len(values) > 2:
+    for variable, summary in zip(variables, summaries, strict=True):
+        if variable.levels or (predictor := variable.predictor).is_number:
+            continue
+        if summary.spans.are_whole and len(values := sorted(summary.spans.few or ())) > 2:
             levels = [Level(repr(value), []) for value in values]
             basis = Bands.declare(variable.column, cuts=values[1:])
             twins.append(Variable(basis, predictor, levels, 0, reader=variable.reader))

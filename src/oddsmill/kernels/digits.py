@@ -3,7 +3,9 @@
 import numpy as np
 
 from oddsmill.kernels.arrays import (
+    Codes,
     ConstBytes,
+    ConstCodes,
     ConstFloats,
     ConstIntegers,
     ConstShorts,
@@ -17,7 +19,7 @@ from oddsmill.kernels.machine import array_at
 from oddsmill.kernels.vectors import prefer_wide_vectors
 
 # Neighbouring rows often share a code. Counting them apart keeps each from waiting on the last.
-LANES = 4
+LANES = 8
 # A tally counts rows in so many low bits, and marked rows above them.
 ROW_BITS = 32
 SOME_ROWS = 2048
@@ -37,35 +39,43 @@ def add_digits(columns: ConstIntegers, out: Shorts) -> None:
 
 
 @kernel
-def add_words(codes: ConstShorts, table: ConstIntegers, step: int, out: Integers) -> None:
-    """Do `out += table[codes[::step]]`."""
-    for row in range(len(out)):
-        out[row] += table[codes[np.uint64(row * step)]]
+def find_words(parts: ConstIntegers, marks: ConstBytes, out: Integers) -> None:
+    """Give each row its mark, plus what some tables have for its codes.
+
+    `parts` has the address of each one's codes, and then that of its table.
+    """
+    for first in range(0, len(out), SOME_ROWS):
+        some, marked = out[first : first + SOME_ROWS], marks[first:]
+        for row in range(len(some)):
+            some[row] = marked[row]
+        for at in range(0, len(parts), 2):
+            codes = array_at(parts[at] + 2 * first, len(some), np.uint16)
+            table = array_at(parts[at + 1], 1 << 16, np.int64)
+            for row in range(len(some)):
+                some[row] += table[codes[row]]
 
 
 @kernel
 def merge_common(
     words: ConstIntegers,
     counts: ConstFloats,
-    step: int,
     known: Integers,
     sums: Floats,
-    examples: Integers,
-    rows: Integers,
+    examples: Codes,
+    rows: Codes,
     totals: Floats,
 ) -> int:
-    """Merge the words that every `step`-th row has. List the `rows` left, and return how many.
+    """Merge the words that come early, as common ones do. List the `rows` left, and count them.
 
     `totals` receives what each stands for, by any `counts`. Both have a place to spare. `known`,
     `sums` and `examples` are a hash table that starts with -1 and 0, whose size is a power of two.
-    A word that loses its slot to another stays unmerged, so that no row needs a branch.
+    A word whose slot is taken stays unmerged, so that few rows need a branch.
     """
     size, mask = 0, len(known) - 1
-    for row in range(0, len(words), step):
-        slot = np.uint64(mix(0, words[row]) & mask)
-        known[slot], examples[slot] = words[row], row
     for row in range(len(words)):
         slot, count = np.uint64(mix(0, words[row]) & mask), counts[row] if len(counts) else 1.0
+        if known[slot] < 0:
+            known[slot], examples[slot] = words[row], row
         is_known = known[slot] == words[row]
         sums[slot] += count * is_known
         rows[np.uint64(size)], totals[np.uint64(size)] = row, count
@@ -74,6 +84,12 @@ def merge_common(
         rows[np.uint64(size)], totals[np.uint64(size)] = examples[place], sums[place]
         size += known[place] >= 0
     return size
+
+
+@kernel
+def take_codes(codes: ConstShorts, rows: ConstCodes, out: Shorts) -> None:
+    for at in range(len(out)):
+        out[at] = codes[np.uint32(rows[at])]
 
 
 @kernel

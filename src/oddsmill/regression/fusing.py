@@ -48,12 +48,15 @@ def fuse(vocabulary: Vocabulary) -> "Fusion | None":
 
 def _fill_sets(sizes: dict[int, int], most: int) -> list[list[int]]:
     """Put each factor, from the largest, in the first set that has room for it."""
-    sets: list[list[int]] = []
+    sets, products = list[list[int]](), list[int]()
     for factor in sorted(sizes, key=lambda n: -sizes[n]):
-        roomy = (s for s in sets if math.prod(sizes[n] for n in [*s, factor]) <= most)
-        if (some := next(roomy, None)) is None:
-            sets.append(some := [])
-        some.append(factor)
+        room = most // sizes[factor]
+        if (at := next((at for at, size in enumerate(products) if size <= room), None)) is None:
+            sets.append([factor])
+            products.append(sizes[factor])
+        else:
+            sets[at].append(factor)
+            products[at] *= sizes[factor]
     return sets
 
 

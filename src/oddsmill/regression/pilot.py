@@ -90,4 +90,4 @@ def _cost_of_information(problem: Problem) -> float:
     """Return about how many passes for the gradient take as long as one that sums it too."""
     vocabulary, features = problem.vocabulary, problem.features
     factors = len(set(vocabulary.factor_of[features].tolist())) - 1
-    return float(1 + vocabulary.has_number[features].sum() / 30 + math.sqrt(factors) / 2)
+    return float(1 + vocabulary.has_number[features].sum() / 30 + math.sqrt(factors) / 3)

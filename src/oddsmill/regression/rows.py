@@ -146,10 +146,16 @@ def draw_pilot(blocks: Sequence[Rows], size: int, totals: Floats, each: Any) -> 
 
     `each` maps a function over some runs of the blocks, on several threads.
     """
-    # Where each row counts once, a part of the rows holds enough of either class.
-    is_plain = sum(map(len, blocks)) == totals.sum()
-    thinning = int(np.clip(totals.min() // size, 1, MOST_THINNING)) if is_plain else 1
-    spacings = totals / (size * thinning)
+    thinning, spacings = 1, totals / size
+    if sum(map(len, blocks)) == totals.sum():
+        # Each row counts once, and a part of them holds enough of either class.
+        thinning = int(np.clip(spacings.min(), 1, MOST_THINNING))
+        spacings /= thinning
+    else:
+        # A row that stands for many records is drawn only once, which leaves room for others.
+        counts = np.concatenate([rows.counts[::MOST_THINNING] for rows in blocks])
+        held = MOST_THINNING * np.minimum(counts, spacings.max()).sum()
+        spacings = np.minimum(spacings, max(held / size, spacings.min()))
 
     def draw(run: Sequence[Rows]) -> list[Rows]:
         owed, longest, picks = np.zeros(2), max(map(len, run)), []

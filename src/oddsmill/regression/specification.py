@@ -174,7 +174,7 @@ class Predictor(Frozen):
     def is_number(self) -> bool:
         return bool(self.bands or self.kind == Slope.kind or self.is_curve)
 
-    @property
+    @functools.cached_property
     def is_curve(self) -> bool:
         is_other_kind = self.kind not in (None, Factor.kind, Slope.kind)
         return is_other_kind or bool(self._given(SHAPES) or self.transform)

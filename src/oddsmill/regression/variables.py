@@ -195,17 +195,17 @@ class Vocabulary:
 
 
 def _describe(summary: ColumnSummary, is_pool: bool) -> Variable:
-    reader, spans = summary.reader, summary.spans
+    reader = summary.reader
     column, predictor = reader.column, reader.predictor
     if reader.labels:
         _check_not_ids(column, len(set(map(level_key, summary.records))))
         check_not_pooled(column, summary.records)
         return _factor(column, predictor, summary)
     _check_not_ids(column, math.inf)
-    least, most = spans.ends
+    least, most = summary.spans.ends
     _check_size(column, max(-least, most), most - least)
     if isinstance(reader, NumberReader):
-        spans.check_for_codes(column, predictor.range)
+        summary.spans.check_for_codes(column, predictor.range)
     return describe_number(summary, is_pool)
 
 

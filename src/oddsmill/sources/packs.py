@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, Codes, Integers, Shorts, allocate, filled
+from oddsmill.kernels.arrays import Bytes, Codes, Integers, Shorts, filled
 from oddsmill.kernels.digits import add_digits
 from oddsmill.kernels.pages import dictionaries, layouts
 from oddsmill.kernels.text_digits import ROOM, add_texts
@@ -60,8 +60,8 @@ class Digit(Coded):
         self.place = pack, pack.add(self)
 
     @functools.cached_property
-    def codes(self) -> Codes:  # type: ignore[override]
-        return (self._pack.codes // self._unit % len(self.values)).astype(np.int32)
+    def codes(self) -> Codes:
+        return np.asarray(self._pack.codes // self._unit % len(self.values), np.int32)
 
 
 class Packs:
@@ -70,7 +70,7 @@ class Packs:
     def __init__(self, rows: int) -> None:
         self._rows, self._packs, self._columns = rows, list[Pack](), 0
         self._most = min(rows // ROWS_A_CODE, MOST_CODES)
-        # Recent texts are known by the addresses of what is held here, and by their column's number.
+        # A recent text is known by an address in what is held here, or by its column's number.
         self._recent, self._held = np.zeros(0, np.int64), list[Any]()
 
     def add(self, coded: Coded) -> tuple[Pack, int]:
@@ -90,9 +90,18 @@ class Packs:
             self._recent = filled(size, 0, np.int64)
         pages, _ = whole_pages([chunks], self._held)
         values, used = np.empty(MOST_CODES, layouts.VALUE), np.zeros(4, np.int64)
-        spellings, used[dictionaries.COLUMN] = np.empty(MOST_CODES * BYTES_PER_VALUE, "u1"), len(self._held)
+        spellings = np.empty(MOST_CODES * BYTES_PER_VALUE, np.uint8)
+        used[dictionaries.COLUMN] = len(self._held)
         slots = np.zeros(4 << MOST_CODES.bit_length(), np.int32)
-        given: list[Any] = [pages, np.empty(1, layouts.PAGE), slots, values, spellings, used, self._recent]
+        given: list[Any] = [
+            pages,
+            np.empty(1, layouts.PAGE),
+            slots,
+            values,
+            spellings,
+            used,
+            self._recent,
+        ]
         given.append(np.empty(2 * ROOM, np.int32))
         # As a pack's highest digit it needs no base yet, and can be taken out again. The first rows
         # mostly show all of its values. If a later one does not fit, it gets a pack of its own.
@@ -100,7 +109,7 @@ class Packs:
         while True:
             pack = self._with_room(base)
             room = self._most // pack.size if pack.bases else MOST_CODES
-            done = add_texts(*given, pack.size, room, pack.codes)
+            done = add_texts(*given, pack.size, room, pack.codes)  # type: ignore[call-arg]
             base = int(used[dictionaries.LAST_CODE]) + 1
             if done == self._rows and (texts := _spell(values[: base - 1], spellings)) is not None:
                 return Digit([None, *texts], any(chunk.null_count for chunk in chunks), pack)
