@@ -303,6 +303,39 @@ def test_pmsampsize_s_sizes_give_the_shrinkage_and_the_precision_that_they_aim_a
     assert 1.96 * np.std(given["prevalence"] / ratios) == pytest.approx(0.05, rel=0.12)
 
 
+def test_models_that_are_shrunk_flat_meet_no_target_for_the_slope():
+    bounds = {"calibration_slope": {"at_least": 0.85}}
+    grid = {"records": [60, 3000], "replicates": 30, "targets": bounds}
+    result = simulate({"predictors": ["age", "size", "noise"], "ridge": ["auto", 5]}, grid)
+    refits, each = pl.DataFrame(result["refits"]), pl.DataFrame(result["refit_replicates"])
+    assert refits["calibration_slope"].min() > 0.85
+    assert result["sizes"].select(["ridge", "target", "records"]).to_pydict() == {
+        "ridge": ["auto", "5"],
+        "target": ["folded_slope"] * 2,
+        "records": [3000, None],
+    }
+    folded = [slope and max(min(slope, 1 / abs(slope)), 0) for slope in each["calibration_slope"]]
+    assert each["folded_slope"].to_list() == pytest.approx(folded)
+    assert any("judged on 'folded_slope'" in note for note in result.summary["notes"])
+
+
+@pytest.mark.parametrize(
+    ("slope", "folded", "expected"),
+    [
+        ({"at_least": 0.9, "at_most": 1.1}, None, [(0.9, None), (None, 1.1)]),
+        ({"at_least": 0.9}, {"at_least": 0.95}, [(0.95, None), None]),
+        ({"at_least": 0.9}, {"at_most": 0.99}, [(0.9, 0.99), None]),
+        ({"at_most": 1.1}, None, [None, (None, 1.1)]),
+        ({"at_least": 2}, None, [None, (2, None)]),
+    ],
+)
+def test_only_the_least_slope_moves_to_the_folded_one(slope, folded, expected):
+    targets = {"calibration_slope": slope} | ({"folded_slope": folded} if folded else {})
+    sizes = simulate(grid={"targets": targets})["sizes"].to_pylist()
+    bounds = {row["target"]: (row["at_least"], row["at_most"]) for row in sizes}
+    assert [bounds.get("folded_slope"), bounds.get("calibration_slope")] == expected
+
+
 def test_results_are_the_same_for_any_workers_split_neighbours_and_after_a_resume(
     tmp_path, monkeypatch
 ):

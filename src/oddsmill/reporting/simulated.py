@@ -73,6 +73,7 @@ MEASURES |= {f"{n}_width": (f"The interval for {of}", "Mean width") for n, of in
 OF_REFITS = {
     "calibration_slope": ("A refit's calibration slope", "Mean slope"),
     "calibration_slope_sd": ("The spread of a refit's slope", "Standard deviation"),
+    "folded_slope": ("A refit's slope, folded at 1", "Mean of the slope, or its inverse if less"),
     "slope_near_1": ("Refits with a slope from 0.9 to 1.1", "Share of all refits"),
     "auc_loss": ("The area that a refit loses", "Best ROC area less the refit's"),
     "net_benefit_loss": ("The net benefit that a refit loses", "Cancers found per record, net"),
@@ -193,7 +194,7 @@ def _add_shifts(section: Section, drawn: pl.DataFrame, options: Row) -> pl.DataF
 def _add_refits(section: Section, refits: pl.DataFrame, targets: Row) -> None:
     section.say(
         "A refit draws records, fits its model to them, and is judged on the whole population.",
-        "A slope under 1 means that its risks are too extreme.",
+        "A slope under 1 means that its risks are too extreme, and one over 1 too flat.",
         "Means leave out the fits that failed.",
     )
     for measure in dict.fromkeys([*OF_REFITS, *targets]):
@@ -202,8 +203,8 @@ def _add_refits(section: Section, refits: pl.DataFrame, targets: Row) -> None:
     columns = {"Of": _who, "Records": cell("records")} | _setting_columns(refits)
     for name, heading in (
         *(("cases", "Cases"), ("coefficients", "Coefficients"), ("calibration_slope", "Slope")),
-        *(("calibration_slope_sd", "SD of slope"), ("auc_loss", "Area lost")),
-        ("net_benefit_loss", "Net benefit lost"),
+        *(("calibration_slope_sd", "SD of slope"), ("folded_slope", "Folded slope")),
+        *(("auc_loss", "Area lost"), ("net_benefit_loss", "Net benefit lost")),
     ):
         columns[heading] = cell(name, ",.0f" if name == "cases" else ".3g")
     columns["Error of risks"] = cell("mean_absolute_error", percent)

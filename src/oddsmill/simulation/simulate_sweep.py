@@ -27,7 +27,7 @@ from oddsmill.simulation.planning import StudyPlanner
 from oddsmill.simulation.plans import Experiment, Measures, Planner
 from oddsmill.simulation.pools import Pools
 from oddsmill.simulation.scenarios import Grid, read_grid
-from oddsmill.simulation.sizes import check_targets, smallest_sizes
+from oddsmill.simulation.sizes import FOLDING_NOTE, check_targets, fold_slope, smallest_sizes
 from oddsmill.simulation.summaries import power_sums, summary_table
 from oddsmill.system.classes import dataclass
 from oddsmill.version import code_version
@@ -78,6 +78,9 @@ def simulate_sweep(options: SimulateSweepOptions) -> Result:
     planners = _planners(grid, pools)
     check_targets(grid.targets, [planner.measures for planner in planners])
     with start_run(options, inputs=pools.files) as run:
+        if (targets := fold_slope(grid.targets)) != grid.targets:
+            grid = grid.model_copy(update={"targets": targets})
+            run.notes.append(FOLDING_NOTE)
         plans = [planner.plan(run) for planner in planners]
         scenarios = sum(len(plan.points) for plan in plans)
         total, tables, sizes, resumed = scenarios * grid.replicates, {}, [], 0

@@ -12,6 +12,11 @@ from oddsmill.simulation.plans import Measures
 ALL = "all"
 # A mean over fewer of the studies than this says little of the next study, and meets no target.
 LEAST_SHARE = 0.9
+SLOPE, FOLDED = "calibration_slope", "folded_slope"
+FOLDING_NOTE = (
+    f"The least {SLOPE!r} is judged on {FOLDED!r}, in which a slope over 1 counts as its inverse. "
+    "Otherwise fits that are too flat would make up for those that are too extreme."
+)
 
 
 def check_targets(targets: Iterable[str], kinds: Iterable[Measures]) -> None:
@@ -21,6 +26,22 @@ def check_targets(targets: Iterable[str], kinds: Iterable[Measures]) -> None:
 
         near = "".join(f" Is it {n!r}?" for n in difflib.get_close_matches(name, known, 1))
         raise InputError(f"The target {name!r} is no measure of these scenarios.{near}")
+
+
+def fold_slope(targets: Mapping[str, Target]) -> dict[str, Target]:
+    """Move a refit's least slope to its folded slope.
+
+    A small study may give a model that is nearly flat, whose slope is huge. The mean slope, and
+    under a penalty even the median, can then be over 1 at any size.
+    """
+    slope, judged = targets.get(SLOPE), dict(targets)
+    if slope is None or slope.at_least is None or slope.at_least > 1:
+        return judged
+    folded = judged.pop(FOLDED, Target(at_least=slope.at_least))
+    least = max(slope.at_least, folded.at_least or 0)
+    judged = {FOLDED: folded.model_copy(update={"at_least": least})} | judged
+    del judged[SLOPE]
+    return judged if slope.at_most is None else judged | {SLOPE: Target(at_most=slope.at_most)}
 
 
 def smallest_sizes(

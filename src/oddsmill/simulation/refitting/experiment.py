@@ -31,7 +31,7 @@ CAUSES = {
 FAILURES = tuple(f"failed_{cause}" for cause in CAUSES.values())
 MEASURES = (
     *("cases", "failed", *FAILURES, "coefficients", "penalty", "unscored"),
-    *(*Verdict._fields, "auc_loss", "net_benefit_loss", "slope_near_1"),
+    *(*Verdict._fields, "auc_loss", "net_benefit_loss", "folded_slope", "slope_near_1"),
 )
 NEAR_1 = (0.9, 1.1)
 # Over the root of the records, this is more than what a fit leaves of an effect that is exactly 0.
@@ -197,5 +197,6 @@ def _measures(verdict: Verdict, best: Verdict) -> dict[str, Any]:
         "unscored": 0.0,
         "auc_loss": best.auc - verdict.auc,
         "net_benefit_loss": best.net_benefit - verdict.net_benefit,
+        "folded_slope": np.clip(slope, 0, 1) / np.maximum(slope, 1),
         "slope_near_1": (NEAR_1[0] <= slope) & (slope <= NEAR_1[1]),
     }
