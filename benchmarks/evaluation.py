@@ -93,7 +93,8 @@ def groups(out: Path, rows: int, repeats: int) -> None:
 def build_store(folder: Path, rows: int) -> None:
     """Write a store with 1% cases, unless it is there.
 
-    A patient has three rows: adjacent in the column `adjacent`, and far apart in `scattered`.
+    A patient has three rows: adjacent in the column `adjacent`, and far apart in `scattered`,
+    which `text` spells in 11 characters.
     """
     if not (folder / "_done").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -105,7 +106,7 @@ def build_store(folder: Path, rows: int) -> None:
                 adjacent=places // 3,
                 scattered=places * 7_919_003 % rows // 3,
                 month=places * 12 // rows,
-            )
+            ).with_columns(text=pl.format("P{}", pl.col("scattered") + 10**9))
             frame.write_parquet(folder / f"part-{number}.parquet")
         (folder / "_done").touch()
 

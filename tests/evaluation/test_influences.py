@@ -232,6 +232,18 @@ def test_grades_give_the_errors_of_exact_slots(score, options, passes, in_pools,
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-12, err_msg=table)
 
 
+def test_text_ids_in_pools_count_as_their_numbers_do(in_pools):
+    records = clustered(20_000).with_columns(pl.when(ID % 500 > 0).then(ID))
+    name = ID.meta.output_name()
+    spelled = pl.when(pl.int_range(pl.len()) % 2 == 0).then(pl.format("pat-{} ", ID))
+    texts = records.with_columns(spelled.otherwise(pl.format("PAT-{}", ID)).alias(name))
+    by_text, by_number = (in_pools(own, patient=name) for own in (texts, records))
+    assert by_text["rejected"].num_rows == records[name].null_count() > 0
+    assert by_text.summary["patients"] == records[name].drop_nulls().n_unique()
+    assert by_text["rejected"] == by_number["rejected"]
+    assert by_text.auc["se"][0].as_py() == pytest.approx(by_number.auc["se"][0].as_py(), rel=0.05)
+
+
 @pytest.mark.parametrize("shape", [{"by": "site", "scores": ["a", "b"]}, {"scores": "a"}])
 def test_pools_are_the_same_for_any_split_and_refuse_a_placeholder(shape, in_pools, tmp_path):
     records = clustered(20_000).with_columns(

@@ -3,12 +3,13 @@
 import re
 
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmill import InputError
-from oddsmill.studies.patients import NO_ID, plain_ids
+from oddsmill.studies.patients import NO_ID, hashed_ids, plain_ids
 
 MARKERS = st.sampled_from(sorted(NO_ID)).flatmap(lambda m: st.sampled_from([m, m.upper(), f" {m}"]))
 IDS = st.none() | MARKERS | st.text("AZaz@[019. \tÉ-", max_size=15)
@@ -25,7 +26,33 @@ def test_ids_lose_their_case_padding_and_markers(texts, skipped):
     assert plain_ids(ids).to_list() == list(map(plain, ids))
 
 
-@pytest.mark.parametrize("rounded", ["1.23457E+11", "1,2E11", "1E+11"])
-def test_one_rounded_id_among_plain_ones_is_refused(rounded):
+def hashed(ids):
+    return hashed_ids("id", pa.chunked_array([ids], pa.large_string()))
+
+
+@given(st.lists(IDS | st.text("aA01", min_size=7, max_size=26), min_size=1), st.integers(0, 3))
+def test_hashes_are_equal_where_plain_ids_are(texts, skipped):
+    texts = [*texts, *(text and f"{text.upper()} " for text in texts), *texts, *texts]
+    hashes = hashed(pa.array(texts, pa.large_string())[skipped:]).to_list()
+    keys = list(map(plain, texts[skipped:]))
+    assert [own is None for own in hashes] == [key is None for key in keys]
+    assert len(set(zip(keys, hashes, strict=True))) == len(set(keys)) == len(set(hashes))
+
+
+def test_a_null_is_blank_whatever_bytes_lie_under_it():
+    ids = pa.array(["P1", "P2", "P3"], pa.large_string())
+    masked = pa.Array.from_buffers(ids.type, 3, [pa.py_buffer(b"\x05"), *ids.buffers()[1:]])
+    assert hashed(masked).is_null().to_list() == [False, True, False]
+
+
+@pytest.mark.parametrize("read", [hashed, lambda ids: plain_ids(pl.Series("id", ids))])
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        *(["P1", one, "1E11"] for one in ("1.23457E+11", "1,2E11", "1E+11")),
+        *([f"{10**14 + n}00{end}" for n in range(9)] + ["P1"] for end in ("", ".0")),
+    ],
+)
+def test_rounded_ids_are_refused(read, rounded):
     with pytest.raises(InputError, match="rounded"):
-        plain_ids(pl.Series("id", ["P1", rounded, "1E11"]))
+        read(rounded)

@@ -199,7 +199,7 @@ def _give_back_memory() -> None:
 
 def gather_cases(survey: Survey, calibrates: bool, deals: bool = False) -> CaseScores:
     """With `deals`, the patients are dealt into pools."""
-    study = survey.study
+    study = survey.study = dataclasses.replace(survey.study, hashes_ids=deals)
     calibrated = (len(study.names) - bool(study.birads)) * calibrates
     start = functools.partial(CaseScores, study, calibrated, deals)
     gathered = survey.collect("Reading the cases among", start)

@@ -14,11 +14,11 @@ from oddsmill.errors import InputError
 from oddsmill.options.shared import Clustered, ReadsRecords, Settings
 from oddsmill.prepare.opening import open_records, select_rows
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.kept import kept_types
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
-from oddsmill.studies.patients import plain_ids
+from oddsmill.studies.patients import read_ids
 from oddsmill.studies.repeats import Hashes, repeats
 from oddsmill.studies.study import Study
 from oddsmill.studies.survey import Survey
@@ -82,8 +82,8 @@ class _HashIds(Reducer[Hashes]):
         [(self._column, self._dtype)] = kept_types(store).items()
 
     def reduce(self, batch: Batch) -> Hashes:
-        ids = cast_kept(batch.kept()[self._column], self._dtype, batch.partition)
-        return Hashes.of(plain_ids(ids).drop_nulls().hash().to_numpy().view(np.int64))
+        ids = read_ids(batch, self._column, self._dtype, hashes=True)
+        return Hashes.of(ids.drop_nulls().hash().to_numpy().view(np.int64))
 
 
 def _repeats(engine: Engine, executor: Executor) -> bool:

@@ -8,9 +8,12 @@ import pyarrow as pa
 
 from oddsmill.cells.levels import LOOSE_MARKERS, keys_of
 from oddsmill.errors import InputError
-from oddsmill.kernels.arrays import Codes, Integers, allocate
-from oddsmill.kernels.plain_ids import lower_ids
+from oddsmill.kernels.arrays import Bytes, Codes, Integers, allocate
+from oddsmill.kernels.plain_ids import hash_texts, lower_ids
 from oddsmill.sources import faults
+from oddsmill.sources.batch import Batch
+from oddsmill.sources.kept import cast_kept
+from oddsmill.sources.new_arrays import number_array
 from oddsmill.sources.values import number_words
 from oddsmill.sources.wrapped import to_series
 
@@ -26,34 +29,68 @@ KEPT_DIGITS, SEVERAL_IDS = 15, 8
 def plain_ids(ids: pl.Series) -> pl.Series:
     """Return ids that match in any letter case and as 17 or 17.0, and null for a blank."""
     if ids.dtype == pl.String:
-        lowered, rows = _lowered(ids)
-        odd = keys_of(ids.gather(rows)).str.replace(r"^([0-9]+)\.0*$", "${1}")
-        odd = odd.set(odd.is_in(NO_ID).fill_null(False), None)
-        ids = lowered.scatter(rows, odd) if len(rows) else lowered
-        is_rounded = odd.str.contains(ROUNDED).any() or _end_in_zeros(ids)
+        offsets, text, rows = _lowered(_as_array(ids))
+        buffers = [None, *map(pa.py_buffer, (offsets, text))]
+        lowered = to_series(ids.name, pa.Array.from_buffers(pa.large_string(), len(ids), buffers))
+        ids = lowered.scatter(rows, _respelled(ids.gather(rows))) if len(rows) else lowered
+        _refuse_rounded(ids.name, _end_in_zeros(ids))
     elif ids.dtype.is_float():
         ids = ids.fill_nan(None)
-        is_rounded = (ids.abs() >= 2.0 ** (np.finfo(str(ids.dtype).lower()).nmant + 1)).any()
-    else:
-        return ids
-    if is_rounded:
-        raise InputError(
-            f"The ids in {ids.name!r} have been rounded, as in 1.23457E+11, which merges patients. "
-            "Export them again as text."
-        )
+        most = 2.0 ** (np.finfo(str(ids.dtype).lower()).nmant + 1)
+        _refuse_rounded(ids.name, (ids.abs() >= most).any())
     return ids
 
 
-def _lowered(ids: pl.Series) -> tuple[pl.Series, Integers]:
-    """Return text in lower case, and the rows for which that may not be all. Nulls are such."""
-    array = ids.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+def hashed_ids(name: str, ids: pa.ChunkedArray) -> pl.Series:
+    """Return a hash of each of the `plain_ids` of `large_string` text, or null for a blank."""
+    array = ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
+    offsets, text, rows = _lowered(array)
+    hashes, is_blank = allocate(len(array), np.int64), None
+    long_row = hash_texts(offsets, text, KEPT_DIGITS, hashes)
+    if array.null_count:
+        rows = np.union1d(rows, to_series(name, array).is_null().arg_true().to_numpy())
+    # One plain, long id that is not all digits, or ends in another than 0, shows none is rounded.
+    long = text[offsets[long_row] : offsets[long_row + 1]].tobytes()
+    if long_row >= 0 and (long_row in rows or (long.isdigit() and long.endswith(b"0"))):
+        plain_ids(to_series(name, array))
+    if len(rows):
+        odd = _respelled(to_series(name, array.take(number_array(rows))))
+        hash_texts(*_buffers(_as_array(odd)), KEPT_DIGITS, own := np.empty(len(rows), np.int64))
+        is_blank = np.zeros(len(array), np.bool_)
+        hashes[rows], is_blank[rows] = own, odd.is_null().to_numpy()
+    return to_series(name, number_array(hashes, is_blank))
+
+
+def _as_array(ids: pl.Series) -> pa.Array:
+    return ids.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def _buffers(array: pa.Array) -> tuple[Integers, Bytes]:
     _, bounds, content = array.buffers()
-    offsets = np.frombuffer(bounds, np.int64, len(ids) + 1, 8 * array.offset)
-    text, rows = np.frombuffer(content, np.uint8, offsets[-1]), allocate(len(ids), np.int64)
+    offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
+    text = np.frombuffer(content or b"", np.uint8, offsets[-1] - offsets[0], offsets[0])
+    return offsets - offsets[0] if offsets[0] else offsets, text
+
+
+def _lowered(array: pa.Array) -> tuple[Integers, Bytes, Integers]:
+    """Return the offsets and the text in lower case, and the rows for which that may not be all."""
+    (offsets, text), rows = _buffers(array), allocate(len(array), np.int64)
     lowered = allocate(len(text), np.uint8)
-    count = lower_ids(offsets, text, max(map(len, NO_ID)), lowered, rows)
-    buffers = [None, *map(pa.py_buffer, (offsets, lowered))]
-    return to_series(ids.name, pa.Array.from_buffers(array.type, len(ids), buffers)), rows[:count]
+    return offsets, lowered, rows[: lower_ids(offsets, text, max(map(len, NO_ID)), lowered, rows)]
+
+
+def _respelled(ids: pl.Series) -> pl.Series:
+    ids = keys_of(ids).str.replace(r"^([0-9]+)\.0*$", "${1}")
+    _refuse_rounded(ids.name, ids.str.contains(ROUNDED).any())
+    return ids.set(ids.is_in(NO_ID).fill_null(False), None)
+
+
+def _refuse_rounded(column: str, are_rounded: bool | None) -> None:
+    if are_rounded:
+        raise InputError(
+            f"The ids in {column!r} have been rounded, as in 1.23457E+11, which merges patients. "
+            "Export them again as text."
+        )
 
 
 def _end_in_zeros(ids: pl.Series) -> bool:
@@ -65,12 +102,16 @@ def _end_in_zeros(ids: pl.Series) -> bool:
     )
 
 
-def read_patients(ids: pl.Series, found: faults.Faults) -> pl.Series:
-    """Return `plain_ids`, and set aside the rows with none."""
-    ids = plain_ids(ids)
+def read_ids(batch: Batch, column: str, dtype: pl.DataType, hashes: bool) -> pl.Series:
+    """Return `plain_ids`. If `hashes` will do, text gives those, in a third of the time."""
+    if hashes and dtype == pl.String:
+        return hashed_ids(column, batch.kept_arrays({column: dtype})[column])
+    return plain_ids(cast_kept(batch.kept(column)[column], dtype, batch.partition))
+
+
+def set_aside_blanks(ids: pl.Series, found: faults.Faults) -> None:
     if ids.has_nulls():
         found.add(ids.name, ids.is_null().to_numpy(), faults.because(faults.BLANK, ids))
-    return ids
 
 
 def number_patients(parts: Sequence[pl.Series]) -> Codes:

@@ -21,13 +21,12 @@ from oddsmill.options.shared import Sampled
 from oddsmill.risks.log_odds import LogOdds, check_risks, model_risks
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.faults import BLANK, BLANK_MARKER
-from oddsmill.sources.kept import cast_kept
 from oddsmill.sources.source import Needs
 from oddsmill.sources.values import Coded
 from oddsmill.studies.birads import KNOWN_CANCER, read_ranks
 from oddsmill.studies.groups import Groups, read_combinations
 from oddsmill.studies.outcomes import Outcome
-from oddsmill.studies.patients import plain_ids, read_patients
+from oddsmill.studies.patients import read_ids, set_aside_blanks
 from oddsmill.studies.statuses import STATUS, leave_out_unlabelled
 from oddsmill.studies.weights import UNSAMPLED, UNWEIGHTED, to_counts, to_sampling_weights
 from oddsmill.system.classes import dataclass
@@ -102,6 +101,7 @@ class Study:
     sampling_weight: str | None = None
     independent: bool = False  # takes no column for the patient unasked
     assumes_patient: bool = False  # `patient` was not asked for, so a blank id loses no row
+    hashes_ids: bool = False  # hashes will do for the patients' ids
 
     @classmethod
     def of(cls, options: Sampled, outcome: str | None, **roles: Any) -> "Study":
@@ -218,10 +218,9 @@ class Study:
                 check_risks(column, numbers[column], found)
         patients = None
         if self.patient:
-            ids = cast_kept(
-                batch.kept(self.patient)[self.patient], kept_types[self.patient], partition
-            )
-            patients = plain_ids(ids) if self.assumes_patient else read_patients(ids, found)
+            patients = read_ids(batch, self.patient, kept_types[self.patient], self.hashes_ids)
+            if not self.assumes_patient:
+                set_aside_blanks(patients, found)
 
         used: Any = ~found.mask if found else slice(None)
         weights, sampling = UNWEIGHTED, UNSAMPLED
