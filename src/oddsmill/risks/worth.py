@@ -25,9 +25,9 @@ class Worth:
         self._given = [np.ascontiguousarray(each, float).ravel() for each in arrays]
         self._given.append(np.array([u.tp, u.fn, u.fp, u.tn] if u else [], float))
         self._out = allocate((8 if u else 7) * tpf.size, np.float64)
-        ppv, npv, benefit, of_all, recalls, cancers, missed, *utility = self._out.reshape(
-            -1, *shape
-        )
+        # These are filled later, so even those of a lone point must be views, not copies.
+        views = (row.reshape(shape) for row in self._out.reshape(-1, tpf.size))
+        ppv, npv, benefit, of_all, recalls, cancers, missed, *utility = views
         self.measures: dict[str, Floats] = {
             "tpf": tpf,
             "fpf": fpf,
