@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from oddsmill.evaluation.points import Points
 from oddsmill.evaluation.runs import Runs
 from oddsmill.kernels import calibration, moments
-from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, allocate, filled
+from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, allocate, filled, pooled
 from oddsmill.kernels.calibration import GROUP_SHIFT, LAST_BIN
 from oddsmill.kernels.sorting import sort
 from oddsmill.risks.mean_matching import SUMS, summarise
@@ -44,7 +44,8 @@ class RiskSummary:
         if self.is_risk:
             if len(risks) > MOST_WAITING:
                 self._shrink(0)
-            self._waiting.append((risks + 0.0, is_case.astype(np.int32) + 2 * groups, weights))
+            cells = pooled(np.add, is_case, np.int32(2) * groups)
+            self._waiting.append((pooled(np.add, risks, 0.0), cells, weights))
             self._shrink(self._patience)
 
     def merge(self, later: "RiskSummary") -> None:

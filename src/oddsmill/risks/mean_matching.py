@@ -19,6 +19,8 @@ from oddsmill.system.imports import pl
 SUMS = [f"sum_{order}" for order in range(moments.MOMENTS)]
 # Weights that add up to more than the kernel takes have their low bits summed apart.
 MOST_WEIGHT, LOW_BITS = 1 << 42, 12
+# A table for every row takes longer to get from the system than to use.
+USUAL_KEYS = 1 << 16
 
 
 def summarise(
@@ -31,7 +33,8 @@ def summarise(
     keys, offsets = allocate(rows, np.int64), allocate(rows, np.float64)
     moments.bin_risks(risks, sites, keys, offsets)
     groups = allocate(rows, np.int32)
-    firsts = number_words(keys, groups, rows, base=-1)
+    firsts = number_words(keys, groups, min(rows, USUAL_KEYS), base=-1)
+    firsts = number_words(keys, groups, rows, base=-1) if firsts is None else firsts
     assert firsts is not None
     sums = np.zeros((2, len(firsts), moments.MOMENTS), np.int64)
 
