@@ -22,7 +22,8 @@ from oddsmill.kernels.vectors import (
 LAST_BITS, GUESSES = 46, 1 << 13
 # That of numbers near 2**-15, which seldom share a column with zeros.
 GUESS_OF_ZERO = 3 * GUESSES // 4
-SOME_ROWS, MORE_ROWS = 256, 512
+# Memory keeps up best if only a few lines are asked for at once, well before they are needed.
+SOME_ROWS, FEW_ROWS, ROWS_AHEAD = 256, 128, 1024
 # The bits of a float64 that a float32 lacks.
 BEYOND_SINGLE = (1 << 29) - 1
 # A span's tally: its least bits, how far its greatest lie beyond them, and four counts. Rows that
@@ -34,7 +35,7 @@ LOW, REACH, COUNTS, FIELDS = 0, 1, 2, 6
 def summed(values: ConstFloats, total: Any, rest: Floats) -> Any:
     """Add whole vectors of values to the `total`, and the others to the `rest`. Fetch ahead."""
     for row in range(0, len(values) & -WIDTH, WIDTH):
-        prefetch(address_of(values) + 8 * (row + 2 * len(values)))
+        prefetch(address_of(values) + 8 * (row + ROWS_AHEAD))
         total = multiply_add(vector_at(values, row), 1.0, total)
     for row in range(len(values) & -WIDTH, len(values)):
         rest[0] += values[row]
@@ -136,8 +137,8 @@ def find_ends(values: ConstFloats, codes: ConstFloats, totals: Floats) -> tuple[
     """
     prefer_wide_vectors()
     total, lowest, highest, start, stop = times(0.0, 0.0), np.inf, -np.inf, 0, 0
-    for first in range(0, len(values), MORE_ROWS):
-        some = values[first : first + MORE_ROWS]
+    for first in range(0, len(values), FEW_ROWS):
+        some = values[first : first + FEW_ROWS]
         low = high = ordered(bits_of(some[0]))
         near = 0
         for row in range(len(some)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 from collections.abc import Sequence
 from typing import Annotated, Self
@@ -138,7 +139,7 @@ class Curve(NumberBasis):
         """Tell features apart from those of the same kind under another transform."""
         return [f"{self.formula}, {label}" if self.is_transformed else label for label in labels]
 
-    @property
+    @functools.cached_property
     def _steps(self) -> tuple[float, ...]:
         least, most = self.cap or (None, None)
         power = 0 if self.power == 1 and not self.log else self.power

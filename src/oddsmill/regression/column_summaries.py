@@ -23,8 +23,8 @@ from oddsmill.studies.survey import Survey
 # The first partitions' columns are held up to here, so that a small store is read only once.
 HELD_BYTES = 192 << 20
 # Partitions are planned for this many workers, so that no sum depends on how many there are.
-# A frame is read so quickly that more of them would only wait for the interpreter.
-FIXED_WAYS, FRAME_WAYS = 4, 2
+# A frame is read so quickly that, below so many rows, more would only wait for the interpreter.
+FIXED_WAYS, FRAME_WAYS, FRAME_ROWS = 4, 2, 2_000_000
 # So many rows repay skimming plain slopes.
 SKIMMED_ROWS = 1 << 15
 # A curve's odds ratios are given at these percentiles of its column.
@@ -88,7 +88,8 @@ class ColumnSummaries:
     @classmethod
     def collect(cls, survey: Survey, has_folds: bool, skims: bool = False) -> "ColumnSummaries":
         study, engine = survey.study, survey.engine
-        ways = FRAME_WAYS if all(source.is_frame for source in engine.store.sources) else FIXED_WAYS
+        are_frames = all(source.is_frame for source in engine.store.sources)
+        ways = FRAME_WAYS if are_frames and engine.store.rows < FRAME_ROWS else FIXED_WAYS
         engine.partitions = plan_partitions(engine.store, ways, taper=False)
         holds_units = bool(has_folds or study.patient or study.sampling_weight)
         readers: Any = study.predictors

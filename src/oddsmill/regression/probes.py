@@ -15,7 +15,7 @@ import numpy as np
 from oddsmill.engine.progress import progress
 from oddsmill.kernels.arrays import Bytes, Floats
 from oddsmill.prepare.opening import steps_of
-from oddsmill.regression.column_summaries import ColumnSummaries
+from oddsmill.regression.column_summaries import FIXED_WAYS, ColumnSummaries
 from oddsmill.regression.fusing import Fusion, fuse
 from oddsmill.regression.repeats import merge_repeats
 from oddsmill.regression.rows import Rows, draw_pilot, merged, pack_by_unit
@@ -255,6 +255,9 @@ class Records(Summable):
             self.survey.run,
             zip(*summers(self.encoder.encoding, probes), strict=True),
         )
+        if len(held) < FIXED_WAYS:
+            halves = ((part[: len(part) // 2], part[len(part) // 2 :]) for part in held)
+            held = list(filter(None, itertools.chain.from_iterable(halves)))
         ways = min(-(-2 * run.settings.workers // max(len(held), 1)), len(every))
         edges = [len(every) * way // ways for way in range(ways + 1)]
         tasks = list(itertools.product(held, (every[a:b] for a, b in itertools.pairwise(edges))))

@@ -97,7 +97,10 @@ class NumberReader:
         return (self.predictor.number_basis(self.column),)
 
     def skimming(self) -> "NumberReader":
-        return self if self.predictor.bands else SkimmingReader(self.column, self.predictor)
+        if self.predictor.bands:
+            return self
+        vars(reader := SkimmingReader(self.column, self.predictor)).update(terms=self.terms)
+        return reader
 
     def read(self, batch: Batch) -> Callable[[Any], Cells | Floats]:
         numbers, basis = read_numbers(self.terms[0], batch, may_share=True)
