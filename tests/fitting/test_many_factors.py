@@ -122,6 +122,7 @@ def texts_that_outgrow_their_packs():
         "sorted": row // 300,
         "many": generator.integers(packs.MOST_CODES + 20, size=SIZE),
         "seldom": generator.integers(1, 3, size=SIZE) * (generator.random(SIZE) < 0.03),
+        "rare": 1 * (generator.random(SIZE) < 0.01),
     }
     names = pl.Series([None, *("long " * (n % 9) + f"é{n}" for n in range(1000))])
     columns = {name: names.gather(column) for name, column in codes.items()}
@@ -132,7 +133,7 @@ def texts_that_outgrow_their_packs():
 def test_text_that_is_read_into_packs_has_the_counts_that_polars_finds(monkeypatch, kind):
     monkeypatch.setattr(batch.Batch, "coded", only_many(batch.Batch.coded))
     records = texts_that_outgrow_their_packs()
-    records = pl.concat([records[5:2500], records[2503:]], rechunk=False)
+    records = pl.concat([records[5:], pl.concat([records] * 3, rechunk=True)[3:]], rechunk=False)
     names, table = records.columns[:-1], records.to_arrow()
     given = table.cast(pa.schema(dict.fromkeys(names, kind) | {"y": "i8"})) if kind else records
     result = fit(given, predictors=names, not_present=names, categorical="many", ridge=1)

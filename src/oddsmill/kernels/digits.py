@@ -13,7 +13,7 @@ from oddsmill.kernels.arrays import (
     Integers,
     Shorts,
 )
-from oddsmill.kernels.compile import kernel
+from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.distinct_values import mix
 from oddsmill.kernels.machine import array_at
 from oddsmill.kernels.vectors import prefer_wide_vectors
@@ -38,48 +38,51 @@ def add_digits(columns: ConstIntegers, out: Shorts) -> None:
                 some[row] += unit * np.uint16(digits[row])
 
 
-@kernel
-def find_words(parts: ConstIntegers, marks: ConstBytes, out: Integers) -> None:
-    """Give each row its mark, plus what some tables have for its codes.
-
-    `parts` has the address of each one's codes, and then that of its table.
-    """
-    for first in range(0, len(out), SOME_ROWS):
-        some, marked = out[first : first + SOME_ROWS], marks[first:]
-        for row in range(len(some)):
-            some[row] = marked[row]
-        for at in range(0, len(parts), 2):
-            codes = array_at(parts[at] + 2 * first, len(some), np.uint16)
-            table = array_at(parts[at + 1], 1 << 16, np.int64)
-            for row in range(len(some)):
-                some[row] += table[codes[row]]
+@step
+def find_words(parts: ConstIntegers, marks: ConstBytes, first: int, out: Integers) -> None:
+    """Give the rows from the `first` on their marks, plus what some tables have for their codes."""
+    for row in range(len(out)):
+        out[row] = marks[np.uint64(first + row)]
+    for at in range(0, len(parts), 2):
+        codes = array_at(parts[at] + 2 * first, len(out), np.uint16)
+        table = array_at(parts[at + 1], 1 << 16, np.int64)
+        for row in range(len(out)):
+            out[row] += table[codes[row]]
 
 
 @kernel
 def merge_common(
-    words: ConstIntegers,
+    parts: ConstIntegers,
+    marks: ConstBytes,
     counts: ConstFloats,
+    room: Integers,
     known: Integers,
     sums: Floats,
     examples: Codes,
     rows: Codes,
     totals: Floats,
 ) -> int:
-    """Merge the words that come early, as common ones do. List the `rows` left, and count them.
+    """Merge rows whose words come early, as common ones do. List the `rows` left, and count them.
 
-    `totals` receives what each stands for, by any `counts`. Both have a place to spare. `known`,
-    `sums` and `examples` are a hash table that starts with -1 and 0, whose size is a power of two.
-    A word whose slot is taken stays unmerged, so that few rows need a branch.
+    For `find_words`, `parts` has the address of each one's codes and then that of its table.
+    `totals` receives what each row stands for, by any `counts`. Both have a place to spare.
+    `known`, `sums` and `examples` are a hash table, whose size is a power of two. A word whose slot
+    is taken stays unmerged, so that few rows need a branch.
     """
     size, mask = 0, len(known) - 1
-    for row in range(len(words)):
-        slot, count = np.uint64(mix(0, words[row]) & mask), counts[row] if len(counts) else 1.0
-        if known[slot] < 0:
-            known[slot], examples[slot] = words[row], row
-        is_known = known[slot] == words[row]
-        sums[slot] += count * is_known
-        rows[np.uint64(size)], totals[np.uint64(size)] = row, count
-        size += 1 - is_known
+    known[:], sums[:] = -1, 0
+    for first in range(0, len(marks), len(room)):
+        words = room[: len(marks) - first]
+        find_words(parts, marks, first, words)
+        for at in range(len(words)):
+            row, word = np.uint64(first + at), words[at]
+            slot, count = np.uint64(mix(0, word) & mask), counts[row] if len(counts) else 1.0
+            if known[slot] < 0:
+                known[slot], examples[slot] = word, row
+            is_known = known[slot] == word
+            sums[slot] += count * is_known
+            rows[np.uint64(size)], totals[np.uint64(size)] = row, count
+            size += 1 - is_known
     for place in range(len(known)):
         rows[np.uint64(size)], totals[np.uint64(size)] = examples[place], sums[place]
         size += known[place] >= 0

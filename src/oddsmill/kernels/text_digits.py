@@ -8,8 +8,10 @@ from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.dictionaries import LAST_CODE, code_page
 from oddsmill.kernels.vectors import prefer_wide_vectors
 
-# A block's codes and the rows that have a value take this room each.
-ROOM = layouts.BLOCK_ROWS + layouts.MARGIN
+# If one row in RARE has a value, or fewer, blocks are this long, so that many are fetched at once.
+LONG_BLOCK, RARE = 1 << 14, 64
+# A block's codes and its rows that have a value take this room each.
+ROOM = LONG_BLOCK + layouts.MARGIN
 # If at most one row in so many has a value, only those rows are visited.
 SELDOM = 16
 
@@ -24,6 +26,7 @@ def add_texts(
     used: Integers,
     recent: Integers,
     room: Codes,
+    are_rare: bool,
     unit: int,
     base: int,
     out: Shorts,
@@ -36,10 +39,11 @@ def add_texts(
     prefer_wide_vectors()
     vocabulary, rows, codes = (slots, values, spellings, used), room[:ROOM], room[ROOM:]
     scratch, block, factor, done = (rows, rows[:0], used[:0], recent), blocks[0], np.uint16(unit), 0
+    length = LONG_BLOCK if are_rare else layouts.BLOCK_ROWS
     for number in range(len(pages)):
         blocks[0] = page = pages[number]
-        for first in range(0, page["count"], layouts.BLOCK_ROWS):
-            count = min(page["count"] - first, layouts.BLOCK_ROWS)
+        for first in range(0, page["count"], length):
+            count = min(page["count"] - first, length)
             block["skip"], block["count"], block["nulls"] = page["skip"] + first, count, -1
             if code_page(block, scratch, vocabulary, codes) < 0 or used[LAST_CODE] >= base:
                 return done

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, Floats, Integers, allocate, filled
-from oddsmill.kernels.digits import find_words, merge_common, take_codes
+from oddsmill.kernels.arrays import Bytes, Floats, allocate
+from oddsmill.kernels.digits import SOME_ROWS, merge_common, take_codes
 from oddsmill.regression.rows import DISTINCT_SHARE, TRIED_ROWS
 from oddsmill.risks.design import Categories, combination_tables
 
@@ -23,18 +24,15 @@ def merge_repeats(
     parts = combination_tables(zip(factors.values(), sizes, strict=True))
     tables = [2 * table.astype(np.int64) for _, table in parts]
     given = [a.ctypes.data for (codes, _), t in zip(parts, tables, strict=True) for a in (codes, t)]
-
-    def first_words(count: int) -> Integers:
-        find_words(np.array(given), outcomes, words := allocate(count, np.int64))
-        return words
-
-    sample = np.sort(first_words(TRIED_ROWS))
-    if np.count_nonzero(np.diff(sample)) > DISTINCT_SHARE * len(sample):
-        return factors, outcomes, counts
-    slots = 2 << len(sample).bit_length()
-    room = filled(slots, -1, np.int64), filled(slots, 0), allocate(slots, np.int32)
+    slots = 2 << TRIED_ROWS.bit_length()
+    room: list[Any] = [np.empty(SOME_ROWS, np.int64)]
+    room += (allocate(slots, kind) for kind in (np.int64, np.float64, np.int32))
     rows, totals = (allocate(len(outcomes) + 1, kind) for kind in (np.int32, np.float64))
-    size = merge_common(first_words(len(outcomes)), counts, *room, rows, totals)
+    room += [rows, totals]
+    for some in (outcomes[:TRIED_ROWS], outcomes):
+        size = merge_common(np.array(given), some, counts, *room)
+        if size > DISTINCT_SHARE * len(some) and some is not outcomes:
+            return factors, outcomes, counts
     taken = {id(codes): allocate(size, np.uint16) for codes, _ in parts}
     for codes, _ in parts:
         take_codes(codes, rows, taken[id(codes)])

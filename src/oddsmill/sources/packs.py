@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from oddsmill.kernels.arrays import Bytes, Codes, Integers, Shorts, filled
+from oddsmill.kernels.arrays import Bytes, Codes, Integers, Shorts, allocate, filled
 from oddsmill.kernels.digits import add_digits
 from oddsmill.kernels.pages import dictionaries, layouts
-from oddsmill.kernels.text_digits import ROOM, add_texts
+from oddsmill.kernels.text_digits import RARE, ROOM, add_texts
 from oddsmill.sources.arrays import whole_pages
 from oddsmill.sources.encoded import BYTES_PER_VALUE
 from oddsmill.sources.source import Chunks
@@ -102,7 +102,8 @@ class Packs:
             used,
             self._recent,
         ]
-        given.append(np.empty(2 * ROOM, np.int32))
+        nulls = sum(chunk.null_count for chunk in chunks)
+        given += [allocate(2 * ROOM, np.int32), RARE * (self._rows - nulls) <= self._rows]
         # As a pack's highest digit it needs no base yet, and can be taken out again. The first rows
         # mostly show all of its values. If a later one does not fit, it gets a pack of its own.
         base = 2
@@ -112,7 +113,7 @@ class Packs:
             done = add_texts(*given, pack.size, room, pack.codes)  # type: ignore[call-arg]
             base = int(used[dictionaries.LAST_CODE]) + 1
             if done == self._rows and (texts := _spell(values[: base - 1], spellings)) is not None:
-                return Digit([None, *texts], any(chunk.null_count for chunk in chunks), pack)
+                return Digit([None, *texts], nulls > 0, pack)
             pack.codes[:done] %= pack.size
             if base <= room or not pack.bases:
                 return None
