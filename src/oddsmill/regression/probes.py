@@ -255,16 +255,17 @@ class Records(Summable):
             self.survey.run,
             zip(*summers(self.encoder.encoding, probes), strict=True),
         )
-        if len(held) < FIXED_WAYS:
-            halves = ((part[: len(part) // 2], part[len(part) // 2 :]) for part in held)
-            held = list(filter(None, itertools.chain.from_iterable(halves)))
+        # Rows that are read again are cut alike, so that no sum depends on which are held.
+        are_halved = len(held) + len(unheld) < FIXED_WAYS
+        held = [some for part in held for some in _cut(part, are_halved)]
         ways = min(-(-2 * run.settings.workers // max(len(held), 1)), len(every))
         edges = [len(every) * way // ways for way in range(ways + 1)]
         tasks = list(itertools.product(held, (every[a:b] for a, b in itertools.pairwise(edges))))
         cells = len(probes) * sum(rows.cells for part in held for rows in part)
         each: Any = run.executor.map if tasks[1:] and cells > FEW_CELLS else map
         parts = each(lambda task: [summer.total(task[0]) for summer in task[1]], tasks)
-        read = self.survey.each(functools.partial(_sum_read, self.encoder, every), unheld)
+        work = functools.partial(_sum_read, self.encoder, every, are_halved)
+        read = self.survey.each(work, unheld)
         found = itertools.chain.from_iterable(itertools.chain(parts, read))
         totals = [summer.zeros() for summer in every]
         for total, more in zip(itertools.cycle(totals), found):
@@ -298,8 +299,13 @@ def _within_limit(parts: Iterable[list[Rows]]) -> Iterator[list[Rows]]:
         yield part
 
 
+def _cut(part: list[Rows], is_halved: bool) -> list[list[Rows]]:
+    half = len(part) // 2 * is_halved
+    return [part[:half], part[half:]] if half else [part]
+
+
 def _sum_read(
-    encoder: Encoder, every: Sequence[Summer], seen: Observations, *_: Any
+    encoder: Encoder, every: Sequence[Summer], is_halved: bool, seen: Observations, *_: Any
 ) -> list[Floats]:
-    part = _packed(encoder, True, seen)
-    return [summer.total(part) for summer in every]
+    parts = _cut(_packed(encoder, True, seen), is_halved)
+    return [summer.total(part) for part in parts for summer in every]

@@ -31,7 +31,7 @@ def merge_repeats(
     room += [rows, totals]
     for some in (outcomes[:TRIED_ROWS], outcomes):
         size = merge_common(np.array(given), some, counts, *room)
-        if size > DISTINCT_SHARE * len(some) and some is not outcomes:
+        if some is not outcomes and size > DISTINCT_SHARE * TRIED_ROWS:
             return factors, outcomes, counts
     taken = {id(codes): allocate(size, np.uint16) for codes, _ in parts}
     for codes, _ in parts:
