@@ -48,7 +48,7 @@ def read_dates(texts: pl.Series, has_serials: bool = True) -> pl.DataFrame:
     day = pl.first().str.head(10).str.to_date("%Y-%m-%d", strict=False)
     time = pl.first().str.slice(11).str.to_time("%H:%M:%S", strict=False)
     time = time.fill_null(datetime.time()).cast(pl.Duration("us"))
-    read = iso.select(dmy=day, mdy=day, time=time, zoned=False)
+    read = iso.select_seq(dmy=day, mdy=day, time=time, zoned=False)
     rest = (read["dmy"].is_null() & texts.is_not_null()).arg_true()
     for at in range(0, len(rest), AT_ONCE):
         rows = rest.slice(at, AT_ONCE)
@@ -83,7 +83,7 @@ def _read_any_spelling(texts: pl.Series, has_serials: bool) -> pl.DataFrame:
 def order_signs(dates: pl.DataFrame) -> pl.DataFrame:
     """Flag the dates that need each order, and those that read in "either"."""
     first, second = map(pl.col, ORDERS)
-    return dates.select(
+    return dates.select_seq(
         dmy=first.is_not_null() & second.is_null(),
         mdy=second.is_not_null() & first.is_null(),
         either=first != second,

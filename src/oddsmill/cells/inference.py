@@ -127,7 +127,7 @@ class Inspection:
         )
         signs = numbers.mark_signs(stack.values)
         has_fraction = (numbers.to_floats(plain) % 1 != 0) | signs[numbers.DOUBTFUL]
-        self._note(has_fractions=stack.holds(has_fraction.fill_null(False)))
+        self._note(has_fractions=stack.holds(has_fraction.eq_missing(True)))
         self.signs.append((stack, signs))
 
     def _find_dates(self, stack: Stack, free: set[str], declared: set[str]) -> None:

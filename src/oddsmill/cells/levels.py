@@ -38,8 +38,10 @@ def keys_of(cells: pl.Series) -> pl.Series:
 
 def find_words(texts: pl.Series, words: Collection[str]) -> pl.Series:
     """Return the rows that hold these words, in any letter case."""
-    # Long texts, such as ids, are not worth lowering.
-    short = (texts.str.len_chars() <= max(map(len, words), default=0)).arg_true()
+    # Long texts, such as ids, are not worth lowering. Bytes need no counting, unlike letters.
+    # Lowering shortens no ASCII, but makes a k of the kelvin sign.
+    most = max((len(w) * (1 if w.isascii() and "k" not in w else 4) for w in words), default=0)
+    short = (texts.str.len_bytes() <= most).arg_true()
     is_word = pl.first().str.to_lowercase().is_in(list(words))
     return short.filter(texts.gather(short).to_frame().select_seq(is_word).to_series())
 

@@ -41,7 +41,7 @@ def mark_signs(cells: pl.Series) -> pl.DataFrame:
     """Flag, under each mark, the cells that can only use it for decimals, and the doubtful ones."""
     text, is_ambiguous = pl.first(), pl.col("ambiguous")
     frame = _replaced(cells, _are_unread(cells), _cleaned).to_frame("text")
-    return frame.with_columns(ambiguous=text.str.contains(AMBIGUOUS)).select(
+    return frame.with_columns(ambiguous=text.str.contains(AMBIGUOUS)).select_seq(
         *((text.str.contains(_with_mark(m)) & ~is_ambiguous).alias(m) for m in MARKS),
         is_ambiguous.alias(DOUBTFUL),
         (is_ambiguous & text.str.contains(COMMA, literal=True)).alias(DOUBTFUL_COMMA),
@@ -69,7 +69,7 @@ def plain_numbers(cells: pl.Series, mark: str = POINT) -> pl.Series:
 
 
 def _are_unread(cells: pl.Series) -> pl.Series:
-    return to_floats(cells).is_nan().fill_null(True) & cells.is_not_null()
+    return to_floats(cells).is_nan().ne_missing(False) & cells.is_not_null()
 
 
 def _replaced(

@@ -41,15 +41,16 @@ class Stack:
     def head(self, count: int) -> "Stack":
         """Keep the first values of each column."""
         starts = self.starts()
-        return self.where(
-            np.arange(len(self.owners)) < (starts[:-1] + count).repeat(np.diff(starts))
-        )
+        rows = starts[:-1, None] + np.arange(count)
+        rows = rows[rows < starts[1:, None]]
+        return Stack(self.names, self.values.gather(rows), self.owners[rows], self.places[rows])
 
     def count(self, is_counted: Any = None) -> dict[str, int]:
         """Count the values of each column, or only some."""
-        owners = self.owners if is_counted is None else self.owners[np.asarray(is_counted)]
-        counts = np.bincount(owners, minlength=len(self.names))
-        return dict(zip(self.names, counts.tolist(), strict=True))
+        ends = self.starts()
+        if is_counted is not None:
+            ends = np.flatnonzero(np.asarray(is_counted)).searchsorted(ends)
+        return dict(zip(self.names, np.diff(ends).tolist(), strict=True))
 
     def holds(self, is_sought: Any) -> dict[str, bool]:
         return {name: count > 0 for name, count in self.count(is_sought).items()}

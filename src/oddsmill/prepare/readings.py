@@ -1,6 +1,7 @@
 """How each column of text is read, given what its values were seen to be."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
@@ -89,6 +90,10 @@ class Reading:
         return pl.DataFrame({"text": texts, "typed": typed, "is_wrong": is_wrong})
 
 
+# The plans of many files are compared, and one object equals itself at once.
+_shared_reading = functools.cache(Reading)
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that decides how rows are converted. `readings` go by file, then by column."""
@@ -124,11 +129,13 @@ class Planner:
             if count > 1:
                 raise InputError(f"Splitting would give a second column {name!r}. Rename one.")
         readings = {}
-        for source in sources:
-            held = {*self._naming.of[source.layout].values(), *self._naming.optional}
-            of_file = readings[source.name] = {c: usual[c] for c in usual if c in held}
-            for column, signs in contents.signs.get(source.name, {}).items():
-                of_file[column] = self._settled(usual[column], column, signs, source, is_guess)
+        for layout, alike in itertools.groupby(sources, lambda source: source.layout):
+            held = {*self._naming.of[layout].values(), *self._naming.optional}
+            of_layout = {column: usual[column] for column in usual if column in held}
+            for source in alike:
+                of_file = readings[source.name] = of_layout.copy()
+                for column, signs in contents.signs.get(source.name, {}).items():
+                    of_file[column] = self._settled(usual[column], column, signs, source, is_guess)
         return Plan(readings, contents.descriptors)
 
     def doubts(self, contents: Contents) -> Iterator[str]:
@@ -150,7 +157,7 @@ class Planner:
         blanks = DASHES | NULL_WORDS
         if kind == "text":
             blanks = frozenset() if recipe.blank is not None or evidence.dash_is_level else DASHES
-        return Reading(
+        return _shared_reading(
             kind,
             _stored_type(kind, evidence),
             blanks,
@@ -169,7 +176,8 @@ class Planner:
         if usual.kind == "date" and not self._recipe.date_order:
             is_open = "either" in signs and signs.isdisjoint(dates.ORDERS)
             of_file = source.date_orders if is_open and not is_guess else set()
-            return replace(usual, order=dates.settle_order(signs, of_file, column, source.name))
+            if (order := dates.settle_order(signs, of_file, column, source.name)) != usual.order:
+                return replace(usual, order=order)
         return usual
 
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 from oddsmill.errors import InputError
 from oddsmill.kernels import csv_records
 from oddsmill.kernels.arrays import Bytes, Integers, allocate
+from oddsmill.kernels.pages.gathering import is_ascii
 from oddsmill.model.documents import to_text
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
@@ -98,9 +99,9 @@ class TextFile(FileSource):
 
     def row_bytes(self, kept: Sequence[str]) -> Sequence[int]:
         """Whole lines are read, whichever columns are kept."""
-        lines = np.diff(self._offsets) // np.diff(self.bounds).clip(1)
-        cell = LEAST_CELL_BYTES + len(self.names) // COLUMNS_PER_BYTE
-        return list(lines.clip(cell * len(self.names)).tolist())
+        least = (LEAST_CELL_BYTES + len(self.names) // COLUMNS_PER_BYTE) * len(self.names)
+        blocks = zip(*map(itertools.pairwise, (self._offsets, self.bounds)), strict=True)
+        return [max((b - a) // max(stop - start, 1), least) for (a, b), (start, stop) in blocks]
 
     def _open_text(self) -> pa.NativeFile:
         if self._sheet:
@@ -192,31 +193,41 @@ class TextFile(FileSource):
         last = is_read = has_headers = False
         end = self._offsets[0]
         while not last:
-            start, rest = self._offsets[-1], ahead[end:]
-            ahead[: len(rest)] = rest
-            del ahead[len(rest) + file.readinto(memoryview(ahead)[len(rest) :]) :]
+            start, size = self._offsets[-1], max(len(ahead) - end, 0)
+            with memoryview(ahead) as view:
+                view[:size] = view[end:]
+                size += file.readinto(view[size:])
+            del ahead[size:]
             # A footer must be seen whole before a block takes any of it.
             if not is_read and (is_read := len(ahead) < BLOCK_BYTES + FOOTER_BYTES):
                 del ahead[len(ahead) - self._footer_bytes(ahead) :]
-            last = len(ahead) <= BLOCK_BYTES
+            last = (size := len(ahead)) <= BLOCK_BYTES
             text = self._without_headers(ahead)
             has_headers |= text is not ahead and text != ahead
-            text = text + b"\n" if last else text
+            text += b"\n" * last
             verdict, end, records = self._scan(np.frombuffer(text, np.uint8)[: BLOCK_BYTES + last])
             unfinished = text[end:].strip() if last else end == 0
             if verdict != csv_records.SOUND or unfinished:
                 raise self._misshapen(start + end, verdict)
             self.bounds.append(self.rows + records)
-            self._offsets.append(start + min(end, len(ahead)))
+            self._offsets.append(start + min(end, size))
         if has_headers:
             self._note("repeats its header, which was passed over.")
         else:
             self._repeated = b""  # so that no read looks for it again
-        last_line = text.rfind(b"\n", 0, len(text.rstrip(f" \r\n{self._separator}".encode()))) + 1
-        if self.rows > 1 and len(self.names) > 1 and TOTAL.match(to_text(bytes(text[last_line:]))):
+        if self.rows > 1 and len(self.names) > 1 and TOTAL.match(self._last_line(text)):
             raise InputError(
                 f"{self.name} ends with a row of totals, which is no record. Remove it."
             )
+
+    def _last_line(self, text: bytearray) -> str:
+        """Return all from the last line that is not blank. A copy of the text would cost more."""
+        start, blanks = len(text), f" \r\n{self._separator}".encode()
+        while start:
+            end, start = start, text.rfind(b"\n", 0, start - 1) + 1
+            if text[start:end].strip(blanks):
+                break
+        return to_text(bytes(text[start:]))
 
     def _without_headers(self, text: bytearray) -> bytearray:
         """Exports that were joined repeat their header. Spaces in its place keep the offsets."""
@@ -276,6 +287,8 @@ def _decoded(lines: list[bytes]) -> list[str]:
 
 def _is_utf8(text: Bytes, offsets: Integers) -> bool:
     """pyarrow checks without copying, and lets other threads run."""
+    if is_ascii(text):
+        return True
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
     try:
         pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers).validate(full=True)

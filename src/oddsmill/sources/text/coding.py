@@ -12,6 +12,7 @@ import pyarrow as pa
 from oddsmill.cells.stacks import Stack
 from oddsmill.kernels import csv_records
 from oddsmill.kernels.arrays import Bytes, Codes, allocate, filled
+from oddsmill.sources.new_arrays import number_array
 from oddsmill.sources.wrapped import to_series
 from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import compute
@@ -46,11 +47,13 @@ class CodedCells:
         bits = np.zeros(len(self.stack.values), np.uint8)
         for part, flags in shown:
             for flag in flags:
-                bits[part.places[flag.fill_null(False).to_numpy()]] |= 1 << names.index(flag.name)
+                bits[part.places[flag.arg_true().to_numpy()]] |= 1 << names.index(flag.name)
         found: list[dict[str, set[str]]] = [{} for _ in self.bounds[1:]]
-        for column, of_values in self.stack.split(pl.Series(bits)).items():
-            if of_values.max():
-                of_rows = of_values.to_numpy().take(self.codes[column])
+        for column, of_values in zip(
+            self.stack.names, np.split(bits, self.stack.starts()[1:-1]), strict=True
+        ):
+            if of_values.any():
+                of_rows = of_values.take(self.codes[column])
                 of_pieces = np.bitwise_or.reduceat(of_rows, self.bounds[:-1]).tolist()
                 for piece, held in zip(found, of_pieces, strict=True):
                     piece[column] = {name for bit, name in enumerate(names) if held >> bit & 1}
@@ -144,4 +147,4 @@ def by_row(values: pl.Series, codes: Codes, may_be_coded: bool) -> pa.Array:
     if len(values) == len(codes) and (codes[1:] > codes[:-1]).all():
         return array
     # Given a NumPy array, pyarrow would import pandas.
-    return compute.call_function("take", [array, pl.Series(codes).to_arrow()])
+    return compute.call_function("take", [array, number_array(codes)])
