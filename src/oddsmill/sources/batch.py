@@ -20,6 +20,7 @@ from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.faults import Faults
 from oddsmill.sources.kept import cast_kept
 from oddsmill.sources.packs import Packs
+from oddsmill.sources.parquet.categories import has_codes, read_codes
 from oddsmill.sources.parquet.decoder import CONVERTED, NO_PAGES, PageDecoder
 from oddsmill.sources.partitions import CODE_BYTES, Partition
 from oddsmill.sources.source import Chunks, Needs, Piece, Use
@@ -209,7 +210,11 @@ class Batch:
         is_text = self.partition.kinds.get(column) == TEXT
         if column in self.arrays:
             return self.partition.rows * CODE_BYTES * is_text
-        return self.partition.rows * (TEXT_CELL if is_text else OTHER_CELL) // READ_SHARE
+        cell = CODE_BYTES if self._has_codes(use) else TEXT_CELL if is_text else OTHER_CELL
+        return self.partition.rows * cell // READ_SHARE
+
+    def _has_codes(self, use: Use) -> bool:
+        return use.as_levels and has_codes(self.partition, use.column)
 
     def _load(self, uses: Sequence[Use]) -> Encoded:
         kinds = self.partition.kinds
@@ -227,6 +232,10 @@ class Batch:
             coded = None if use.as_levels else self._coded.get(use.column)
             if isinstance(coded, pa.DictionaryArray):
                 chunks[use] = [arrays.with_numbers(use.column, coded)]
+        if names := [use.column for use in others if self._has_codes(use)]:
+            with stage("read"):
+                self.pages.check(names)
+                chunks |= {Use(n, True): c for n, c in read_codes(self.partition, names).items()}
         read = self._read([use.column for use in others if use not in chunks])
         for use in (use for use in others if use not in chunks):
             self._converted += [use.column] * (use.column in held)

@@ -9,7 +9,7 @@ import pytest
 
 from oddsmill.sources import partitions as partitions
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.parquet import decoder, listing
+from oddsmill.sources.parquet import categories, decoder, listing
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from tests import samples, twins
@@ -67,6 +67,7 @@ def test_random_tables_give_the_same_bits_and_rejects(tmp_path, monkeypatch, wri
         write(table, tmp_path / "a.parquet", writer, codec, generator)
         workers = int(generator.choice([1, 1, 5]))
         monkeypatch.setattr(decoder, "STREAMED_CHUNK", (0, 1000, 1 << 30)[seed % 3])
+        monkeypatch.setattr(categories, "FEWEST_ROWS", (1, 1 << 16)[seed % 2])
         run = assert_decoders_agree(tmp_path, samples.model(*terms), workers=workers, keep=keep)
         assert_as_the_twin(run, table, terms, keep)
         on_pages += run.summary.column_chunks["pages"]

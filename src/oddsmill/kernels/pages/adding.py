@@ -14,15 +14,17 @@ from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import add_chosen, add_four, address_of, array_at, shuffles_floats
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bending import bend
-from oddsmill.kernels.pages.bits import find_bits, find_rows, rows_inside
+from oddsmill.kernels.pages.bits import find_bits, find_rows, rows_inside, starts_blank
 from oddsmill.kernels.pages.blanks import count_cells, fill_blanks
 from oddsmill.kernels.pages.cells import (
+    are_below,
     cells_at,
     convert,
     is_arrow,
     read_arrow_indices,
     read_floats,
     read_indices,
+    read_integers,
 )
 from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
 from oddsmill.kernels.pages.opening import fetch
@@ -250,6 +252,13 @@ def list_busy_rows(term: Record, page: Record, coded: Table, table: Table, scrat
         for index in range(filled):
             codes[index] = cells[np.uint32(rows[index] if is_arrow(page) else index)]
         return filled
+    if page["kind"] == layouts.INDICES and term["form"] == layouts.LEVELS and is_idle(coded, 0):
+        filled = find_rows(page, False, rows) if starts_blank(page) else count
+        if not (0 <= 4 * filled < count and read_integers(page, count, codes, codes)):
+            return -1
+        for index in range(filled):
+            codes[index] = codes[np.uint32(rows[index])]
+        return filled if are_below(codes[:filled], entries) else -1
     data, usual = array_at(page["at"], page["size"], np.uint8), NO_INDEX
     # A sample is picked from the indices of every row.
     is_sampled = term["sampled_page"] < term["end_page"]

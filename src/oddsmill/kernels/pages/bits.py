@@ -101,6 +101,18 @@ def find_rows(page: Record, blank: bool, rows: Codes) -> int:
 
 
 @step
+def starts_blank(page: Record) -> bool:
+    """Tell whether at least half of the first rows in an Arrow array's bitmap are blank."""
+    if page["levels"] != layouts.BITMAP:
+        return False
+    count = min(page["count"], 16)
+    word = read_bits(
+        array_at(page["levels_at"], page["levels_size"], np.uint8), page["skip"], count
+    )
+    return bool(2 * (SET_BIT_COUNTS[word & 0xFF] + SET_BIT_COUNTS[word >> 8]) <= count)
+
+
+@step
 def rows_inside(rows: Codes, found: int, page: Record, size: int) -> tuple[int, int]:
     """Return the span of the rows found that lie in a partition of `size` rows."""
     low, high = -page["first_row"], size - page["first_row"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstBytes, ConstCodes, Floats, Integers, Record
 from oddsmill.kernels.compile import kernel, routine, step
-from oddsmill.kernels.machine import address_of, array_at, copy_bytes, load
+from oddsmill.kernels.machine import address_of, array_at, copy_bytes, load, trailing_zeros
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows, rows_inside
 from oddsmill.kernels.pages.blanks import count_cells, fill_blanks
@@ -20,7 +20,7 @@ from oddsmill.kernels.pages.cells import (
     read_indices,
     read_integers,
 )
-from oddsmill.kernels.pages.hybrid_runs import NO_INDEX
+from oddsmill.kernels.pages.hybrid_runs import NO_INDEX, read_bits
 from oddsmill.kernels.pages.opening import fetch, fetch_levels
 from oddsmill.kernels.vectors import prefetch
 
@@ -125,6 +125,17 @@ def list_blanks(out: Codes, pages: layouts.Pages, rows: Codes) -> int:
 def clear_bits(bitmap: Bytes, rows: ConstCodes) -> None:
     for row in rows:
         bitmap[row >> 3] &= ~(1 << (row & 7))
+
+
+@kernel
+def spread_codes(codes: ConstCodes, bitmap: ConstBytes, skip: int, out: Codes) -> None:
+    """Put the codes, in order, at the places of the set bits from `skip` on."""
+    done = 0
+    for start in range(skip, len(out), 32):
+        word = read_bits(bitmap, start, min(len(out) - start, 32))
+        while word and done < len(codes):
+            out[np.uint64(start + trailing_zeros(word))] = codes[np.uint64(done)]
+            word, done = word & (word - 1), done + 1
 
 
 @step

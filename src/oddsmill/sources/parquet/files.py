@@ -142,7 +142,7 @@ class ParquetSource(FileSource):
     def read(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
         found: dict[str, pl.Series] = {}
         with self.reading():
-            if scanned := [column for column in columns if self._suits_polars(column)]:
+            if scanned := [column for column in columns if self.suits_polars(column)]:
                 # Polars lacks a few types and encodings, and refuses some footers that are sound.
                 with contextlib.suppress(pl.exceptions.ComputeError):
                     found = self._scanned(scanned, start, stop).to_dict()
@@ -161,7 +161,7 @@ class ParquetSource(FileSource):
         is_plain &= all(
             a.stop == a.source.rows and not b.start for a, b in itertools.pairwise(pieces)
         )
-        if pieces[1:] and is_plain and all(s._suits_polars(c) for s in ends for c in columns):
+        if pieces[1:] and is_plain and all(s.suits_polars(c) for s in ends for c in columns):
             paths = [cast(ParquetSource, source)._path(columns, *rows) for source, *rows in pieces]
             rows, lazy = sum(p.rows for p in pieces), scan(paths)
             # After a failure, reading the files one by one names the one at fault.
@@ -199,17 +199,23 @@ class ParquetSource(FileSource):
         is_long = (self.facts[:, :, listing.FULL_SIZE] > listing.LONGEST_CHUNK).any(axis=0)
         return set(itertools.compress(self.layout.owners, np.ravel(is_long)))
 
-    def _suits_polars(self, column: str) -> bool:
+    def suits_polars(self, column: str) -> bool:
         is_paged = column in self.layout.old_times or column in self.long_columns
         return self.layout.suits_polars and not is_paged
+
+    @contextlib.contextmanager
+    def scanning(self, columns: Sequence[str], start: int, stop: int) -> Iterator[pl.LazyFrame]:
+        """Yield a query for some rows. Bytes that were fetched for it are held meanwhile."""
+        path = self._path(columns, start, stop)
+        lazy = _kept_scan(path, self) if len(self.bounds) > LONG_FOOTER else scan([path])
+        yield lazy.select(columns).slice(start, stop - start)
 
     def _path(self, columns: Sequence[str], start: int, stop: int) -> str:
         return self.on_disk(self.extents(columns, self.blocks(start, stop)))
 
     def _scanned(self, columns: Sequence[str], start: int, stop: int) -> pl.DataFrame:
-        path = self._path(columns, start, stop)
-        lazy = _kept_scan(path, self) if len(self.bounds) > LONG_FOOTER else scan([path])
-        return lazy.select(columns).slice(start, stop - start).collect()
+        with self.scanning(columns, start, stop) as lazy:
+            return lazy.collect()
 
     def _refuse_nanoseconds(self, times: pl.Series, start: int, stop: int) -> None:
         if self.layout.suits_polars and times.dtype == pl.Datetime:
