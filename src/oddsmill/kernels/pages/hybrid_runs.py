@@ -11,6 +11,7 @@ from oddsmill.kernels.arrays import Codes, ConstBytes
 from oddsmill.kernels.compile import routine, step
 from oddsmill.kernels.machine import load, store_eight, unpack_eight
 from oddsmill.kernels.pages.thrift import read_varint
+from oddsmill.kernels.pages.wide_fields import WIDE_BYTES, unpack_wide
 
 EIGHT_ROWS, EIGHT_ZEROS = np.arange(8, dtype=np.int32), np.zeros(8, np.int32)
 # Four values of this width fit in one word.
@@ -52,6 +53,11 @@ def unpack(data: ConstBytes, at: int, width: int, count: int, out: Codes, place:
             done, at = done + 8, at + width
         while at < end:
             unpack_eight(out, place + done, data, at, width, 8)
+            done, at = done + 8, at + width
+    else:
+        end = min(at + ((count + 7) >> 3) * width, len(data) - WIDE_BYTES)
+        while at < end:
+            unpack_wide(out, place + done, data, at, width)
             done, at = done + 8, at + width
     for rest in range(count - done):
         out[np.uint64(place + done + rest)] = read_bits(data, 8 * at + rest * width, width)
