@@ -29,8 +29,8 @@ import pyarrow.parquet as pq
 
 import oddsmill
 from oddsmill.sources import partitions
+from oddsmill.sources.parquet import categories, listing
 from oddsmill.sources.parquet import decoder as page_decoder
-from oddsmill.sources.parquet import listing
 
 ROWS = 700
 HANG_SECONDS, COMPILING_SECONDS = 120, 600  # the first mutant also compiles the kernels
@@ -127,11 +127,12 @@ def build_model() -> oddsmill.Model:
 
 def risks(path: Path, model: oddsmill.Model, decoder: str, number: int) -> pl.DataFrame | None:
     """Return the risks and the kept columns, or None for an error that names the file."""
-    # Some mutants have their row groups cut between partitions, some have columns kept, and
-    # some are streamed.
+    # Some mutants have their row groups cut between partitions, some have columns kept, some
+    # are streamed, and Polars reads the levels of some as codes.
     partitions.FEWEST_ROWS = 250 if number % 5 == 0 else ROWS
     listing.SMALL_CHUNK = listing.NARROWED_CHUNK = 100 if number % 10 < 2 else listing.SMALL_GAP
     page_decoder.STREAMED_CHUNK = 0 if number % 10 in (1, 4, 7, 8) else 1 << 30
+    categories.FEWEST_ROWS = 1 if number % 10 in (0, 1, 3, 6) else 1 << 30
     options = {"keep": KEPT * (number % 2), "workers": 3, "max_rejected": 1}
     try:
         run = oddsmill.score(path, model=model, decoder=decoder, details=True, **options)

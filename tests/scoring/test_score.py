@@ -99,7 +99,7 @@ def test_many_slopes_equal_the_twin_and_blame_the_first_bad_column():
     assert run.rejected["column"].to_pylist() == ["c", "i", "f"]
 
 
-@pytest.mark.parametrize(("held", "reads"), [(9, 9), (4, 14)])
+@pytest.mark.parametrize(("held", "reads"), [(18, 9), (8, 14)])
 def test_models_share_one_read_while_memory_allows(tmp_path, monkeypatch, held, reads):
     frame = pl.DataFrame(
         np.random.default_rng(0).normal(size=(50, 9)), list("abcdefghi"), orient="row"

@@ -12,6 +12,7 @@ import pytest
 
 import oddsmill
 from oddsmill import InputError
+from oddsmill.sources import arrays
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.source import Needs, Use
@@ -50,8 +51,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_random_tables_give_the_bits_rejects_and_counts_of_parquet(tmp_path, form):
+def test_random_tables_give_the_bits_rejects_and_counts_of_parquet(tmp_path, monkeypatch, form):
     for seed, rows in enumerate([1, 9, 700, 5000, 5000, 9000]):
+        monkeypatch.setattr(arrays, "PAGE_ROWS", (6000, 2048)[seed % 3 == 0])
         table, terms, keep = random_table(np.random.default_rng([seed, len(form)]), rows)
         table = table.append_column("site", pa.array(np.arange(rows) % 3))
         pq.write_table(table, tmp_path / "a.parquet")

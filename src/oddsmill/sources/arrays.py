@@ -39,6 +39,8 @@ DICTIONARY = pa.dictionary(pa.int8(), pa.string()).id
 # As levels, these are coded by the integers that they are stored as.
 STORED_AS_INTEGERS = {*CATEGORIES, "Date", "Datetime", "Time"}
 MOST_CHUNKS = 32
+# Memory delivers longer stretches faster, and the log-odds of this many rows still stay in cache.
+PAGE_ROWS = 1 << 14
 # Python looks at each value of a dictionary, which pays only if few are unused.
 SPARE_ENTRIES = 256
 
@@ -97,7 +99,7 @@ def whole_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pag
 
 def list_pages(columns: Sequence[Chunks], held: list[Any]) -> tuple[layouts.Pages, list[int]]:
     """Do as `whole_pages`, and cut each array into blocks."""
-    (pages, firsts), block = whole_pages(columns, held), layouts.BLOCK_ROWS
+    (pages, firsts), block = whole_pages(columns, held), PAGE_ROWS
     if pages["count"].max(initial=0) <= block:
         return pages, firsts
     is_cut = pages["kind"] != layouts.DICTIONARY

@@ -39,9 +39,10 @@ from oddsmill.system.stages import stage
 
 # Columns are loaded in groups, so that memory does not grow with a model's width. Pages are best
 # used while they are in the cache, and each call to Polars has a price.
-GROUP_BYTES, READ_SHARE, STREAMED_SHARE = 8 << 20, 4, 8
+GROUP_BYTES, READ_SHARE, STREAMED_SHARE = 8 << 20, 8, 8
 TEXT_CELL, OTHER_CELL = 16, 8
 # Groups that a later model may need are held up to here, and past it are read again.
+# Half as many are held once Polars reads some, since its groups are large.
 MOST_GROUPS = 4
 # So many rows repay reading each label that is Arrow's text by itself.
 PACKED_ROWS = 1 << 15
@@ -66,6 +67,7 @@ class Batch:
         self.faults = Faults(partition.rows)
         self.pages = PageDecoder(partition, use_pages)
         self._loaded: list[Encoded] = []
+        self._most_groups = MOST_GROUPS
         self._converted: list[str] = []
         # A label is asked for once, unlike a term's column, which a later model may need too.
         self._spent: set[Use] = set()
@@ -85,7 +87,7 @@ class Batch:
                 return encoded
         group = next((group for group in self._groups if use in group), [use])
         kept = (e for e in self._loaded if not self._spent.issuperset(e.columns))
-        self._loaded = list(kept)[-MOST_GROUPS + 1 :]
+        self._loaded = list(kept)[1 - self._most_groups :]
         self._loaded.append(self._load(group))
         return self._loaded[-1]
 
@@ -232,6 +234,8 @@ class Batch:
             coded = None if use.as_levels else self._coded.get(use.column)
             if isinstance(coded, pa.DictionaryArray):
                 chunks[use] = [arrays.with_numbers(use.column, coded)]
+        if any(use not in chunks for use in others):
+            self._most_groups = MOST_GROUPS // 2
         if names := [use.column for use in others if self._has_codes(use)]:
             with stage("read"):
                 self.pages.check(names)

@@ -152,3 +152,15 @@ def test_every_usable_column_of_those_files_scores_as_pyarrow_reads_it(public_da
             )
             found = samples.risks(path, model=samples.model(term), decoder=name)
             assert found == samples.close(expected), (path.name, field.name)
+
+
+@pytest.mark.parametrize("entries", [70_000, 140_000, 1_100_000])
+def test_indices_of_over_sixteen_bits_lead_to_their_values(tmp_path, entries):
+    numbers = np.random.default_rng(0).integers(entries, size=2 * entries)
+    numbers[:entries] = np.arange(entries)
+    table = pa.table({"x": numbers.astype(np.float32)})
+    options = {"dictionary_pagesize_limit": 1 << 24, "row_group_size": len(table)}
+    pq.write_table(table, tmp_path / "a.parquet", **options)
+    run = samples.run(tmp_path, model=samples.model({"column": "x", "slope": 1e-6}), keep="x")
+    assert run.summary.column_chunks["polars"] == 0
+    assert run.table["x"].equals(table["x"])

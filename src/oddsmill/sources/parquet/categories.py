@@ -34,7 +34,7 @@ def has_codes(partition: Partition, column: str) -> bool:
 
 def read_codes(partition: Partition, columns: Sequence[str]) -> dict[str, Chunks]:
     """Return dictionary arrays; or nothing after a failure, which a plain read then explains."""
-    found: dict[str, Chunks] = {column: [] for column in columns}
+    found: dict[str, list[pa.Array]] = {column: [] for column in columns}
     try:
         for source, start, stop in partition.pieces:
             with cast(ParquetSource, source).scanning(columns, start, stop) as lazy:
