@@ -200,3 +200,28 @@ def test_text_that_is_not_utf_8_is_refused(tmp_path, keep):
     model = samples.model({"column": "y" if keep else "x", "levels": {"a": 0}})
     with pytest.raises(InputError, match=r"'x' of .*a\.parquet is not UTF-8"):
         oddsmill.score(tmp_path, model=model, keep=keep)
+
+
+def byte_indices(indices, entries):
+    """Return a frame of such indices, and a model with an effect for each entry."""
+    levels = {f"level {number}": number / 7 - 2 for number in range(entries)}
+    column = pa.DictionaryArray.from_arrays(indices, list(levels), safe=False)
+    return pa.table({"x": column}), samples.model({"column": "x", "levels": levels})
+
+
+@pytest.mark.parametrize("entries", [1, 8, 9, 16, 17, 32, 33, 127])
+@pytest.mark.parametrize("kind", [np.int8, np.uint8])
+def test_indices_of_one_byte_get_the_effects_of_their_entries(kind, entries):
+    indices = np.random.default_rng(0).integers(entries, size=9003).astype(kind)
+    frame, model = byte_indices(indices, entries)
+    expected = [twins.logistic(index / 7 - 2) for index in indices[5:].tolist()]
+    assert samples.risks(frame[5:], model=model) == samples.close(expected)
+
+
+@pytest.mark.parametrize("index", [5, 8, -1])
+def test_an_index_of_one_byte_that_has_no_entry_is_refused(index):
+    indices = np.zeros(300, np.int8)
+    indices[100] = index
+    frame, model = byte_indices(indices, 5)
+    with pytest.raises(InputError):
+        samples.run(frame, model=model)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers, Record
+from oddsmill.kernels.byte_indices import add_bytes, takes_bytes
 from oddsmill.kernels.compile import kernel, routine, step
 from oddsmill.kernels.machine import address_of, array_at
 from oddsmill.kernels.pages import layouts
@@ -57,9 +58,11 @@ def add_coded(total: Floats, codes: Codes, effects: Floats, size: int) -> None:
 def add_indices(total: Floats, page: Record, table: Floats, entries: int, scratch: Any) -> bool:
     """Return whether the page is sound."""
     (rows, codes, _), size = scratch, len(total) * layouts.CELL_SIZES[page["type"]]
+    nulls, at = find_rows(page, True, rows), cells_at(page, len(total))
+    if at and not nulls and size == len(total) and takes_bytes(entries):
+        return add_bytes(total, array_at(at, size, np.uint8), table, entries)
     for line in range(size, 2 * size, layouts.LINE):
         prefetch(cells_at(page, 0) + line)
-    nulls = find_rows(page, True, rows)
     if not read_arrow_indices(page, entries, codes, rows, nulls):
         return False
     add_coded(total, codes, table, entries + (nulls > 0))
