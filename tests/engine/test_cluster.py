@@ -189,6 +189,7 @@ def test_a_worker_that_is_killed_midway_changes_nothing(client, store, tmp_path,
             os.kill(workers.pop(), signal.SIGKILL)
 
     monkeypatch.setattr(ledger.Ledger, "record", kill_once)
+    monkeypatch.setattr(ledger, "SHARED_ROWS", 1000)  # so that tasks are left at the kill
     remote = samples.run(store, out=tmp_path, keep="id", executor=client)
     assert len(workers) == 1
     assert remote.table.equals(samples.run(store, keep="id").table)

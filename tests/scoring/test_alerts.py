@@ -110,11 +110,10 @@ def test_a_file_that_is_sent_twice_is_named(nights, name):
     assert nights.run() == []
 
 
-def test_a_copy_is_seen_among_files_that_share_parts(empty, monkeypatch):
-    monkeypatch.setattr("oddsmill.scoring.ledger.SEPARATE_PARTS", 1)
+def test_a_copy_is_seen_among_files_that_share_parts(empty):
     for number in range(8):
         empty.send(number, rows=300)
-    assert (empty.run(), len(list(Path("scores").glob("*.arrow")))) == ([], 4)
+    assert (empty.run("--workers", "4"), len(list(Path("scores").glob("*.arrow")))) == ([], 4)
     drop(3, rows=300).write_parquet("records/again.parquet", compression="gzip")
     assert empty.run() == ["repeated"]
 
@@ -360,12 +359,11 @@ def test_max_rejected_applies_to_the_new_rows_alone(nights, is_appended):
 
 @pytest.mark.parametrize(("every", "is_refused"), [(8, True), (12, False)])
 def test_max_rejected_leaves_out_the_files_that_share_a_part_with_a_rewritten_one(
-    empty, monkeypatch, every, is_refused
+    empty, every, is_refused
 ):
-    monkeypatch.setattr("oddsmill.scoring.ledger.SEPARATE_PARTS", 1)
     for number in range(16):
         empty.send(number, pl.when(pl.col("id") % 20 > 0).then("size") if number != 1 else "size")
-    empty.run("--max-rejected", "0.1")
+    empty.run("--max-rejected", "0.1", "--workers", "4")
     assert len(list(Path("scores").glob("*.arrow"))) == 4
     empty.send(1, pl.when(pl.col("id") % every > 0).then("size"))
     if is_refused:
@@ -378,7 +376,6 @@ def test_max_rejected_leaves_out_the_files_that_share_a_part_with_a_rewritten_on
 
 @pytest.fixture
 def sharing(empty, monkeypatch):
-    monkeypatch.setattr("oddsmill.scoring.ledger.SEPARATE_PARTS", 7)
     monkeypatch.setattr("oddsmill.scoring.ledger.SHARED_ROWS", 10_000)
     monkeypatch.setattr("oddsmill.sources.partitions.FEWEST_ROWS", 1000)
     return empty
@@ -400,7 +397,7 @@ def test_a_change_is_seen_in_files_of_several_row_groups_that_share_parts(
     if change == "shortened":
         drop(8)[:500].write_parquet("records/08.parquet")
         assert sharing.run() == ["gone"]
-        assert is_chained or sharing.summary["work"]["scored_files"] == 2
+        assert is_chained or sharing.summary["work"]["scored_files"] == 3
     else:
         faulty = drop(20, pl.when(pl.col("id") % 2 > 0).then("size"), rows=500)
         pl.concat([drop(8), faulty]).write_parquet("records/08.parquet")

@@ -138,27 +138,52 @@ def test_a_changed_shift_rescales_everything(registry):
     assert registry.night(scaling="mean").scored_rows == 2000
 
 
-def test_small_files_that_share_a_part_are_rescored_with_their_neighbour(registry, monkeypatch):
-    monkeypatch.setattr(ledger, "SEPARATE_PARTS", 3)
-    monkeypatch.setattr(ledger, "MOST_PARTS", 3)
+def rows_of_parts(registry):
+    return [pl.read_ipc(path).height for path in sorted(registry.out.glob("*.arrow"))]
+
+
+def test_small_files_that_share_a_part_are_rescored_with_their_neighbour(registry):
     for number in range(10, 16):
         registry.write(number)
-    registry.night()
-    assert len(list(registry.out.glob("*.arrow"))) == 3
+    registry.night(workers=3)
+    assert rows_of_parts(registry) == [1500] * 3
     registry.write(4)
     assert registry.night().scored_files == 4
     registry.write(3, seed=9)
-    assert registry.night().scored_files == 2
-
-
-def test_a_few_files_have_parts_of_their_own_however_many_their_rows(registry, monkeypatch):
-    monkeypatch.setattr(ledger, "SHARED_ROWS", 3999)
-    for number in range(10, 15):
-        registry.write(number)
-    registry.night()
-    assert len(list(registry.out.glob("*.arrow"))) == 8
-    registry.write(3, seed=9)
     assert registry.night().scored_files == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "shared_rows", "workers", "parts"),
+    [
+        (7, 7000, 2, [500] * 7),  # few files with few rows
+        (7, 6999, 2, [2000, 1500]),
+        (8, 999, 2, [500] * 8),  # long files
+        (8, 8000, 2, [2000] * 2),
+        (12, 2500, 2, [1500] * 4),
+        (12, 2500, 3, [2000] * 3),
+    ],
+)
+def test_small_files_share_even_parts_of_which_each_worker_has_as_many(
+    registry, monkeypatch, files, shared_rows, workers, parts
+):
+    monkeypatch.setattr(ledger, "SHARED_ROWS", shared_rows)
+    for number in range(10, 7 + files):
+        registry.write(number)
+    registry.night(workers=workers)
+    assert rows_of_parts(registry) == parts
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_a_part_is_cut_so_that_no_worker_ends_long_after_the_others(registry, monkeypatch, workers):
+    monkeypatch.setattr("oddsmill.sources.partitions.FEWEST_ROWS", 100)
+    for number in (1, 3, 5, 7, 9):
+        registry.write(number, rows=600)
+    registry.night(workers=workers)
+    expected = {2: [600] * 4 + [300] * 2, 3: [600] * 3 + [400, 200] * 2}
+    assert rows_of_parts(registry) == expected[workers]
+    registry.write(9, rows=600, seed=1)
+    assert registry.night(workers=workers).scored_rows == 600
 
 
 def test_a_frame_is_always_scored_anew(tmp_path):

@@ -80,7 +80,7 @@ def test_partition_folders_of_ids_are_masked(tmp_path, column, count):
     write("ZQ1", samples.records(5))
     run = samples.run(tmp_path / "store", out=tmp_path / "out")
     work = run.summary.work
-    assert (leaks(run), work.changed_files, work.scored_files, work.gone_files) == (False, 1, 1, 0)
+    assert (leaks(run), work.changed_files, work.new_files, work.gone_files) == (False, 1, 0, 0)
     with pytest.raises(InputError, match=f"{column}=#/a.parquet") as caught:
         samples.run(tmp_path / "store", max_rejected=0)
     assert not AN_ID.search(str(caught.value))

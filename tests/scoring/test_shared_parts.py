@@ -34,6 +34,7 @@ class Twins:
     def __init__(self, root, monkeypatch, files, rows=1000):
         self.store, self._root, self._patch, self._rows = root / "store", root, monkeypatch, rows
         self.options = {"model": samples.model(*TERMS, intercept=-7.0), "keep": "id"}
+        self.options["workers"] = 4
         self.store.mkdir()
         for number in range(0, 2 * files, 2):
             self.send(number)
@@ -51,7 +52,7 @@ class Twins:
     def night(self, exactly=True, **options):
         """Return the kinds of the alerts, or the error, once both folders are seen to agree."""
         with self._patch.context() as patch:
-            patch.setattr(ledger, "_files_in_a_part", lambda pieces: 1)
+            patch.setattr(ledger, "_shared_rows", lambda *_: 0)
             expected = self._run("apart", options)
         found = self._run("shared", options)
         if isinstance(expected, str) or isinstance(found, str):
@@ -162,8 +163,7 @@ def test_a_change_is_seen_on_the_night_that_a_neighbour_goes(twins, change, kind
     assert twins.night() == ["number"]
 
 
-def test_several_files_gain_rows_on_the_night_that_a_neighbour_goes(twins, monkeypatch):
-    monkeypatch.setattr(ledger, "SEPARATE_PARTS", 1)
+def test_several_files_gain_rows_on_the_night_that_a_neighbour_goes(twins):
     for number in range(2, 18, 2):
         twins.extend(number, RECODED)
     twins.path(18).unlink()

@@ -57,7 +57,10 @@ class Reuse(Generic[Work]):
         sources = [source for source in sources if source.rows]
         identities, at, row = [source.identity for source in sources], 0, 0
         while at < len(sources):
-            by_row = self._starting.get(identities[at], {})
+            if not (by_row := self._starting.get(identities[at])):
+                yield Piece(sources[at], row, sources[at].rows)
+                at, row = at + 1, 0
+                continue
             fitting = (
                 work
                 for work in by_row.get(row, ())

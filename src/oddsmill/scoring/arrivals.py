@@ -5,6 +5,8 @@ Files are told apart by content here, so one that was moved, renamed or touched 
 
 import collections
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -98,12 +100,8 @@ class Arrivals:
 
     def lookalikes(self) -> set[str | None]:
         """Return the files that only their kept values can tell from another, or show to be one."""
-        heads, alike = self._tonight.heads, collections.defaultdict[Any, list[KnownFile]](list)
-        for source, file in self._each():
-            if file.content:
-                alike[source.rows, heads.get(file.identity)].append(file)
-        unlike = (own for own in alike.values() if own[1:] and len(set(map(_footer, own))) > 1)
-        return {file.identity for files in unlike for file in files}
+        unlike = (own for own in self._alike if len({_footer(self._files[n]) for n in own}) > 1)
+        return {self._files[number].identity for numbers in unlike for number in numbers}
 
     def carried(self, earlier: Sequence[Any], fresh: Sequence[Any]) -> list[Any]:
         """Return a fact for each file: that of its earlier copy, or else the `fresh` one."""
@@ -206,11 +204,23 @@ class Arrivals:
                 f"that became shorter: {some_of(list(losses))}.",
             )
 
+    @functools.cached_property
+    def _alike(self) -> list[list[int]]:
+        """The groups of tonight's files whose lengths and first risks agree."""
+        heads, firsts, groups = self._tonight.heads, dict[Any, int](), dict[int, list[int]]()
+        for number, (source, file) in enumerate(self._each()):
+            look = source.rows, heads.get(file.identity)
+            if file.content and (first := firsts.setdefault(look, number)) != number:
+                groups.setdefault(first, [first]).append(number)
+        return list(groups.values())
+
     def _find_repeats(self) -> list[tuple[Source, Source]]:
         """Pair each new file that repeats another with that one."""
-        rows, seen, repeats = [s.rows for s in self._store.sources], dict[Any, Source](), []
-        files = self._each(self._copies, _signs(self._files, rows, self._tonight))
-        for source, _, copy, signs in sorted(files, key=lambda facts: facts[2] is None):
+        numbers, seen, repeats = sorted(itertools.chain(*self._alike)), dict[Any, Source](), []
+        sources = [self._store.sources[n] for n in numbers]
+        found = _signs([self._files[n] for n in numbers], [s.rows for s in sources], self._tonight)
+        files = zip(sources, (self._copies[n] for n in numbers), found, strict=True)
+        for source, copy, signs in sorted(files, key=lambda facts: facts[1] is None):
             firsts = [seen.setdefault(sign, source) for sign in signs]
             others = [first for first in firsts if first is not source and copy is None]
             repeats += [(source, first) for first in others[:1]]

@@ -29,9 +29,10 @@ from oddsmill.sources.store import Store
 from oddsmill.system.classes import dataclass
 
 JOURNAL = "journal"
-# Up to this many files get parts of their own. A part takes some milliseconds whatever its size, so
-# more files share parts of about so many rows, or longer ones if those would be too many.
-SEPARATE_PARTS, SHARED_ROWS, FEWEST_PARTS, MOST_PARTS = 32, 1 << 19, 4, 128
+# A part takes some milliseconds whatever its size. So small files share parts of up to about so
+# many rows, which a later night soon scores again, or longer ones if those would be too many.
+SHARED_ROWS, MOST_PARTS = 1 << 19, 128
+SEPARATE_PARTS = 7  # So many files get their own, unless they would fill half of a part.
 
 
 class KnownFile(NamedTuple):
@@ -112,12 +113,14 @@ def _digest_superseded(pieces: Iterable[Piece]) -> str:
     return xxhash.xxh3_128_hexdigest(repr(marked).encode()) if marked else ""
 
 
-def _files_in_a_part(pieces: Sequence[Piece]) -> int:
-    count, rows = len(pieces), max(sum(piece.rows for piece in pieces), 1)
-    if count <= SEPARATE_PARTS:
-        return 1
-    filling = min(count // FEWEST_PARTS, SHARED_ROWS * count // rows)
-    return min(max(filling, -(-count // MOST_PARTS)), MOST_FILES)
+def _shared_rows(pieces: Sequence[Piece], workers: int) -> int:
+    """Return the rows of a shared part, such that each worker has as many; or 0 to share none."""
+    count, rows = len(pieces), sum(piece.rows for piece in pieces)
+    are_long = count <= MOST_PARTS and 2 * rows > SHARED_ROWS * count
+    if are_long or (count <= SEPARATE_PARTS and 2 * rows <= SHARED_ROWS):
+        return 0
+    turns = -(-min(-(-rows // SHARED_ROWS), MOST_PARTS) // workers)
+    return -(-rows // (turns * workers))
 
 
 def _runs(steps: Sequence[Any], kinds: Mapping[str | None, int]) -> list[list[Any]]:
@@ -189,15 +192,18 @@ class Ledger:
         if len(runs) > len(fewest := _runs(steps, {})) + MOST_PARTS:
             runs = fewest
         stretches = [run for run in runs if isinstance(run[0], Piece)]
-        new = list(itertools.chain(*stretches))
+        shared = _shared_rows(list(itertools.chain(*stretches)), workers)
+        # A distant file is held open while its partition is read.
+        most = MOST_FILES * (1 if any(source.is_distant for source in store.sources) else 2)
         partitions = pack(
             stretches,
             store.needs,
             workers,
-            most_files=_files_in_a_part(new),
+            most_files=most if shared else 1,
             cuts_blocks=cuts_blocks,
             tapered_rows=SHARED_ROWS,
             joins_whole_files=True,
+            even_rows=shared,
         )
         packed = iter(partitions)
         return [s for run in runs for s in (next(packed) if isinstance(run[0], Piece) else run)]

@@ -84,15 +84,15 @@ class Profile:
 
     def level_table(self, columns: Sequence[CountedColumn]) -> pa.Table:
         """Return `site, column, level, records`, without the counts that are 0."""
-        labels = [(column.term.column, level) for column in columns for level in column.levels]
-        keys = sorted(self.vectors)
+        labels, keys = [level for own in columns for level in own.levels], sorted(self.vectors)
+        owners = np.arange(len(columns)).repeat([len(column.levels) for column in columns])
         counts = np.array([self.vectors[key][1 : 1 + len(labels)] for key in keys], np.int64)
         places = np.flatnonzero(counts != 0)
         slots = places - (sites := places // max(len(labels), 1)) * len(labels)
         table = {
             "site": text_array([self.names[key] or None for key in keys], sites),
-            "column": text_array([column for column, _ in labels], slots),
-            "level": text_array([level for _, level in labels], slots),
+            "column": text_array([column.term.column for column in columns], owners[slots]),
+            "level": text_array(labels, slots),
             "records": number_array(counts.take(places)),
         }
         return pa.Table.from_arrays(list(table.values()), list(table))

@@ -31,7 +31,10 @@ class Tonight:
     """The `entries` cover the store in order, and `whole` is the sum of their profiles."""
 
     def __init__(self, job: Job, engine: Engine, entries: Sequence[Entry], whole: Profile) -> None:
-        self._job, self._engine, self.entries, self.whole = job, engine, entries, whole
+        self._job, self._engine, self.entries, self._whole = job, engine, entries, whole
+
+    def all_counts(self) -> Counts:
+        return Counts.of([entry.tally for entry in self.entries], self._whole)
 
     def counts(self, spans: Spans) -> Counts:
         """A part that is wanted whole has its counts. The rows of any other are read again."""
@@ -46,8 +49,6 @@ class Tonight:
                 tallies.append(entry.tally)
             else:
                 partitions += (Partition(run, needs) for run in _readable_runs(pieces))
-        if len(tallies) == len(self.entries):
-            return Counts.of(tallies, self.whole)
         if partitions:
             tallies += (part.state for part in self._engine.each(_Recount(self._job), partitions))
         return Counts.of(tallies)

@@ -185,7 +185,9 @@ class Watch:
         return added + later, altered + first, replaced + self._count_replaced(rows)[0]
 
     def _count(self, files: Identities) -> Counts:
-        return self._tonight.counts(self.arrivals.spans(files))
+        if len(files) == len(self.arrivals.kinds):
+            return self._tonight.all_counts()
+        return self._tonight.counts(self.arrivals.spans(files) if files else ())
 
     def _count_replaced(self, files: Identities) -> tuple[Counts, Counts]:
         """Return the earlier counts of these files, and those of the others in their parts."""

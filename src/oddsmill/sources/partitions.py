@@ -84,7 +84,8 @@ class Partition:
 
     def fetch(self) -> list[Fetch]:
         pieces = () if self.earlier else self.pieces  # Those are seldom read, and then on demand.
-        return [fetch for p in pieces for fetch in p.source.fetch(p.start, p.stop)]
+        distant = (piece for piece in pieces if piece.source.is_distant)
+        return [fetch for p in distant for fetch in p.source.fetch(p.start, p.stop)]
 
     def read(self, columns: Sequence[str]) -> dict[str, pl.Series]:
         """Read columns through Polars, or from partition folders where the files lack them."""
@@ -155,6 +156,7 @@ def pack(
     cuts_blocks: bool = False,
     tapered_rows: int = 0,
     joins_whole_files: bool = False,
+    even_rows: int = 0,
 ) -> list[list[Partition]]:
     """Return the partitions of each stretch of consecutive pieces.
 
@@ -163,23 +165,23 @@ def pack(
     A pass that reads no more of a block than it needs, `cuts_blocks` sooner: the disk then
     starts earlier, and less fresh memory is touched.
     Unless it `joins_whole_files` only, each partition may share a file with the next, and so link
-    all files of the store.
+    all files of the store. With `even_rows`, all come as near to that length as the files allow.
     """
-    rows, size, left = 0, 0, sum(piece.rows for stretch in stretches for piece in stretch)
+    rows, size, share, left = 0, 0, 0, sum(piece.rows for stretch in stretches for piece in stretch)
     fewest = -(-left // -(-left // FEWEST_ROWS)) if left else 1  # so that a few are equal
     fair, packed = max(-(-left // workers), fewest), []
     least = max(fair // SMALLEST_SHARE, fewest, min(tapered_rows, fair // 2))
     for stretch in stretches:
         partitions: list[list[Piece]] = []
-        blocks = (pair for piece in stretch for pair in _blocks(piece, needs, fair, cuts_blocks))
-        for block, width in blocks:
-            source, last = block.source, partitions[-1] if partitions else []
-            share = max(left // (2 * workers) if taper else fair, least)
-            goes_on, coming, is_open = last and last[-1].source is source, block.rows, rows < share
+        for block, width in _blocks(stretch, needs, fair, cuts_blocks):
+            source, last, coming = block.source, partitions[-1] if partitions else [], block.rows
+            goes_on, is_open = last and last[-1].source is source, rows < share
             if joins_whole_files and goes_on:
                 is_open |= len(last) > 1
             elif joins_whole_files and last:
-                coming, is_open = source.rows, is_open and not last[0].start
+                coming = source.rows
+                is_open = rows + coming // 2 <= share if even_rows else is_open
+                is_open = is_open and not last[0].start
             fits = last and is_open and rows + coming <= source.partition_rows
             fits = fits and size + width * coming <= PARTITION_BYTES
             if fits and goes_on:
@@ -189,6 +191,8 @@ def pack(
             else:
                 partitions.append([block])
                 rows, size, left = 0, 0, left - rows
+                share = max(left // (2 * workers) if taper else fair, least)
+                share = -(-left // max(round(left / even_rows), 1)) if even_rows else share
             rows, size = rows + block.rows, size + width * block.rows
         packed.append([Partition(pieces, needs) for pieces in partitions])
     loads = [0] * workers
@@ -212,23 +216,21 @@ def _evened(partitions: Sequence[Partition], loads: list[int], fair: int) -> Ite
 
 
 def _blocks(
-    piece: Piece, needs: Needs, fair: int, cuts_blocks: bool
+    pieces: Sequence[Piece], needs: Needs, fair: int, cuts_blocks: bool
 ) -> Iterator[tuple[Piece, int]]:
-    """Yield the piece's blocks, cut if they are too long, each with the bytes of one row."""
+    """Yield the pieces' blocks, cut if they are too long, each with the bytes of one row."""
     # A kept column that is read as levels too is held as codes.
     plain = [column for column in needs.kept if column not in needs.optional]
     most_bytes = PARTITION_BYTES * (1 if cuts_blocks else LONGEST_BLOCK)
-    source, codes = piece.source, CODE_BYTES * (len(needs.kept) - len(plain))
-    widths = [width + codes for width in source.row_bytes(plain)]
-    for block in source.blocks(piece.start, piece.stop):
-        start, stop = (
-            max(source.bounds[block], piece.start),
-            min(source.bounds[block + 1], piece.stop),
-        )
-        longest, width = min(LONGEST_BLOCK * source.partition_rows, fair), widths[block]
-        if width * (stop - start) > most_bytes and not source.is_compressed:
-            longest = min(longest, max(PARTITION_BYTES // width, 1))
-        parts = -(-(stop - start) // longest)
-        for part in range(parts):
-            ends = (start + (stop - start) * n // parts for n in (part, part + 1))
-            yield Piece(source, *ends), width
+    codes = CODE_BYTES * (len(needs.kept) - len(plain))
+    for source, first, end in pieces:
+        widths, bounds = source.row_bytes(plain), source.bounds
+        for block in source.blocks(first, end):
+            start, width = max(bounds[block], first), widths[block] + codes
+            rows = min(bounds[block + 1], end) - start
+            longest = min(LONGEST_BLOCK * source.partition_rows, fair)
+            if width * rows > most_bytes and not source.is_compressed:
+                longest = min(longest, max(PARTITION_BYTES // width, 1))
+            for part in range(parts := -(-rows // longest)):
+                stop = start + rows * (part + 1) // parts
+                yield Piece(source, start + rows * part // parts, stop), width
