@@ -42,6 +42,8 @@ def find_words(texts: pl.Series, words: Collection[str]) -> pl.Series:
     # Lowering shortens no ASCII, but makes a k of the kelvin sign.
     most = max((len(w) * (1 if w.isascii() and "k" not in w else 4) for w in words), default=0)
     short = (texts.str.len_bytes() <= most).arg_true()
+    if short.is_empty():
+        return short
     is_word = pl.first().str.to_lowercase().is_in(list(words))
     return short.filter(texts.gather(short).to_frame().select_seq(is_word).to_series())
 

@@ -26,6 +26,10 @@ ENDING_BYTES = 1 << 16
 LASTING_PART = re.compile(r"part-(\d{15})-([0-9a-f]{12})-[0-9a-f]{8}\.parquet$")
 
 
+def digest_ending(content: bytes | bytearray) -> int:
+    return xxhash.xxh3_64_intdigest(memoryview(content)[-ENDING_BYTES:])
+
+
 class FileSource(Source):
     location: str
 
@@ -87,7 +91,7 @@ class FileSource(Source):
     def footer_digest(self) -> int:
         ending = bytearray(min(self.size, ENDING_BYTES))
         self.read_into(ending, self.size - len(ending))
-        return xxhash.xxh3_64_intdigest(ending)
+        return digest_ending(ending)
 
     def check_unchanged(self) -> None:
         if self._stamp() != self.stamp:

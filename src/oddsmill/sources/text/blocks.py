@@ -20,7 +20,7 @@ from oddsmill.kernels.arrays import Bytes, Integers, allocate
 from oddsmill.kernels.pages.gathering import is_ascii
 from oddsmill.model.documents import to_text
 from oddsmill.sources.finding import RecordFile
-from oddsmill.sources.local import FileSource
+from oddsmill.sources.local import FileSource, digest_ending
 from oddsmill.sources.source import Needs
 from oddsmill.sources.text import streams
 from oddsmill.sources.text.headers import (
@@ -61,9 +61,12 @@ class TextFile(FileSource):
             (options.header, options.sheet, options.keeps_repeated_headers),
         )
         roles = (needs.columns, needs.required, needs.predictors)
-        if options.scans and (
-            scan := options.scans.recall((self.identity, roles, how), self._scan_found)
-        ):
+        scans = options.scans
+
+        def recall() -> Any:
+            return scans and scans.recall((self.identity, roles, how), self._scan_found)
+
+        if scans and scans.earlier and (scan := recall()):
             vars(self).update(scan["plain"], **{n: set(v) for n, v in scan["sets"].items()})
             self._repeated = bytes.fromhex(scan["repeated"])
             self.notes = [self.name + words for words in scan["notes"]]
@@ -76,6 +79,9 @@ class TextFile(FileSource):
                 self._lay_out()
                 if not self.lacking(needs):
                     self._find_blocks(file, bytearray(head))
+            if self._is_seekable and not self._sheet and len(head) == self.size:
+                self.footer_digest = digest_ending(head)
+            recall()  # which also has tonight's scan kept
         self._is_scanned = True
 
     def _lay_out(self) -> None:

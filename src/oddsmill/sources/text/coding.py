@@ -55,8 +55,12 @@ class CodedCells:
             if of_values.any():
                 of_rows = of_values.take(self.codes[column])
                 of_pieces = np.bitwise_or.reduceat(of_rows, self.bounds[:-1]).tolist()
+                named = {
+                    held: {name for bit, name in enumerate(names) if held >> bit & 1}
+                    for held in set(of_pieces)
+                }
                 for piece, held in zip(found, of_pieces, strict=True):
-                    piece[column] = {name for bit, name in enumerate(names) if held >> bit & 1}
+                    piece[column] = named[held].copy()
         return found
 
     def convert(
