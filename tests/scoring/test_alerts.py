@@ -413,6 +413,18 @@ def test_a_repeat_is_named_where_the_workers_shares_end_in_a_files_first_rows(sh
     assert sharing.run() == ["repeated"]
 
 
+def test_a_file_that_keeps_its_size_and_both_its_ends_may_still_have_changed(empty):
+    records, path = drop(0, rows=20_000), Path("records/all.csv")
+    records.write_csv(path)
+    size = path.stat().st_size
+    assert empty.run() == []
+    path.touch()
+    assert empty.run("--workers", "1") == []
+    older = pl.when(pl.col("id").is_between(1000, 15_000)).then(99).otherwise("age")
+    records.with_columns(age=older).write_csv(path)
+    assert (empty.run(), path.stat().st_size) == (["number"], size)
+
+
 def test_a_corrected_file_is_not_refused_for_the_faults_that_it_had(nights):
     blank = pl.when(pl.col("id") % 4 > 0).then("size")
     nights.take(6, blank, options=["--max-rejected", "1"])

@@ -53,13 +53,15 @@ class Arrivals:
             self.kinds[file.identity] = OLD if is_old else REWRITTEN if rows else NEW
 
     def settle(self, tonight: ByFile, is_scored_alike: bool) -> None:
-        """A file's first risks show whether it has changed."""
+        """A file's risks show whether it has changed."""
         self._tonight, heads, earlier = tonight, tonight.heads, self._published.heads
         for source, file, copy in self._each(self._copies):
             if copy is not None and is_scored_alike:
                 before = self._earlier[copy].identity
                 head = earlier.get(before)
-                if head and head == heads.get(file.identity):
+                checksum = tonight.checksums.get(file.identity)
+                is_same = self._published.checksums.get(before, checksum) == checksum
+                if head and head == heads.get(file.identity) and is_same:
                     if self._rows[before] == source.rows:
                         self.kinds[file.identity] = OLD
                 elif head and before != file.identity:

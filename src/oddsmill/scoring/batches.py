@@ -26,7 +26,14 @@ from oddsmill.results.disk import Disk
 from oddsmill.results.parts import draft_name, write_ahead, write_part
 from oddsmill.scoring.job import Job, Score
 from oddsmill.scoring.risks import BatchRisks, batch_risks, supersede
-from oddsmill.scoring.tally import ScoreTally, Tally, faults_by_piece, heads_of, kept_heads
+from oddsmill.scoring.tally import (
+    ScoreTally,
+    Tally,
+    checksums_of,
+    faults_by_piece,
+    heads_of,
+    kept_heads,
+)
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.partitions import Partition
@@ -116,7 +123,7 @@ def score_batch(
     tally, risks = _tabulate(job, batch, scored)
     if job.is_watched:
         partition, first = batch.partition, scored.risks[0]
-        tally.heads = heads_of(partition, first)
+        tally.heads, tally.checksums = heads_of(partition, first), checksums_of(partition, first)
         tally.kept_heads = kept_heads(partition, first) if job.keep else []
     return Sent(scored, columns, tally, risks)
 

@@ -32,6 +32,15 @@ class ByFile:
         """The digest of each file's first kept values, where it has been taken."""
         return {file: head for file, head in self._digests("kept_heads").items() if head != UNREAD}
 
+    @functools.cached_property
+    def checksums(self) -> dict[str | None, int]:
+        """The checksum of all of each file's risks, where its parts have one."""
+        found: dict[str | None, int] = {}
+        for entry in self.entries:
+            for file, own in zip(entry.identities, entry.tally.get("checksums", ()), strict=False):
+                found[file] = (found.get(file, 0) + own) % (1 << 64)
+        return found
+
     def holding(self, files: Identities) -> Iterator[Entry]:
         """Yield the entries that have rows of any of these files."""
         return (entry for entry in self.entries if any(p[0] in files for p in entry.pieces))

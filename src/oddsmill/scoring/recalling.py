@@ -42,8 +42,8 @@ def recall(job: Job, batch: Batch) -> Sent | None:
     ]
     tally = Tally.from_json(entry.tally)
     tally.profile = Profile.from_json(entry.tally["profile"])
-    tally.numbers, tally.heads, tally.kept_heads = (
-        entry.tally[name] for name in ("numbers", "heads", "kept_heads")
+    tally.numbers, tally.heads, tally.kept_heads, tally.checksums = (
+        entry.tally[name] for name in ("numbers", "heads", "kept_heads", "checksums")
     )
     kept = {name: table[name] for name in table.column_names[: len(job.keep)]}
     return Sent(BatchRisks(risks, bounds, sites_of(job, batch), None), kept, tally, {})

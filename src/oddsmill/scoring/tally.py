@@ -59,6 +59,7 @@ class Tally:
     numbers: list[Any] = field(default_factory=list)  # its histograms, as JSON
     heads: list[int] = field(default_factory=list)  # see `heads_of`
     kept_heads: list[int] = field(default_factory=list)
+    checksums: list[int] = field(default_factory=list)  # see `checksums_of`
     faults: list[Any] = field(default_factory=list)  # see `faults_by_piece`
 
     def to_json(self) -> dict[str, Any]:
@@ -71,6 +72,7 @@ class Tally:
             "numbers": self.numbers,
             "heads": self.heads,
             "kept_heads": self.kept_heads,
+            "checksums": self.checksums,
             "faults": self.faults,
         }
 
@@ -97,6 +99,11 @@ def heads_of(partition: Partition, risks: ConstFloats) -> list[int]:
         0 if piece.start else _digest(risks[at : at + min(piece.rows, HEAD_ROWS)].data)
         for piece, at in zip(partition.pieces, partition.bounds, strict=False)
     ]
+
+
+def checksums_of(partition: Partition, risks: ConstFloats) -> list[int]:
+    """Return the sum of the bits of each piece's risks. A file's is the same however it is cut."""
+    return list(np.add.reduceat(risks.view(np.uint64), partition.bounds[:-1]).tolist())
 
 
 def kept_heads(partition: Partition, risks: ConstFloats) -> list[int]:
