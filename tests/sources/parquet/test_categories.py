@@ -10,7 +10,8 @@ from oddsmill.sources.parquet import categories
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
-from tests import samples
+from tests import samples, twins
+from tests.sources.tables.writing import Delta
 
 ROWS = 3000
 LEVELS = {"round": 0, "oval": 0.5, "é" * 20: -0.25}
@@ -71,3 +72,21 @@ def test_text_that_is_not_utf8_is_refused(tmp_path):
         samples.run(
             path, model=samples.model({"column": "shape", "levels": LEVELS}), decoder="polars"
         )
+
+
+@pytest.mark.parametrize(("decoder", "codec"), [("polars", "snappy"), ("pages", "brotli")])
+def test_a_tables_column_is_not_taken_for_the_one_that_had_its_name(tmp_path, decoder, codec):
+    stored = pa.table({"shape": ["round"] * ROWS, "revised": ["oval"] * ROWS})
+    table = Delta(tmp_path, mode="name")
+    table.declare({"former": ("string", "shape", 1), "shape": ("string", "revised", 2)})
+    table.add("a.parquet", stored, compression=codec)
+    model = samples.model({"column": "shape", "levels": LEVELS})
+    expected = [twins.logistic(LEVELS["oval"])] * ROWS
+    assert samples.risks(tmp_path, model=model, decoder=decoder) == samples.close(expected)
+
+
+def test_a_tables_text_may_be_stored_as_another_type(tmp_path):
+    table = Delta(tmp_path).declare({"shape": "string"})
+    table.add("a.parquet", pa.table({"shape": pa.array([b"oval"] * ROWS)}))
+    model = samples.model({"column": "shape", "levels": LEVELS})
+    assert samples.risks(tmp_path, model=model) == samples.close([twins.logistic(0.5)] * ROWS)

@@ -49,7 +49,8 @@ def read_codes(partition: Partition, columns: Sequence[str]) -> dict[str, Chunks
 
 def _is_coded(piece: Piece, column: str) -> bool:
     source = piece.source
-    if not (isinstance(source, ParquetSource) and source.suits_polars(column)):
+    # A subclass, such as a table's file, may hold a column under another name, or not at all.
+    if not (type(source) is ParquetSource and source.suits_polars(column)):
         return False
     blocks, is_changed = source.blocks(piece.start, piece.stop), column in source.wrapping.changed
     if is_changed or piece.rows < FEWEST_ROWS * len(blocks):
