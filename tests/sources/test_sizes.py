@@ -93,6 +93,14 @@ def test_long_text_late_in_a_row_group_or_a_store_counts(tmp_path, monkeypatch):
     assert max(later) <= 400
 
 
+@pytest.mark.parametrize(("rows", "lengths"), [(700, [700]), (900, [300, 300, 300])])
+def test_a_file_stays_whole_up_to_twice_the_size(tmp_path, monkeypatch, rows, lengths):
+    monkeypatch.setattr(partitions, "PARTITION_BYTES", 400_000)
+    notes = RECORDS.head(rows).select(note=NOTES["distinct"])
+    pq.write_table(notes.to_arrow(), tmp_path / "a.parquet", 100, use_dictionary=False)
+    assert [partition.rows for partition in plan(tmp_path)] == lengths
+
+
 @pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
 @pytest.mark.parametrize("codec", [None, "lz4"])
 @pytest.mark.parametrize("coded", [[], ["site"], ["site", "margins"]])

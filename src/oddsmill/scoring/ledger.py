@@ -199,9 +199,9 @@ class Ledger:
             stretches,
             store.needs,
             workers,
+            taper=False,  # A part costs as much as scoring 100,000 rows.
             most_files=most if shared else 1,
             cuts_blocks=cuts_blocks,
-            tapered_rows=SHARED_ROWS,
             joins_whole_files=True,
             even_rows=shared,
         )

@@ -25,7 +25,7 @@ FEWEST_ROWS = 1 << 16
 # A partition has a fixed cost, so none shrinks below this part of a worker's rows.
 SMALLEST_SHARE = 6
 MOST_FILES = 128
-# Cutting a block repeats some of its reading, so one is cut only past this many full partitions.
+# A cut repeats some reading, so a block or a file is cut only past this many full partitions.
 # The product with `partition_rows` must stay below the 2**23 rows that the kernels' totals allow.
 LONGEST_BLOCK = 2
 # Of kept columns or of text. A worker holds about three copies: as stored, as read and as written.
@@ -154,26 +154,23 @@ def pack(
     taper: bool = True,
     most_files: int = MOST_FILES,
     cuts_blocks: bool = False,
-    tapered_rows: int = 0,
     joins_whole_files: bool = False,
     even_rows: int = 0,
 ) -> list[list[Partition]]:
     """Return the partitions of each stretch of consecutive pieces.
 
-    If they `taper` towards the end, workers finish together and little is left to sync. A pass
-    whose partitions cost much tapers only down to `tapered_rows`.
-    A pass that reads no more of a block than it needs, `cuts_blocks` sooner: the disk then
-    starts earlier, and less fresh memory is touched.
+    If they `taper` towards the end, workers finish together and little is left to sync.
+    A pass that reads no more of a block than it needs, `cuts_blocks` to even out the work.
     Unless it `joins_whole_files` only, each partition may share a file with the next, and so link
     all files of the store. With `even_rows`, all come as near to that length as the files allow.
     """
     rows, size, share, left = 0, 0, 0, sum(piece.rows for stretch in stretches for piece in stretch)
     fewest = -(-left // -(-left // FEWEST_ROWS)) if left else 1  # so that a few are equal
     fair, packed = max(-(-left // workers), fewest), []
-    least = max(fair // SMALLEST_SHARE, fewest, min(tapered_rows, fair // 2))
+    least, most_bytes = max(fair // SMALLEST_SHARE, fewest), LONGEST_BLOCK * PARTITION_BYTES
     for stretch in stretches:
         partitions: list[list[Piece]] = []
-        for block, width in _blocks(stretch, needs, fair, cuts_blocks):
+        for block, width in _blocks(stretch, needs, fair):
             source, last, coming = block.source, partitions[-1] if partitions else [], block.rows
             goes_on, is_open = last and last[-1].source is source, rows < share
             if joins_whole_files and goes_on:
@@ -183,7 +180,9 @@ def pack(
                 is_open = rows + coming // 2 <= share if even_rows else is_open
                 is_open = is_open and not last[0].start
             fits = last and is_open and rows + coming <= source.partition_rows
-            fits = fits and size + width * coming <= PARTITION_BYTES
+            with_rest = size + width * (source.rows - block.start)
+            stays_whole = goes_on and not last[-1].start and with_rest <= most_bytes
+            fits = fits and (stays_whole or size + width * coming <= PARTITION_BYTES)
             if fits and goes_on:
                 last[-1] = Piece(source, last[-1].start, block.stop)
             elif fits and len(last) < most_files and last[-1].source.layout == source.layout:
@@ -215,13 +214,10 @@ def _evened(partitions: Sequence[Partition], loads: list[int], fair: int) -> Ite
         heapq.heapreplace(loads, loads[0] + rest.rows)
 
 
-def _blocks(
-    pieces: Sequence[Piece], needs: Needs, fair: int, cuts_blocks: bool
-) -> Iterator[tuple[Piece, int]]:
+def _blocks(pieces: Sequence[Piece], needs: Needs, fair: int) -> Iterator[tuple[Piece, int]]:
     """Yield the pieces' blocks, cut if they are too long, each with the bytes of one row."""
     # A kept column that is read as levels too is held as codes.
     plain = [column for column in needs.kept if column not in needs.optional]
-    most_bytes = PARTITION_BYTES * (1 if cuts_blocks else LONGEST_BLOCK)
     codes = CODE_BYTES * (len(needs.kept) - len(plain))
     for source, first, end in pieces:
         widths, bounds = source.row_bytes(plain), source.bounds
@@ -229,7 +225,7 @@ def _blocks(
             start, width = max(bounds[block], first), widths[block] + codes
             rows = min(bounds[block + 1], end) - start
             longest = min(LONGEST_BLOCK * source.partition_rows, fair)
-            if width * rows > most_bytes and not source.is_compressed:
+            if width * rows > LONGEST_BLOCK * PARTITION_BYTES and not source.is_compressed:
                 longest = min(longest, max(PARTITION_BYTES // width, 1))
             for part in range(parts := -(-rows // longest)):
                 stop = start + rows * (part + 1) // parts
