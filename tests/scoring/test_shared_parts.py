@@ -83,11 +83,15 @@ class Twins:
 
 
 @pytest.fixture
-def twins(tmp_path, monkeypatch):
-    twins = Twins(tmp_path, monkeypatch, 40)
-    assert twins.night() == []
-    assert twins.parts() < 10
-    return twins
+def unscored(tmp_path, monkeypatch):
+    return Twins(tmp_path, monkeypatch, 40)
+
+
+@pytest.fixture
+def twins(unscored):
+    assert unscored.night() == []
+    assert unscored.parts() < 10
+    return unscored
 
 
 @pytest.mark.parametrize("kind", CHANGES)
@@ -161,6 +165,46 @@ def test_a_change_is_seen_on_the_night_that_a_neighbour_goes(twins, change, kind
     assert twins.night() == ["gone", *kinds]
     twins.send(101, SHIFTED)
     assert twins.night() == ["number"]
+
+
+@pytest.mark.parametrize("format", ["arrow", "parquet"])
+@pytest.mark.parametrize("how", ["corrected", "written again", "extended"])
+def test_an_unusual_file_is_not_compared_with_a_neighbour_that_goes(unscored, how, format):
+    unscored.send(24, RECODED, faulty(50))
+    unscored.night(format=format)
+    if how == "extended":
+        unscored.extend(24)
+    else:
+        unscored.send(24, RECODED, faulty(50), *[CORRECTED] * (how == "corrected"))
+        pl.read_parquet(unscored.path(24)).write_parquet(unscored.path(24), compression="gzip")
+    unscored.path(26).unlink()
+    assert unscored.night(format=format) == ["gone"]
+
+
+def test_a_file_may_not_become_like_a_long_neighbour_that_goes(unscored):
+    unscored.send(24, rows=300)
+    unscored.send(26, SHIFTED, RECODED, rows=6000)
+    unscored.night(workers=1)
+    unscored.send(24, SHIFTED, RECODED, rows=300)
+    unscored.path(26).unlink()
+    assert unscored.night(exactly=False) == ["gone", "number", "vanished"]
+
+
+@pytest.mark.parametrize(("change", "kinds"), [(CORRECTED, []), (SHIFTED, ["number"])])
+def test_the_site_of_a_neighbour_that_goes_is_not_missed(unscored, change, kinds):
+    south = pl.lit("south").alias("site")
+    for number in range(26, 40, 2):
+        unscored.send(number, south)
+    unscored.night()
+    unscored.send(24, change)
+    unscored.path(26).unlink()
+    assert unscored.night() == ["gone", *kinds]
+
+
+def test_a_file_that_keeps_its_risks_may_lose_its_sites_as_a_neighbour_goes(twins):
+    twins.send(24, pl.lit(None, pl.String).alias("site"))
+    twins.path(26).unlink()
+    assert twins.night() == ["gone", "site"]
 
 
 def test_several_files_gain_rows_on_the_night_that_a_neighbour_goes(twins):

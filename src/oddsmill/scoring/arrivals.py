@@ -10,6 +10,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from oddsmill.engine.reuse import Spans
 from oddsmill.figures.wording import plural
 from oddsmill.scoring.alerts import Alert, some_of
@@ -99,6 +101,18 @@ class Arrivals:
         ):
             found |= more
         return {file: self._rows[file] for file in found & self.replaced}
+
+    def changed_rows(self, files: Identities, column: str, has_key: bool) -> int:
+        """Count the earlier rows of some `replaced` files that no longer have the same risk.
+
+        With a key, a row that has no risk may be superseded, which would hide any change in it.
+        """
+        now, changed = self._tonight.risks({self.successors[file] for file in files}, column), 0
+        for file, risks in self._published.risks(files, column).items():
+            own = now.get(self.successors[file], risks[:0])[: len(risks)]
+            are_same = np.isclose(own, risks[: len(own)], rtol=0, atol=0, equal_nan=not has_key)
+            changed += len(risks) - int(are_same.sum())
+        return changed
 
     def lookalikes(self) -> set[str | None]:
         """Return the files that only their kept values can tell from another, or show to be one."""

@@ -1,13 +1,16 @@
 """What a run's parts tell of each file, whether or not files share them."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from oddsmill.engine.account import Account
+from oddsmill.kernels.arrays import Floats
 from oddsmill.results.parts import read_part
 from oddsmill.scoring.ledger import Entry
 from oddsmill.scoring.tally import UNREAD
@@ -58,6 +61,16 @@ class ByFile:
                     total.causes[column, reason] += rows
                     total.first_files.setdefault((column, reason), names.get(file))
         return total
+
+    def risks(self, files: Identities, column: str) -> dict[str | None, Floats]:
+        """Read these files' risks back from their parts."""
+        found = collections.defaultdict[str | None, list[Floats]](list)
+        for entry in self.holding(files):
+            risks = read_part(entry.folder, entry.scores)[column].to_numpy()
+            for file, start, stop in entry.pieces:
+                found[file].append(risks[: stop - start])
+                risks = risks[stop - start :]
+        return {file: np.concatenate(own) for file, own in found.items() if file in files}
 
     def unread(self, files: Identities) -> list[Entry]:
         """Return the entries of which `read_kept_heads` would read the parts."""

@@ -1,6 +1,7 @@
 """Judge a night against the one before: its models, its files, its sites and its records."""
 
 import datetime
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import field
@@ -22,6 +23,7 @@ from oddsmill.system.classes import dataclass
 
 # A run within this time of the last arrival is a retry. A later one has waited in vain as well.
 RETRY = datetime.timedelta(hours=20)
+FEW_CHANGES = 10  # A change in so many rows is never beyond chance.
 NOW_NORMAL = "The change in {} has lasted or was accepted, and counts as normal from now on."
 
 
@@ -60,7 +62,7 @@ class Watch:
         is_prepared_anew = bool(memory.night) and preparation != memory.preparation
         memory.preparation = preparation
         self.arrivals = Arrivals(store, files, ledger, is_prepared_anew)
-        self.whole, self._rewritten_sites = Profile(), set[str]()
+        self.whole, self._dropped_sites = Profile(), set[str]()
 
     def judge(
         self, tonight: Tonight, summary: Mapping[str, Any], is_redone: bool
@@ -83,16 +85,16 @@ class Watch:
         alerts += arrivals.shortened()
         memory.window = arrivals.window or memory.window
         alerts += () if self._job.key else arrivals.set_repeats_apart()
-        new, altered, replaced, trusted = self._sort_records(baseline, bool(lost))
+        new, altered, replaced = self._sort_records(baseline, bool(lost))
         has_arrivals = bool(new or altered)
         if not (self._job.by and self._has_counts):
             has_arrivals = bool(arrivals.spans(arrivals.files(NEW) | arrivals.files(REWRITTEN)))
         if has_arrivals and self._job.by and ledger.has_result and not baseline.normal:
             self.notes.append(DRIFT_UNCHECKED)
-        changes, adopted = baseline.take(new, altered, trusted)
+        changes, adopted = baseline.take(new, altered, replaced)
         if lost:  # The sites whose files are all gone are reported with those.
             attendance.sites = {k: v for k, v in attendance.sites.items() if k in self.whole.names}
-        missing = self._call_roll(attendance, new, altered, replaced)
+        missing = self._call_roll(attendance, new, altered)
         # Records that have lost their site explain why the sites seem to have sent none.
         alerts += () if any(c.kind == "site" and not c.site for c in changes) else missing
         alerts += without_echoes(changes, len(new.profile.names | altered.profile.names))
@@ -144,10 +146,10 @@ class Watch:
         return Counts(profile, counts.numbers)
 
     def _sort_records(self, baseline: Baseline, has_lost: bool) -> list[Counts]:
-        """Return the new, the altered, those that they replace, and those again unless suspect."""
+        """Return the new, the altered, and those that they replace unless suspect."""
         arrivals, memory, earlier = self.arrivals, self._memory, self._ledger.earlier
         if not self._job.by:
-            return [Counts()] * 4
+            return [Counts()] * 3
         is_alike = self._is_scored_alike and earlier.layout == self.heading.layout
         is_lacking = has_lost or not (is_alike and memory.night)
         if not baseline.normal or (is_lacking and not memory.has_adapted):
@@ -159,10 +161,10 @@ class Watch:
             baseline.fill(old)
         new = self._count(arrivals.files(NEW))
         if not (self._has_counts and arrivals.replaced):
-            return [new, self._count(arrivals.files(REWRITTEN)), Counts(), Counts()]
+            return [new, self._count(arrivals.files(REWRITTEN)), Counts()]
         added, altered, replaced = self._split_rewritten()
         is_trusted = arrivals.replaced.isdisjoint(_suspects(earlier.files, memory.suspects))
-        return [new + added, altered, replaced, replaced if is_trusted else Counts()]
+        return [new + added, altered, replaced if is_trusted else Counts()]
 
     def _split_rewritten(self) -> tuple[Counts, Counts, Counts]:
         """Return the rows that files have gained, those that replace others, and those others."""
@@ -173,16 +175,48 @@ class Watch:
         added, altered = split_rewritten(
             self._judge, replaced, rewritten, arrivals.start_alike, beside.profile
         )
-        self._rewritten_sites = set(rewritten.profile.vectors)
-        if not rows:
-            return added, altered, replaced
-        # These files' earlier counts cannot be told from the gone one's. So what they have gained
-        # is found by its place.
-        ends = {names[f]: end if arrivals.start_alike else sys.maxsize for f, end in rows.items()}
+        sites, dropped = set(rewritten.profile.vectors), set(replaced.profile.vectors)
+        if rows:
+            later, first, before = self._split_beside_gone(rows)
+            added, altered = added + later, altered + first
+            sites.update(first.profile.vectors, later.profile.vectors)
+            others = {
+                key: own[0] for key, own in before.profile.vectors.items() if key not in sites
+            }
+            gone = before.profile.records() - sum(rows.values())
+            if sum(others.values()) != gone:  # Otherwise they were the gone files' sites.
+                dropped.update(others)
+            if gone <= sum(rows.values()):  # Otherwise a change to their likeness would be unseen.
+                replaced += before
+        self._dropped_sites = dropped - sites
+        return added, altered, replaced
+
+    def _split_beside_gone(self, rows: dict[str | None, int]) -> tuple[Counts, Counts, Counts]:
+        """Do the same for files of these earlier lengths, whose counts include a gone file's.
+
+        What they have gained is found by its place. If their other rows have kept their risks,
+        those give the earlier counts.
+        """
+        arrivals, changed = self.arrivals, self._changed_rows(rows)
+        are_in_place = arrivals.start_alike or changed <= FEW_CHANGES
+        ends = {arrivals.successors[f]: n if are_in_place else sys.maxsize for f, n in rows.items()}
         first = self._tonight.counts([(file, 0, end) for file, end in ends.items()])
         later = self._tonight.counts([(file, end, sys.maxsize) for file, end in ends.items()])
-        self._rewritten_sites.update(first.profile.vectors, later.profile.vectors)
-        return added + later, altered + first, replaced + self._count_replaced(rows)[0]
+        mixed = self._count_replaced(rows)[0]
+        changed = max(changed, first.without(mixed).profile.records())  # No risk shows a new site.
+        if not changed:
+            return later, Counts(), Counts()
+        return later, first, first if changed <= FEW_CHANGES else mixed
+
+    def _changed_rows(self, files: Identities) -> float:
+        if not self._is_scored_alike:
+            return math.inf
+        self._ledger.wait_for_drafts()
+        columns, has_key = (score.column("risk") for score in self._job.scores), bool(self._job.key)
+        try:
+            return sum(self.arrivals.changed_rows(files, column, has_key) for column in columns)
+        except (OSError, ValueError):  # Finding damage is left to `verify`.
+            return math.inf
 
     def _count(self, files: Identities) -> Counts:
         if len(files) == len(self.arrivals.kinds):
@@ -195,15 +229,12 @@ class Watch:
         beside = self._tonight.counts(unchanged)
         return self._counts([entry.tally for entry in entries]).without(beside), beside
 
-    def _call_roll(
-        self, attendance: Attendance, new: Counts, altered: Counts, replaced: Counts
-    ) -> list[Alert]:
+    def _call_roll(self, attendance: Attendance, new: Counts, altered: Counts) -> list[Alert]:
         """A site is missed among the new records, or where rewritten files no longer have it."""
         vectors = altered.profile.vectors | new.profile.vectors
         came = {key: float(vector[0]) for key, vector in vectors.items()}
         chances = dict.fromkeys(attendance.sites, new.profile.records())
-        dropped = replaced.profile.vectors.keys() - self._rewritten_sites
-        dropped |= attendance.sites.keys() - self.whole.vectors.keys()
+        dropped = self._dropped_sites | (attendance.sites.keys() - self.whole.vectors.keys())
         chances |= dict.fromkeys(dropped, sum(came.values()))
         return list(attendance.take(self.whole.names, came, chances)) if came else []
 
