@@ -233,6 +233,17 @@ def test_a_new_model_has_a_baseline_of_all_files_but_those_with_drift(twins):
     assert twins.night() == ["number"]
 
 
+def test_the_neighbours_flags_are_taken_out_at_the_earlier_nights_scaling(unscored):
+    model, large = samples.model(*TERMS, intercept=-7.0, prevalence=0.03), pl.col("size") + 40
+    unscored.options |= {"model": model, "prevalence": 0.03, "scaling": "mean", "workers": 1}
+    unscored.send(24, large)
+    unscored.night()
+    unscored.send(24, large, CORRECTED)
+    for number in range(100, 104):
+        unscored.send(number, large)
+    assert unscored.night() == ["number"]
+
+
 def test_held_and_accepted_nights_agree(twins):
     twins.send(24, RECODED)
     assert twins.night(hold=True) == twins.night(hold=True) == ["vanished"]

@@ -36,8 +36,12 @@ class Tonight:
     def all_counts(self) -> Counts:
         return Counts.of([entry.tally for entry in self.entries], self._whole)
 
-    def counts(self, spans: Spans) -> Counts:
-        """A part that is wanted whole has its counts. The rows of any other are read again."""
+    def counts(self, spans: Spans, ratios: Sequence[Sequence[float]] = ()) -> Counts:
+        """A part that is wanted whole has its counts. The rows of any other are read again.
+
+        With the odds `ratios` of an earlier night, all are read, and flagged as they were then.
+        """
+        job = self._job.with_ratios(ratios) if ratios else self._job
         wanted = collections.defaultdict[str | None, list[range]](list)
         for file, start, stop in spans:
             own = wanted[file]
@@ -45,12 +49,12 @@ class Tonight:
             own.append(range(start, stop))
         tallies, partitions, needs = [], list[Partition](), self._engine.store.needs
         for entry, pieces in self._within(wanted) if wanted else ():
-            if sum(piece.rows for piece in pieces) == entry.scores["rows"]:
+            if not ratios and sum(piece.rows for piece in pieces) == entry.scores["rows"]:
                 tallies.append(entry.tally)
             else:
                 partitions += (Partition(run, needs) for run in _readable_runs(pieces))
         if partitions:
-            tallies += (part.state for part in self._engine.each(_Recount(self._job), partitions))
+            tallies += (part.state for part in self._engine.each(_Recount(job), partitions))
         return Counts.of(tallies)
 
     def _within(self, wanted: dict[str | None, list[range]]) -> Iterator[tuple[Entry, list[Piece]]]:

@@ -226,7 +226,8 @@ class Watch:
     def _count_replaced(self, files: Identities) -> tuple[Counts, Counts]:
         """Return the earlier counts of these files, and those of the others in their parts."""
         entries, unchanged = self.arrivals.replaced_rows(files)
-        beside = self._tonight.counts(unchanged)
+        is_rescaled = self._job.matches_means and self._is_scored_alike
+        beside = self._tonight.counts(unchanged, self._ledger.earlier.ratios if is_rescaled else ())
         return self._counts([entry.tally for entry in entries]).without(beside), beside
 
     def _call_roll(self, attendance: Attendance, new: Counts, altered: Counts) -> list[Alert]:
