@@ -10,6 +10,7 @@ import pytest
 
 import oddsmill
 from oddsmill.scoring import ledger
+from oddsmill.scoring.tally import Tally
 from tests import samples
 
 TERMS = [*samples.MODEL["terms"][:3], {"column": "age", "slope": 0.02}]
@@ -286,6 +287,18 @@ def test_max_rejected_counts_no_rows_or_faults_of_the_neighbours(tmp_path, monke
     assert "00024.parquet" in error
     twins.send(24, faulty(20))
     assert isinstance(twins.night(exactly=beside != "a gone file"), list)
+
+
+def test_a_file_keeps_its_old_faults_in_a_folder_that_has_none_by_file(unscored, monkeypatch):
+    unscored.send(24, faulty(4))
+    unscored.options["max_rejected"], whole = 0.1, Tally.to_json
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Tally, "to_json", lambda tally: {k: v for k, v in whole(tally).items() if k != "faults"}
+        )
+        unscored.night()
+    unscored.send(24, faulty(4), CORRECTED)
+    assert unscored.night() == []
 
 
 def wander(twins, seed, nights):

@@ -56,6 +56,8 @@ class ByFile:
                 total.add(Account.from_json(entry.tally))
                 continue
             total.rows += sum(stop - start for file, start, stop in entry.pieces if file in files)
+            if "faults" not in entry.tally:  # A folder of 0.1.0 has only the whole part's.
+                total.causes.update(Account.from_json(entry.tally).causes)
             for piece, column, reason, rows in entry.tally.get("faults", ()):
                 if (file := entry.pieces[piece][0]) in files:
                     total.causes[column, reason] += rows
