@@ -483,3 +483,17 @@ def test_a_file_that_is_written_again_shorter_has_lost_records(nights, left, kin
     drop(50).head(left).write_parquet("records/50.parquet")
     assert nights.take(51) == kinds
     assert all("2,000 records are gone" in message for message in nights.messages)
+
+
+@pytest.mark.parametrize("left", [0, 1000])
+def test_a_file_that_is_emptied_or_cut_is_reported_whatever_another_does(nights, left):
+    drop(2).head(left).write_parquet("records/02.parquet")
+    drop(4).reverse().write_parquet("records/04.parquet")
+    assert nights.take(6) == ["gone"]
+    assert f"{ROWS - left:,} records are gone from 1 file" in nights.messages[0]
+
+
+def test_records_may_be_divided_among_more_files(nights):
+    for number, part in enumerate(pl.read_parquet("records").iter_slices(ROWS // 2)):
+        part.write_parquet(f"records/{number:02}.parquet")
+    assert nights.run() == []

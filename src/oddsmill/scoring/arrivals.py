@@ -197,21 +197,29 @@ class Arrivals:
         )
 
     def shortened(self) -> Iterator[Alert]:
-        """Report files that start as they did and have lost rows, like a broken export.
+        """Report files that are empty, or start as they did and have lost rows: a broken export.
 
+        If the next file starts otherwise, the rows may only have been divided anew.
         A part that `ingest` made may also lose its first export, unless a window has moved.
         """
         if "table" in self._store.facts:
             return
         losses, new = {}, sum(s.rows for s, f in self._each() if self.kinds[f.identity] == NEW)
-        for source, _, copy, before in self._each(self._copies, self._forerunners):
+        heads, earlier = self._tonight.heads, self._published.heads
+        pairs = (pair for pair in self.successors.items() if pair[0] in earlier)
+        alike = {file for before, file in pairs if earlier[before] == heads.get(file)}
+        following = [*self._files[1:], *self._files[-1:]]
+        for source, file, copy, before, after in self._each(
+            self._copies, self._forerunners, following
+        ):
             if copy is None and before is not None and not source.filtered:
                 rows = self._rows[self._earlier[before].identity]
                 is_part = (
                     LASTING_PART.search(source.name) and rows - source.rows > ROLLED_ROWS * new
                 )
                 is_shorter = rows - source.rows > max(ERASED_SHARE * rows, ERASED_ROWS)
-                if is_shorter and (self.start_alike or is_part):
+                is_cut = not source.rows or {file.identity, after.identity} <= alike
+                if is_shorter and (self.start_alike or is_cut or is_part):
                     losses[self._store.mask(source.name)] = rows - source.rows
         if losses:
             yield Alert(
