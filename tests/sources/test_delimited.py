@@ -59,6 +59,12 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("id,xx\nP77,a\nid,x\n4,a\n", "Line 3 .* above it look like records"),
         ("id,X ray,note\nP77,a,x\n4,a,b\n", "Line 2 .* above it look like records"),
         ("id,x\nP77,a\nTotal,\n", "row of totals"),
+        ("id,x\r\nP77,a\r\nTotal,\r\n,\r\n", "row of totals"),
+        ("id,x\rP77,a\rTotal,\r,\r", "row of totals"),
+        ("id,x\rP77,a\rTotal,", "row of totals"),
+        pytest.param("id,x\rP77,a\rTotal,\r" + ",\r" * 5000, "row of totals", id="long gap"),
+        ("id,x\r1,a\rP77,a,b\r", "Line 3 .* header's 2 fields"),
+        ("id,x\r\n1,a\r\nP77,a,b\r\n", "Line 3 .* header's 2 fields"),
         ("id,x\n", "holds no records"),
     ],
 )

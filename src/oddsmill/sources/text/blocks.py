@@ -228,12 +228,10 @@ class TextFile(FileSource):
 
     def _last_line(self, text: bytearray) -> str:
         """Return all from the last line that is not blank. A copy of the text would cost more."""
-        start, blanks = len(text), f" \r\n{self._separator}".encode()
-        while start:
-            end, start = start, text.rfind(b"\n", 0, start - 1) + 1
-            if text[start:end].strip(blanks):
-                break
-        return to_text(bytes(text[start:]))
+        blanks, at = f" \r\n{self._separator}".encode(), max(len(text) - FOOTER_BYTES, 0)
+        end = at + kept if (kept := len(text[at:].rstrip(blanks))) else len(text.rstrip(blanks))
+        start = text.rfind(b"\n", 0, end) + 1
+        return to_text(bytes(text[max(start, text.rfind(b"\r", start, end) + 1) :]))
 
     def _without_headers(self, text: bytearray) -> bytearray:
         """Exports that were joined repeat their header. Spaces in its place keep the offsets."""
@@ -261,7 +259,8 @@ class TextFile(FileSource):
     def _misshapen(self, offset: int, verdict: int) -> InputError:
         sizes = (min(BLOCK_BYTES, offset - at) for at in range(0, offset, BLOCK_BYTES))
         with self._open_text() as file:
-            line = 1 + sum(file.read(size).count(b"\n") for size in sizes)
+            ends = [(text.count(b"\n"), text.count(b"\r")) for text in map(file.read, sizes)]
+        line = 1 + max(map(sum, zip(*ends, strict=True)), default=0)
         cause = {
             csv_records.RAGGED: f"does not have the header's {len(self.names)} fields. Correct it, "
             f"and put quotes around any value that holds {self._separator!r}",
