@@ -123,6 +123,19 @@ def test_a_line_that_could_be_a_record_stays_one(tmp_path, text, rows):
     assert len(oddsmill.ingest(saved(tmp_path, text)).records) == rows
 
 
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Export\n\nid,age\na,50\n\n(1 row affected)\n",
+        "id,age\na,50\n\n(1 row affected)\n\nCompletion time: 2020-03-04T10:00:00\n",
+    ],
+)
+def test_a_footer_that_outnumbers_the_records_does_not_make_one_column(tmp_path, text, separator):
+    path = saved(tmp_path, text.replace(",", separator))
+    assert oddsmill.ingest(path).records.to_pylist() == [{"id": "a", "age": 50}]
+
+
 @pytest.mark.parametrize("block_bytes", range(40, 60, 3))
 def test_a_footer_and_a_late_decimal_mark_are_found_in_any_block(
     tmp_path, monkeypatch, block_bytes

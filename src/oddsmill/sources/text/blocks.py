@@ -35,6 +35,7 @@ from oddsmill.sources.text.remarks import (
     FOOTER_BYTES,
     SAMPLE_ROWS,
     TOTAL,
+    above_remarks,
     count_subheaders,
     find_footer,
 )
@@ -157,7 +158,7 @@ class TextFile(FileSource):
         texts = _decoded(lines := _first_lines(head, 1 + SAMPLE_ROWS))
         if not ((header := evident_header(texts[0], needed)) and _is_regular(head, header)):
             texts = _decoded(lines := _first_lines(head, 2 * SAMPLE_LINES))
-            header = find_header(texts, needed)
+            header = find_header(above_remarks(texts), needed)
         self._separator, self.names = header.separator, given or header.names
         self.unnamed = {f"column_{n}" for n, name in enumerate(self.names, 1) if not name}
         self.names = [name or f"column_{n}" for n, name in enumerate(self.names, 1)]

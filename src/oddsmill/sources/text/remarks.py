@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from oddsmill.cells.levels import LOOSE_MARKERS
-from oddsmill.sources.text.headers import LIKE_A_VALUE
+from oddsmill.sources.text.headers import LIKE_A_VALUE, SEPARATORS
 
 FOOTER_BYTES = 1 << 12
 MOST_SUBHEADERS, SAMPLE_ROWS = 3, 50
@@ -34,6 +34,17 @@ REMARK = re.compile(
 )
 NO_ANSWER = re.compile(r"unk|refus|declin|missing|pending|not? ", re.IGNORECASE)
 TOTAL = re.compile(r'[ ,;|\t"]*(grand )?(totals?|sum)(:[^,;|\t]*)?"? *[,;|\t]', re.IGNORECASE)
+
+
+def above_remarks(lines: list[str]) -> list[str]:
+    """Leave out last lines of one cell that read like a footer. They may outnumber the records."""
+    end = len(lines)
+    while end > 1 and not any(separator in lines[end - 1] for separator in SEPARATORS):
+        line = lines[end - 1].strip()
+        if line and not (ROW_COUNT.fullmatch(line) or REMARK.match(line)):
+            break
+        end -= 1
+    return lines[:end]
 
 
 def count_subheaders(lines: Sequence[str], separator: str) -> int:
