@@ -208,6 +208,12 @@ def test_a_file_that_keeps_its_risks_may_lose_its_sites_as_a_neighbour_goes(twin
     assert twins.night() == ["gone", "site"]
 
 
+def test_a_few_rows_may_move_to_a_new_site_as_a_neighbour_goes(twins):
+    twins.send(24, pl.when(pl.col("id") % 100 > 0).then("site").otherwise(pl.lit("south")))
+    twins.path(26).unlink()
+    assert twins.night(exactly=False) == ["gone", "site"]
+
+
 def test_several_files_gain_rows_on_the_night_that_a_neighbour_goes(twins):
     for number in range(2, 18, 2):
         twins.extend(number, RECODED)

@@ -23,7 +23,7 @@ from oddsmill.system.classes import dataclass
 
 # A run within this time of the last arrival is a retry. A later one has waited in vain as well.
 RETRY = datetime.timedelta(hours=20)
-FEW_CHANGES = 10  # A change in so many rows is never beyond chance.
+FEW_CHANGES = 10  # A change of values in so many rows is never beyond chance.
 NOW_NORMAL = "The change in {} has lasted or was accepted, and counts as normal from now on."
 
 
@@ -203,10 +203,11 @@ class Watch:
         first = self._tonight.counts([(file, 0, end) for file, end in ends.items()])
         later = self._tonight.counts([(file, end, sys.maxsize) for file, end in ends.items()])
         mixed = self._count_replaced(rows)[0]
-        changed = max(changed, first.without(mixed).profile.records())  # No risk shows a new site.
+        moved = Counts(first.without(mixed).profile)  # No risk shows a new site.
+        changed = max(changed, moved.profile.records())
         if not changed:
             return later, Counts(), Counts()
-        return later, first, first if changed <= FEW_CHANGES else mixed
+        return later, first, first.without(moved) if changed <= FEW_CHANGES else mixed
 
     def _changed_rows(self, files: Identities) -> float:
         if not self._is_scored_alike:
