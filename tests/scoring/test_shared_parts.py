@@ -295,6 +295,15 @@ def test_max_rejected_counts_no_rows_or_faults_of_the_neighbours(tmp_path, monke
     assert isinstance(twins.night(exactly=beside != "a gone file"), list)
 
 
+def test_many_workers_do_not_cut_the_rows_by_which_a_file_is_known(tmp_path, monkeypatch):
+    twins = Twins(tmp_path, monkeypatch, 9, rows=300)
+    for path in twins.store.iterdir():
+        pl.read_parquet(path).write_parquet(path, row_group_size=50)
+    twins.night(workers=16)
+    twins.extend(4, faulty(5))
+    assert twins.night(max_rejected=0.1).startswith("30 of 150 new rows cannot be scored")
+
+
 def test_a_file_keeps_its_old_faults_in_a_folder_that_has_none_by_file(unscored, monkeypatch):
     unscored.send(24, faulty(4))
     unscored.options["max_rejected"], whole = 0.1, Tally.to_json

@@ -22,7 +22,7 @@ from oddsmill.scoring.batches import Scored
 from oddsmill.scoring.profile import Profile
 from oddsmill.scoring.tally import Tally
 from oddsmill.sources.local import LASTING_PART
-from oddsmill.sources.partitions import MOST_FILES, Partition, pack
+from oddsmill.sources.partitions import HEAD_ROWS, MOST_FILES, Partition, pack
 from oddsmill.sources.privacy import PathMask
 from oddsmill.sources.source import Piece, Source
 from oddsmill.sources.store import Store
@@ -120,7 +120,7 @@ def _shared_rows(pieces: Sequence[Piece], workers: int) -> int:
     if are_long or (count <= SEPARATE_PARTS and 2 * rows <= SHARED_ROWS):
         return 0
     turns = -(-min(-(-rows // SHARED_ROWS), MOST_PARTS) // workers)
-    return -(-rows // (turns * workers))
+    return max(-(-rows // (turns * workers)), 2 * HEAD_ROWS)  # No part may end in a file's head.
 
 
 def _runs(steps: Sequence[Any], kinds: Mapping[str | None, int]) -> list[list[Any]]:
