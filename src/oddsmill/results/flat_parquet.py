@@ -6,10 +6,10 @@ codes need only be packed. The numbers of fields and kinds are those of `parquet
 
 import base64
 import functools
-import zlib
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
+import deflate
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -122,7 +122,7 @@ def _write_column(name: str, column: pa.Array, file: IO[bytes]) -> dict[int, Any
     start, sizes = file.tell(), []
 
     def write_page(kind: int, header: dict[int, Any], page: Bytes, packed: Any) -> None:
-        checksum, size = (zlib.crc32(packed) ^ 1 << 31) - (1 << 31), len(page) - PADDING
+        checksum, size = (deflate.crc32(packed) ^ 1 << 31) - (1 << 31), len(page) - PADDING
         head = _thrift({1: kind, 2: size, 3: len(packed), 4: checksum, **header})
         file.write(head)
         file.write(packed)

@@ -22,8 +22,9 @@ from oddsmill.system.flatbuffers import (
 )
 from oddsmill.system.imports import pl
 
-# The whole of a name, which has its length before it and a zero after it.
-PANDAS_TYPE = re.compile(rb"(?<=\0\0\0)pandas\.(interval|period)\0")
+# The whole of a name, which has its length before it and a zero after it. A search is far quicker
+# for a pattern that starts with plain text.
+PANDAS_TYPE = re.compile(rb"pandas(?<=\0\0\0pandas)\.(interval|period)\0")
 PLAIN = pa.string(), pa.large_string()
 
 

@@ -191,7 +191,10 @@ def add_numbers(
 ) -> bool:
     """Add a slope or a curve for a plain page, whose `nulls` blank rows the scratch lists."""
     (rows, codes, numbers), count, is_curve = scratch, page["count"], term["form"] == layouts.CURVE
-    if nulls or is_curve:
+    is_single = page["type"] == layouts.FLOAT32 and not (nulls or is_curve)
+    if is_single:
+        at = cells_at(page, count)
+    elif nulls or is_curve:
         at = address_of(numbers) * read_floats(page, count_cells(page, nulls), numbers, codes)
         fill_blanks(numbers, page, rows, nulls, math.nan)
     else:
@@ -207,6 +210,8 @@ def add_numbers(
         bend(term, effects, marks, nulls, codes)
         for index in range(len(effects)):
             total[index] += effects[index]
+    elif is_single:
+        add_slope(total, term, array_at(at, count, np.float32)[start:stop], marks, nulls)
     else:
         add_slope(total, term, array_at(at, count, np.float64)[start:stop], marks, nulls)
     return True

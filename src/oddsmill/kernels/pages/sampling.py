@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Codes, ConstIntegers, Floats, Record
 from oddsmill.kernels.compile import routine, step
-from oddsmill.kernels.machine import address_of, array_at, bits_of, float_of
+from oddsmill.kernels.machine import address_of, array_at, bits_of, float_of, pick
 from oddsmill.kernels.pages import layouts
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import cells_at, is_arrow, read_floats
@@ -35,14 +35,29 @@ def number_at(page: Record, cell: int) -> float:
 
 
 @step
+def pick_cells(page: Record, cells: Any, wanted: ConstIntegers, out: Floats) -> None:
+    """Pick from a page that has a cell for each row."""
+    first, bitmap = page["first_row"], array_at(page["levels_at"], page["levels_size"], np.uint8)
+    for index in range(len(wanted)):
+        out[index] = cells[np.uint64(wanted[index] - first)]
+    for index in range(len(wanted) * (page["levels"] == layouts.BITMAP)):
+        bit = wanted[index] - first + page["skip"]
+        is_there = bitmap[np.uint64(bit >> 3)] >> (bit & 7) & 1
+        out[index] = float_of(pick(is_there != 0, bits_of(out[index]), bits_of(math.nan)))
+
+
+@step
 def pick_numbers(page: Record, wanted: ConstIntegers, out: Floats, blanks: Codes) -> None:
     """Pick from a plain page."""
     first, count, passed = page["first_row"], page["count"], 0
-    nulls, at = find_rows(page, True, blanks) if page["nulls"] else 0, cells_at(page, count)
-    if at and not nulls and page["type"] == layouts.FLOAT64:
-        for index in range(len(wanted)):
-            out[index] = array_at(at, count, np.float64)[np.uint64(wanted[index] - first)]
+    at = cells_at(page, count) * (is_arrow(page) or not page["nulls"])
+    if at and page["type"] == layouts.FLOAT64:
+        pick_cells(page, array_at(at, count, np.float64), wanted, out)
         return
+    if at and page["type"] == layouts.FLOAT32:
+        pick_cells(page, array_at(at, count, np.float32), wanted, out)
+        return
+    nulls = find_rows(page, True, blanks) if page["nulls"] else 0
     is_empty = nulls < 0 or nulls == count
     for index in range(len(wanted)):
         row = wanted[index] - first
