@@ -56,7 +56,7 @@ def compare(comparison: Comparison, out: Path, repeats: int) -> None:
     seconds = {name: race.median(name) * comparison.parts.get(name, 1) for name in race.ways}
     print(f"\n### {comparison.name}\n\n| way | warm, s | ratio |\n|---|---|---|")
     for name, median in seconds.items():
-        print(f"| {name} | {median:.3f} | {median / seconds['oddsmill']:.1f} |")
+        print(f"| {name} | {median:.3g} | {median / seconds['oddsmill']:.1f} |")
     print()
     for rivals, least in comparison.targets.items():
         ratio = min(seconds[name] for name in rivals) / seconds["oddsmill"]

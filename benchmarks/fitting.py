@@ -223,7 +223,8 @@ def _selections(rows: int) -> Comparison:
 
     frame = pl.concat(ReferenceTable().labelled(rows))
     y = frame["cancer"].to_numpy().astype(np.float64)
-    options = {"select": "forward", "entry": ENTRY, "folds": FOLDS, "patient": "patient_id"}
+    # The rival's tests are not clustered by patient, and a p near ENTRY could go the other way.
+    options = {"select": "forward", "entry": ENTRY, "folds": FOLDS, "independent": True}
     folds = oddsmill.fit(frame, **OPTIONS, **options).heldout["fold"].to_numpy()
     places = {c: [1 + at for at, (column, _) in enumerate(NAMED) if column == c] for c in COLUMNS}
 
