@@ -563,3 +563,18 @@ def test_superseded_rows_are_no_cause_for_a_warning(registry, tmp_path, age, sta
     assert "1 superseded" not in ran.output
     in_memory = oddsmill.score(frame.head(3), model=model(), key="id", latest_wins=True)
     assert in_memory["risk"].null_count == 1
+
+
+def test_equal_parts_of_a_held_or_kept_night_are_all_read(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    options = {"keep": "id", "history": 3, "out": (out := tmp_path / "out")}
+    for name in ("a", "b"):
+        samples.records(100).write_parquet(store / f"{name}.parquet")
+    with pytest.raises(oddsmill.HeldError) as held:
+        samples.run(store, hold=True, **options)
+    run, ids = held.value.result.summary.run, [*range(100)] * 2
+    assert held.value.result.table["id"].to_pylist() == ids
+    oddsmill.accept(out)
+    (store / "b.parquet").unlink()
+    samples.run(store, **options)
+    assert oddsmill.read(out, run=run)["id"].to_pylist() == ids

@@ -101,7 +101,9 @@ def table_of(folder: Path, current: manifest.Manifest, name: str) -> pa.Table:
         return read_part(folder, part)
 
     loaders = {part["file"]: functools.partial(load, part) for part in current.tables[name]}
-    return join_parts(_load(folder, current, loaders))
+    # In a kept or held night, parts with the same content are one file.
+    loaded = dict(zip(loaders, _load(folder, current, loaders), strict=True))
+    return join_parts([loaded[part["file"]] for part in current.tables[name]])
 
 
 def part_schema(folder: Path, current: manifest.Manifest, part: Part) -> pa.Schema:
