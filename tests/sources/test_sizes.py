@@ -58,7 +58,9 @@ def test_long_kept_cells_make_short_partitions(tmp_path, monkeypatch, name, kind
     [
         ("distinct", {"use_dictionary": False}, False),
         ("distinct", {"dictionary_pagesize_limit": 1 << 23}, False),
-        ("distinct", {}, True),
+        ("distinct", {}, False),
+        ("repeated", {}, True),
+        ("repeated", {"max_rows_per_page": 1, "write_statistics": False}, True),
         ("repeated", {"use_dictionary": False}, False),
         ("repeated", {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}, True),
     ],

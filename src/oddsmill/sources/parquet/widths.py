@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
@@ -70,16 +70,26 @@ def _may_repeat(source: ParquetSource, column: str, group: int) -> bool:
 
     This also checks its pages, since pyarrow allocates whatever a page's header claims.
     """
-    (start, stop), needs = source.bounds[group : group + 2], source.layout.needs
+    start, stop = source.bounds[group : group + 2]
     if start == stop:
         return False
-    head = Partition([Piece(source, start, min(start + SAMPLED_ROWS, stop))], needs)
-    chunks = listing.partition_chunks(head)
+    pages = _pages(Piece(source, start, min(start + SAMPLED_ROWS, stop)), column)
+    if not len(pages) or source.kinds[column] in CATEGORIES:
+        return True
+    if pages["kind"][0] != layouts.DICTIONARY:
+        return False
+    # Ids have one entry for each row, until the dictionary is full and plain pages follow.
+    # A dictionary that is longer than its chunk has unused texts, and the others may repeat.
+    entries = int(pages["count"][0])
+    pages = _pages(Piece(source, start, min(start + entries + 1, stop)), column)
+    return bool(pages["count"] @ (pages["kind"] == layouts.INDEX_RUNS) != entries)
+
+
+def _pages(piece: Piece, column: str) -> layouts.Pages:
+    """List a column's pages for these rows, or none if the decoder cannot read them."""
+    needs = cast("ParquetSource", piece.source).layout.needs
+    chunks = listing.partition_chunks(head := Partition([piece], needs))
     chunks = chunks.compress(chunks["column"] == needs.columns.index(column))
     chunks["handled"] = chunks["type"] == layouts.TEXT
     with listing.leave_in_files(head, chunks, np.ones(len(chunks), np.bool_))[0]:
-        pages = listing.list_pages(head, listing.NO_BYTES, chunks)
-    if not len(pages) or source.kinds[column] in CATEGORIES:
-        return True
-    # A dictionary that is longer than its chunk has unused texts, and the others may repeat.
-    return bool(pages["kind"][0] == layouts.DICTIONARY and pages["count"][0] != stop - start)
+        return listing.list_pages(head, listing.NO_BYTES, chunks)
