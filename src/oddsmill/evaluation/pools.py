@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from oddsmill.evaluation.bins import Bins
-from oddsmill.evaluation.dealing import Dealt, count_patients, groups_share_patients
+from oddsmill.evaluation.dealing import Dealt, groups_share_patients
+from oddsmill.evaluation.distinct_ids import DistinctIds
 from oddsmill.evaluation.grades import Packed
 from oddsmill.evaluation.points import Points, Terms, UnitRisks
 from oddsmill.evaluation.runs import Runs
@@ -79,11 +80,13 @@ class Pools(SamplingUnits):
     are_shared: bool = False  # whether a patient is in several groups
 
     @classmethod
-    def dealt(cls, parts: list[Dealt], column: str, executor: Executor, unit: float) -> "Pools":
+    def dealt(
+        cls, parts: list[Dealt], ids: DistinctIds, column: str, executor: Executor, unit: float
+    ) -> "Pools":
         none, runs = np.zeros(0, np.int32), Runs(np.array([0, POOLS]))
-        patients, groups = count_patients(parts, executor), [NO_GROUPS] * len(parts)
-        are_shared = groups_share_patients(parts)
-        parts[:] = [replace(part, ids=[], watched=None) for part in parts]
+        patients = ids.count(executor) + sum(part.blanks for part in parts)
+        groups, are_shared = [NO_GROUPS] * len(parts), groups_share_patients(parts)
+        parts[:] = [replace(part, watched=None) for part in parts]
         pools = cls(
             none,
             none > 0,

@@ -16,6 +16,7 @@ from oddsmill.evaluation.bins import RiskSummary
 from oddsmill.evaluation.calibration import Calibration
 from oddsmill.evaluation.curve import Cases, Curve, case_rows, control_placements
 from oddsmill.evaluation.dealing import Dealt
+from oddsmill.evaluation.distinct_ids import DistinctIds
 from oddsmill.evaluation.grades import Grades, short_bins
 from oddsmill.evaluation.group_counts import GroupCounts, GroupMarks, Stack
 from oddsmill.evaluation.points import UnitRisks
@@ -43,6 +44,7 @@ class CaseScores:
     def __init__(self, study: Study, calibrated: int, deals: bool) -> None:
         self._deals = deals
         self.dealt: list[Dealt] = []
+        self.ids = DistinctIds()
         self._has_birads, self._is_sampled = bool(study.birads), bool(study.sampling_weight)
         self.parts: list[list[NDArray[Any]]] = []
         self.risks = [RiskSummary() for _ in range(calibrated)]
@@ -62,7 +64,7 @@ class CaseScores:
         if self._has_birads:
             self.ranks |= {rank for rank in birads.CATEGORIES if rank in seen.scores[-1]}
         if self._deals:
-            self.dealt.append(Dealt.of(seen))
+            self.dealt.append(Dealt.of(seen, self.ids))
         self.rows += len(seen.is_case)
         self.heaviest = max(self.heaviest, float(weights.max(initial=0)))
 
@@ -70,6 +72,7 @@ class CaseScores:
         self.parts += later.parts
         self.groups += later.groups
         self.dealt += later.dealt
+        self.ids.merge(later.ids)
         for summary, other in zip(self.risks, later.risks, strict=True):
             summary.merge(other)
         self.ranks |= later.ranks
@@ -238,8 +241,8 @@ def rank_sample(
     held, heaviest = risks if holds_rows else None, int(gathered.heaviest) or 1
     pools = None
     if gathered.dealt:
-        unit = sampling.unit if sampling else 1
-        pools = Pools.dealt(gathered.dealt, str(study.patient), survey.run.executor, unit)
+        unit, executor = sampling.unit if sampling else 1, survey.run.executor
+        pools = Pools.dealt(gathered.dealt, gathered.ids, str(study.patient), executor, unit)
     start = functools.partial(
         SlotCounts, cases, placements, heaviest, held, sampling, grouped, bool(pools)
     )

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import (
-    Bytes,
     Codes,
     ConstBytes,
     ConstCodes,
@@ -19,7 +18,7 @@ from oddsmill.kernels.arrays import (
 )
 from oddsmill.kernels.compile import kernel, step
 from oddsmill.kernels.curves import cases_found, false_alarms_raised, share_of, total
-from oddsmill.kernels.distinct_values import GOLDEN, mix
+from oddsmill.kernels.id_sets import hash_of
 from oddsmill.kernels.machine import address_of, bits_of
 from oddsmill.kernels.moments import BIN_SHIFT, INFINITE_BIN
 from oddsmill.kernels.vectors import WIDTH, add_product, prefer_wide_vectors, prefetch, vector_at
@@ -175,49 +174,12 @@ def multiply_sums(
         out[3 * group], out[3 * group + 1], out[3 * group + 2] = controls, cases, across
 
 
-@step
-def hash_of(word: int) -> int:
-    """Distinct words have distinct hashes."""
-    return mix(mix(word * GOLDEN, 0), 0)
-
-
 @kernel
 def deal(ids: ConstIntegers, classes: ConstBytes, pools: Shorts) -> None:
     """Give each row its pool, plus POOLS for a case."""
+    prefer_wide_vectors()
     for row in range(len(ids)):
         pools[row] = (hash_of(ids[row]) & (POOLS - 1)) + POOLS * classes[row]
-
-
-@kernel
-def list_runs(ids: ConstIntegers, out: Integers) -> tuple[int, int, int, int]:
-    """List one id of each run of equal ones.
-
-    Return how many runs there are, how many of them fall, and the least and the greatest id.
-    """
-    if not len(ids):
-        return 0, 0, 0, 0
-    out[0] = least = most = ids[0]
-    later, size, falls = ids[1:], 1, 0
-    for row in range(len(later)):
-        least, most = min(least, later[row]), max(most, later[row])
-        falls += later[row] < ids[row]
-    for row in range(len(later)):
-        out[np.uint64(size)] = later[row]
-        size += later[row] != ids[row]
-    return size, falls, least, most
-
-
-@kernel
-def hash_ids(ids: Integers) -> None:
-    for row in range(len(ids)):
-        ids[row] = hash_of(ids[row])
-
-
-@kernel
-def mark_ids(ids: ConstCodes, shift: int, bits: Bytes) -> None:
-    """Set the bit of each id + shift."""
-    for row in range(len(ids)):
-        bits[np.uint64((ids[row] + shift) >> 3)] |= 1 << ((ids[row] + shift) & 7)
 
 
 @step

@@ -14,11 +14,12 @@ from oddsmill.kernels.arrays import (
     pooled,
 )
 from oddsmill.kernels.compile import kernel, operation, step
-from oddsmill.kernels.machine import _address, float_of, ir, types
+from oddsmill.kernels.machine import _address, address_of, float_of, ir, types
+from oddsmill.kernels.vectors import prefetch
 
 # Words that outgrow the cache are dealt to few buckets, and the rest to a bucket or two each.
 CACHED, FEW_BITS, MOST_BITS = 1 << 15, 11, 16
-SHORT, WINDOW = 24, 32
+SHORT, WINDOW, AHEAD = 24, 32, 24
 
 
 @step
@@ -226,6 +227,7 @@ def list_repeats(hashes: ConstIntegers, table: Integers, out: Integers) -> int:
     """List the hashes that came before. `table` is zeroed, and longer, by a power of two."""
     mask, count, zeros = len(table) - 1, 0, 0
     for row in range(len(hashes)):
+        prefetch(address_of(table) + 8 * (hashes[min(row + AHEAD, len(hashes) - 1)] >> 8 & mask))
         word = hashes[row]
         slot = np.uint64((word >> 8) & mask)
         while (table[slot] != 0) & (table[slot] != word):

@@ -24,6 +24,7 @@ MANY_ROWS, FAR_MORE = 50, 20
 ROUNDED = r"^[0-9]([.,][0-9]+e\+?|e\+)[0-9]+$"
 # A spreadsheet keeps 15 digits, and turns the rest to zeros. In this many ids, that is no chance.
 KEPT_DIGITS, SEVERAL_IDS = 15, 8
+HASHED_AT_ONCE = 512
 
 
 def plain_ids(ids: pl.Series) -> pl.Series:
@@ -45,8 +46,7 @@ def hashed_ids(name: str, ids: pa.ChunkedArray) -> pl.Series:
     """Return a hash of each of the `plain_ids` of `large_string` text, or null for a blank."""
     array = ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
     offsets, text, rows = _lowered(array)
-    hashes, is_blank = allocate(len(array), np.int64), None
-    long_row = hash_texts(offsets, text, KEPT_DIGITS, hashes)
+    (hashes, long_row), is_blank = _hashed(offsets, text), None
     if array.null_count:
         rows = np.union1d(rows, to_series(name, array).is_null().arg_true().to_numpy())
     # One plain, long id that is not all digits, or ends in another than 0, shows none is rounded.
@@ -55,10 +55,15 @@ def hashed_ids(name: str, ids: pa.ChunkedArray) -> pl.Series:
         plain_ids(to_series(name, array))
     if len(rows):
         odd = _respelled(to_series(name, array.take(number_array(rows))))
-        hash_texts(*_buffers(_as_array(odd)), KEPT_DIGITS, own := np.empty(len(rows), np.int64))
+        own, _ = _hashed(*_buffers(_as_array(odd)))
         is_blank = np.zeros(len(array), np.bool_)
         hashes[rows], is_blank[rows] = own, odd.is_null().to_numpy()
     return to_series(name, number_array(hashes, is_blank))
+
+
+def _hashed(offsets: Integers, text: Bytes) -> tuple[Integers, int]:
+    hashes, room = allocate(len(offsets) - 1, np.int64), np.empty(2 * HASHED_AT_ONCE, np.int64)
+    return hashes, hash_texts(offsets, text, KEPT_DIGITS, room, hashes)
 
 
 def _as_array(ids: pl.Series) -> pa.Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from oddsmill.kernels import sorting
 from oddsmill.kernels.arrays import ConstIntegers, Integers, allocate, filled
+from oddsmill.kernels.id_sets import hash_ids
 
 RANGE_BITS, CACHED = 8, 1 << 15
 
@@ -25,6 +26,11 @@ class Hashes(NamedTuple):
         found = cls(allocate(len(words), np.int64), np.zeros((1 << RANGE_BITS) + 1, np.int64))
         sorting.deal_hashes(words, RANGE_BITS, found.bounds[1:], found.words)
         return found
+
+    @classmethod
+    def of_ids(cls, ids: ConstIntegers) -> "Hashes":
+        hash_ids(ids, hashes := allocate(len(ids), np.int64))
+        return cls.of(hashes)
 
 
 def repeats(
