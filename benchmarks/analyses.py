@@ -37,10 +37,10 @@ def bootstrap(data: Path, rows: int | None, repeats: int) -> None:
 
 def _stored_evaluation(data: Path, rows: int, repeats: int) -> list[object]:
     """Time whole processes in turn. Return the words that name the records and the score."""
-    store, out = data / f"patient-ids-{rows}-rows", data / "out"
+    store, out = data / f"patients-{rows}-rows", data / "out"
     benchmarks.evaluation.build_store(store, rows)
     job = [store, "--outcome", "cancer", "--score", "risk"]
-    by_patient = ("--patient adjacent", "--patient scattered", "--patient text")
+    by_patient = [f"--patient {ids}" for ids in ("adjacent", "scattered", "text", "random")]
     found = {way: [] for way in ("--bootstrap 0", "", *by_patient, f"{by_patient[1]} --by month")}
     for way in list(found) * repeats:
         shutil.rmtree(out, ignore_errors=True)

@@ -94,7 +94,7 @@ def build_store(folder: Path, rows: int) -> None:
     """Write a store with 1% cases, unless it is there.
 
     A patient has three rows: adjacent in the column `adjacent`, and far apart in `scattered`,
-    which `text` spells in 11 characters.
+    which `text` spells as a letter and ten digits, and `random` as 16 hexadecimal digits.
     """
     if not (folder / "_done").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -107,6 +107,8 @@ def build_store(folder: Path, rows: int) -> None:
                 scattered=places * 7_919_003 % rows // 3,
                 month=places * 12 // rows,
             ).with_columns(text=pl.format("P{}", pl.col("scattered") + 10**9))
+            spelled = frame["scattered"].hash().to_numpy().tobytes().hex().encode()
+            frame = frame.with_columns(random=pl.Series(np.frombuffer(spelled, "S16")).cast(str))
             frame.write_parquet(folder / f"part-{number}.parquet")
         (folder / "_done").touch()
 

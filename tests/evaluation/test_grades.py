@@ -46,8 +46,9 @@ def test_a_packed_row_has_its_bin_and_the_mean_influence_of_its_grade(kind, is_r
     count = 2 * len(marks) + 1
     curve = Cases(scores[is_case], UNWEIGHTED).curve(np.bincount(slots, minlength=count), None)
     influence = np.append(np.arange(count), -np.arange(1, count, 2)).astype(float)
-    edges = np.rint(count * np.sin(np.linspace(0, np.pi / 2, GRADES + 1)) ** 2)
-    rows = pl.DataFrame({"slot": slots, "y": is_case, "grade": edges.searchsorted(slots, "right")})
+    share = slots.astype(np.float32) / np.float32(count - 1)
+    grade = (np.sqrt(share) + (1 - np.sqrt(1 - share))) * (GRADES / 2 - 0.25) // 1
+    rows = pl.DataFrame({"slot": slots, "y": is_case, "grade": grade})
     means = rows.select(pl.col("slot").mean().over("grade", "y"))["slot"].to_numpy()
     found = grades.as_cells([codes], curve, list).by_code(influence)[codes]
     np.testing.assert_allclose(found, np.where(is_case, -means, means))

@@ -39,6 +39,20 @@ def test_hashes_are_equal_where_plain_ids_are(texts, skipped):
     assert len(set(zip(keys, hashes, strict=True))) == len(set(keys)) == len(set(hashes))
 
 
+@pytest.mark.parametrize("form", ["{}", "P{:07}", "mrn-{:012}", "a long name of a clinic/{:016}"])
+def test_serial_ids_have_hashes_as_far_apart_as_their_numbers(form):
+    numbers = [1_000_000 + 3_001 * row for row in range(2_000)]
+    hashes = hashed([form.format(number) for number in numbers])
+    assert (hashes - hashes[0]).to_list() == [number - numbers[0] for number in numbers]
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 16, 17, 24, 25, 41])
+def test_every_character_of_an_id_counts(size):
+    texts = {"5" * at + new + "5" * (size - at - 1) for at in range(size) for new in "059/:xé"}
+    texts |= {"0" + text for text in texts}
+    assert hashed(list(texts)).n_unique() == len(texts)
+
+
 def test_a_null_is_blank_whatever_bytes_lie_under_it():
     ids = pa.array(["P1", "P2", "P3"], pa.large_string())
     masked = pa.Array.from_buffers(ids.type, 3, [pa.py_buffer(b"\x05"), *ids.buffers()[1:]])

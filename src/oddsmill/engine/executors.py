@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -131,13 +132,13 @@ def threads(workers: int) -> Iterator[concurrent.futures.Executor]:
 
 
 def beside(work: Callable[[], Result], shares: bool = True) -> concurrent.futures.Future[Result]:
-    """Start a short task, or do it now unless it `shares`.
+    """Start a task with the caller's NumPy settings, or do it now unless it `shares`.
 
     A new thread is often put on its caller's core, so these are kept.
     """
     try:
         if shares:
-            return _kept_threads(os.getpid()).submit(work)
+            return _kept_threads(os.getpid()).submit(contextvars.copy_context().run, work)
     except RuntimeError as error:
         # Pools close when the main thread ends, though other threads and exit handlers go on.
         if "shutdown" not in str(error):

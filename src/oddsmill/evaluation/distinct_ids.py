@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmill.kernels import id_sets
-from oddsmill.kernels.arrays import Bytes, Integers, allocate
+from oddsmill.kernels.arrays import Bytes, Integers, allocate, filled
 from oddsmill.studies.repeats import Hashes, repeats
 
 MOST_BITS = 1 << 31
@@ -71,7 +71,7 @@ class DistinctIds:
         if not 0 < end - first <= min(8 * self._size, MOST_BITS >> 3):
             return
         if len(self._bits) < end - first:
-            bits = np.zeros(end - first, np.uint8)
+            bits = filled(end - first, 0, np.uint8)
             bits[(self._origin >> 3) - first :][: len(self._bits)] = self._bits
             self._bits, self._origin = bits, first << 3
         while self._listed:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from oddsmill.engine.executors import beside
 from oddsmill.evaluation import caveats
 from oddsmill.evaluation.accuracy import Accuracy
 from oddsmill.evaluation.bootstrap import Bootstrap
@@ -78,6 +79,11 @@ def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
                 f"`bootstrap={USUAL_REPLICATES}`."
             )
         sample = rank_sample(survey, gathered, pairs=not by_unit, holds_rows=pairs or by_unit)
+        # Each has steps on one thread between its sums by pool, so the two fill each other's gaps.
+        calibrated = beside(
+            lambda: stack_tables(_calibration(names, sample, options, is_brief)),
+            deals and run.settings.workers > 1,
+        )
         drawing = Bootstrap(replicates, options.seed, run.executor, options.quiet)
         drawn, paired = drawing.draw(sample.curves, targets)
         scores = {
@@ -91,7 +97,7 @@ def evaluation(options: EvaluateOptions, is_brief: bool = False) -> Result:
             for name, a in scores.items()
         )
         tables = {"auc": tables["auc"], **comparison_tables(scores, sample.gaps, paired), **tables}
-        later = stack_tables(_calibration(names, sample, options, is_brief))
+        later = calibrated.result()
         if groups:
             later |= groups.tables(sample, drawing)
         trained = list(fitted_here(survey, store, later["calibration"])) if study.models else []

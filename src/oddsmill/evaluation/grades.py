@@ -1,7 +1,7 @@
 """Hold a row's slot, its bin of risk and its class in two bytes, for errors by pool.
 
-A grade is a run of slots whose influences hardly differ. Grades are even on the arcsine scale: a
-few slots each at the ends of the curve, and everywhere the same small part of a threshold's error.
+A grade is a run of slots whose influences hardly differ. Grades have only a few slots each at the
+ends of the curve, so everywhere they are a small part of a threshold's error.
 A row's grade and its short bin both rise with its risk, so their sum tells both.
 """
 
@@ -13,22 +13,19 @@ import numpy as np
 from oddsmill.evaluation.curve import Curve
 from oddsmill.kernels import influences
 from oddsmill.kernels.arrays import Codes, ConstFloats, Floats, Integers, Shorts, allocate
-from oddsmill.kernels.influences import SHORT_BINS
-from oddsmill.kernels.sorting import distinct
+from oddsmill.kernels.influences import GRADES, SHORT_BINS
 from oddsmill.system.classes import dataclass
 
-# With the short bins, these fill 15 bits.
-GRADES = 1 << 14
 # Grades may hide this share of an influence's variance, which is less than pools move it by.
 MOST_HIDDEN = 0.002
-NO_RISKS, NO_SLOTS, NO_GRADES = np.zeros(0), np.zeros(0, np.int32), np.zeros(0, np.uint16)
+NO_RISKS, NO_SLOTS = np.zeros(0), np.zeros(0, np.int32)
 
 
 def short_bins(
-    risks: ConstFloats, is_case: Any, slots: Codes = NO_SLOTS, grades: Shorts = NO_GRADES
+    risks: ConstFloats, is_case: Any, slots: Codes = NO_SLOTS, last_slot: int = 0
 ) -> Shorts:
     found = allocate(len(is_case), np.uint16)
-    influences.pack_rows(risks, is_case.view(np.uint8), slots, grades, found)
+    influences.pack_rows(risks, is_case.view(np.uint8), slots, last_slot, found)
     return found
 
 
@@ -43,19 +40,18 @@ class Packed:
 
 class Grades:
     def __init__(self, marks: ConstFloats, is_risk: bool) -> None:
-        shares = np.sin(np.linspace(0, np.pi / 2, GRADES + 1)) ** 2
-        self._edges: Integers = distinct(np.rint((2 * len(marks) + 1) * shares)).astype(np.int64)
-        grades = np.arange(len(self._edges) - 1, dtype=np.uint16)
-        self._of_slots, self._is_risk = grades.repeat(np.diff(self._edges)), is_risk
+        self._last_slot, self._is_risk = 2 * len(marks), is_risk
+        self._edges: Integers = np.full(GRADES + 1, self._last_slot + 1)
+        influences.find_grades(self._last_slot, self._edges)
         # No row of a grade is below this mark, and no row of the grade before is above it.
         between = marks[(self._edges[1:-1] - 1) >> 1]
         firsts = short_bins(between if is_risk else NO_RISKS, np.zeros(len(between), np.bool_)) >> 1
         sums = np.arange(GRADES + SHORT_BINS)
-        self._of_sums = np.searchsorted(firsts + grades[1:], sums, "right")
+        self._of_sums = np.searchsorted(firsts + np.arange(1, GRADES), sums, "right")
         self._bins = (2 * (sums - self._of_sums).clip(0, SHORT_BINS - 1)[:, None] + [0, 1]).ravel()
 
     def pack(self, scores: ConstFloats, slots: Codes, is_case: Any) -> Shorts:
-        return short_bins(scores if self._is_risk else NO_RISKS, is_case, slots, self._of_slots)
+        return short_bins(scores if self._is_risk else NO_RISKS, is_case, slots, self._last_slot)
 
     def as_bins(self, codes: list[Shorts]) -> Packed:
         return Packed(codes, lambda influence: influence[self._bins])

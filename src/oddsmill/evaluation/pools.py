@@ -214,9 +214,16 @@ class Pools(SamplingUnits):
 
     def _count(self, is_weighted: bool) -> Floats:
         """Count by class, group and pool."""
-        counts = np.zeros(2 * self.count)
-        for part in range(len(self.parts)):
-            influences.count_by_pool(*self._columns(part, slice(None), is_weighted), counts)
+
+        def count(first: int) -> Floats:
+            counts = np.zeros(2 * self.count)
+            for part in range(first, len(self.parts), tasks):
+                influences.count_by_pool(*self._columns(part, slice(None), is_weighted), counts)
+            return counts
+
+        # Weights are summed in one order, however the rows were cut.
+        tasks = 1 if is_weighted else 2
+        counts: Floats = functools.reduce(operator.iadd, self.executor.map(count, range(tasks)))
         return counts.reshape(2, self.runs.count, -1)
 
     @functools.cached_property

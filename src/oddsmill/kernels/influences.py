@@ -30,6 +30,8 @@ PLACES = STRETCH + AHEAD
 POOLS = 1 << POOL_BITS
 # Short bins are those of `kernels.moments`, but joined in fours past odds against of 2**256.
 JOINED_BINS, SHORT_BINS = (1024 - 256) << (52 - BIN_SHIFT), 1 << 14
+# With the short bins, these fill 15 bits.
+GRADES = 1 << 14
 
 ConstSingles = Annotated[NDArray[np.float32], np.float32, "const"]
 
@@ -194,9 +196,28 @@ def shorten_bins(bins: ConstIntegers, out: Integers) -> None:
         out[at] = short_bin(bins[at])
 
 
+@step
+def grade_of(slot: int, last_slot: int) -> int:
+    """Grades rise from 0 to GRADES - 1, and like the arcsine they are steep at both ends."""
+    share = np.float32(slot) / np.float32(last_slot)
+    rise = np.sqrt(share) + (np.float32(1) - np.sqrt(np.float32(1) - share))
+    return int(np.int32(rise * np.float32(GRADES / 2 - 0.25)))
+
+
+@kernel
+def find_grades(last_slot: int, firsts: Integers) -> None:
+    """Give each grade the first slot that has it, or a higher one."""
+    for grade in range(GRADES):
+        low, high = 0, last_slot
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if grade_of(middle, last_slot) < grade else (low, middle)
+        firsts[grade] = low
+
+
 @kernel
 def pack_rows(
-    risks: ConstFloats, classes: ConstBytes, slots: ConstCodes, grades: ConstShorts, out: Shorts
+    risks: ConstFloats, classes: ConstBytes, slots: ConstCodes, last_slot: int, out: Shorts
 ) -> None:
     """Give each row its class, plus twice its short bin and its slot's grade, if it has those."""
     prefer_wide_vectors()
@@ -205,7 +226,7 @@ def pack_rows(
     for row in range(len(risks)):
         out[row] += 2 * short_bin(bits_of((1.0 - risks[row]) / (risks[row] + 0.0)) >> BIN_SHIFT)
     for row in range(len(slots)):
-        out[row] += 2 * grades[np.uint32(slots[row])]
+        out[row] += 2 * grade_of(slots[row], last_slot)
 
 
 @kernel

@@ -9,7 +9,7 @@ from oddsmill.kernels.machine import load
 from oddsmill.kernels.vectors import prefer_wide_vectors
 
 SPACE, PLUS, COMMA, POINT, ZERO, NINE, A, Z, DELETE = b" +,.09AZ\x7f"
-EACH_BYTE = 0x0101010101010101
+EACH_BYTE, TAIL = 0x0101010101010101, 16
 
 
 @step
@@ -45,14 +45,9 @@ def lower_ids(
 
 
 @step
-def last_bytes(text: ConstBytes, start: int, stop: int) -> int:
-    """Return up to eight bytes before `stop`, at the top of a word."""
-    size, word = min(stop - start, 8), 0
-    if size > 0 and stop >= 8:
-        return load(text, stop - 8, 8) & (-1 << 64 - 8 * size)
-    for at in range(size):
-        word |= np.int64(text[np.uint64(stop - 1 - at)]) << 56 - 8 * at
-    return word
+def last_bytes(word: int, count: int) -> int:
+    """Clear all but so many of a word's bytes. Those may be over eight, or under one."""
+    return word & (-1 << 64 - 8 * max(min(count, 8), 1)) if count > 0 else 0
 
 
 @step
@@ -66,35 +61,39 @@ def split_digits(word: int) -> tuple[int, int]:
     return word ^ digits, (10_000 * fours + (fours >> 32)) & 0xFFFFFFFF
 
 
+@step
+def fold(digest: int, word: int) -> int:
+    """Equal hashes are taken for equal ids, so each word is mixed twice."""
+    return mix(mix(digest ^ word, 0), 0)
+
+
 @kernel
 def hash_texts(
-    offsets: ConstIntegers, text: ConstBytes, longest: int, room: Integers, hashes: Integers
+    offsets: ConstIntegers, padded: ConstBytes, longest: int, room: Integers, hashes: Integers
 ) -> int:
-    """Return the last row that has over `longest` bytes, or -1.
+    """Return the last row that has over `longest` bytes, or -1. The text follows TAIL bytes.
 
-    The digits among the last 16 bytes are added, as a number, to a hash of all the rest. So serial
-    ids such as P0017 stay as close as integers, which are much quicker to count.
-    Equal hashes are taken for equal ids, so each word is mixed twice.
+    The digits among an id's last TAIL bytes are added, as a number, to a hash of all the rest.
+    So serial ids such as P0017 stay as close as integers, which are much quicker to count.
     """
     prefer_wide_vectors()
     block, long_row = len(room) >> 1, -1
     highs, lows = room[:block], room[block:]
     for first in range(0, len(hashes), block):
-        own, ends = hashes[first:][:block], offsets[first:]
+        own, starts, stops, most = hashes[first:][:block], offsets[first:], offsets[first + 1 :], 0
         for row in range(len(own)):
-            start, stop = ends[row], ends[row + 1]
-            digest = stop - start
-            for at in range(start, stop - 16, 8):
-                word = last_bytes(text, at, min(at + 8, stop - 16))
-                digest = mix(mix(digest * GOLDEN ^ word, 0), 0)
-            own[row], highs[row] = digest, last_bytes(text, start, stop - 8)
-            lows[row] = last_bytes(text, start, stop)
-            long_row = first + row if stop - start > longest else long_row
+            size = stops[row] - starts[row]
+            own[row], most = size * GOLDEN, max(most, size)
+        for row in range(len(own) if most > min(longest, TAIL) else 0):
+            start, stop = TAIL + starts[row], stops[row]
+            for at in range(stop, start, -8):
+                own[row] = fold(own[row], last_bytes(load(padded, at - 8, 8), at - start))
+            long_row = first + row if stops[row] - starts[row] > longest else long_row
         for row in range(len(own)):
-            (high, hundred_millions), (low, units) = (
-                split_digits(highs[row]),
-                split_digits(lows[row]),
-            )
-            digest = mix(mix(mix(mix(own[row] * GOLDEN ^ high, 0), 0) ^ low, 0), 0)
-            own[row] = digest + 100_000_000 * hundred_millions + units
+            highs[row], lows[row] = load(padded, stops[row], 8), load(padded, stops[row] + 8, 8)
+        for row in range(len(own)):
+            size = stops[row] - starts[row]
+            high, hundred_millions = split_digits(last_bytes(highs[row], size - 8))
+            low, units = split_digits(last_bytes(lows[row], size))
+            own[row] = fold(fold(own[row], high), low) + 100_000_000 * hundred_millions + units
     return long_row

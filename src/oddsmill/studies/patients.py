@@ -9,7 +9,7 @@ import pyarrow as pa
 from oddsmill.cells.levels import LOOSE_MARKERS, keys_of
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Bytes, Codes, Integers, allocate
-from oddsmill.kernels.plain_ids import hash_texts, lower_ids
+from oddsmill.kernels.plain_ids import TAIL, hash_texts, lower_ids
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import cast_kept
@@ -30,8 +30,8 @@ HASHED_AT_ONCE = 512
 def plain_ids(ids: pl.Series) -> pl.Series:
     """Return ids that match in any letter case and as 17 or 17.0, and null for a blank."""
     if ids.dtype == pl.String:
-        offsets, text, rows = _lowered(_as_array(ids))
-        buffers = [None, *map(pa.py_buffer, (offsets, text))]
+        offsets, padded, rows = _lowered(_as_array(ids))
+        buffers = [None, *map(pa.py_buffer, (offsets, padded[TAIL:]))]
         lowered = to_series(ids.name, pa.Array.from_buffers(pa.large_string(), len(ids), buffers))
         ids = lowered.scatter(rows, _respelled(ids.gather(rows))) if len(rows) else lowered
         _refuse_rounded(ids.name, _end_in_zeros(ids))
@@ -45,25 +45,25 @@ def plain_ids(ids: pl.Series) -> pl.Series:
 def hashed_ids(name: str, ids: pa.ChunkedArray) -> pl.Series:
     """Return a hash of each of the `plain_ids` of `large_string` text, or null for a blank."""
     array = ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
-    offsets, text, rows = _lowered(array)
-    (hashes, long_row), is_blank = _hashed(offsets, text), None
+    offsets, padded, rows = _lowered(array)
+    (hashes, long_row), is_blank = _hashed(offsets, padded), None
     if array.null_count:
         rows = np.union1d(rows, to_series(name, array).is_null().arg_true().to_numpy())
     # One plain, long id that is not all digits, or ends in another than 0, shows none is rounded.
-    long = text[offsets[long_row] : offsets[long_row + 1]].tobytes()
+    long = padded[TAIL:][offsets[long_row] : offsets[long_row + 1]].tobytes()
     if long_row >= 0 and (long_row in rows or (long.isdigit() and long.endswith(b"0"))):
         plain_ids(to_series(name, array))
     if len(rows):
         odd = _respelled(to_series(name, array.take(number_array(rows))))
-        own, _ = _hashed(*_buffers(_as_array(odd)))
+        own, _ = _hashed(*_lowered(_as_array(odd))[:2])
         is_blank = np.zeros(len(array), np.bool_)
         hashes[rows], is_blank[rows] = own, odd.is_null().to_numpy()
     return to_series(name, number_array(hashes, is_blank))
 
 
-def _hashed(offsets: Integers, text: Bytes) -> tuple[Integers, int]:
+def _hashed(offsets: Integers, padded: Bytes) -> tuple[Integers, int]:
     hashes, room = allocate(len(offsets) - 1, np.int64), np.empty(2 * HASHED_AT_ONCE, np.int64)
-    return hashes, hash_texts(offsets, text, KEPT_DIGITS, room, hashes)
+    return hashes, hash_texts(offsets, padded, KEPT_DIGITS, room, hashes)
 
 
 def _as_array(ids: pl.Series) -> pa.Array:
@@ -78,10 +78,14 @@ def _buffers(array: pa.Array) -> tuple[Integers, Bytes]:
 
 
 def _lowered(array: pa.Array) -> tuple[Integers, Bytes, Integers]:
-    """Return the offsets and the text in lower case, and the rows for which that may not be all."""
+    """Return the offsets, the text in lower case, and the rows for which that may not be all.
+
+    The text follows TAIL bytes of no meaning.
+    """
     (offsets, text), rows = _buffers(array), allocate(len(array), np.int64)
-    lowered = allocate(len(text), np.uint8)
-    return offsets, lowered, rows[: lower_ids(offsets, text, max(map(len, NO_ID)), lowered, rows)]
+    padded = allocate(TAIL + len(text), np.uint8)
+    count = lower_ids(offsets, text, max(map(len, NO_ID)), padded[TAIL:], rows)
+    return offsets, padded, rows[:count]
 
 
 def _respelled(ids: pl.Series) -> pl.Series:
