@@ -67,7 +67,7 @@ class Cuts:
 
     def locate(self, table: str, first: int, last: int) -> Codes:
         """Return the slots of a table's cuts, in these rows."""
-        return self.index.locate(self._cuts[table][first:last].ravel())
+        return self.index.locate(self._cuts[table][first:last].ravel(), are_marks=True)
 
     def binned(self, counts: Integers) -> Integers:
         """From counts by step, return those below the first edge, and from each edge up."""

@@ -40,9 +40,10 @@ class SlotIndex:
         self.marks = padded[: len(marks)]
         return padded, zones, words
 
-    def locate(self, values: ConstFloats) -> Codes:
+    def locate(self, values: ConstFloats, are_marks: bool = False) -> Codes:
+        """For values that `are_marks` it is quicker, but only `slot >> 1` is right."""
         found = allocate(len(values), np.int32)
-        slots.locate(values, *self._index, np.empty(slots.SCRATCH, np.int32), found)
+        slots.locate(values, *self._index, np.empty(slots.SCRATCH, np.int32), found, are_marks)
         return found
 
     def count(self, values: ConstFloats, weights: ConstIntegers, counts: Integers) -> bool:

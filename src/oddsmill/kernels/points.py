@@ -44,7 +44,7 @@ def count_points(
             some, at = slots[done : done + BLOCK], group * (size // groups) + start + done
             flagged, tp, fp = counts[at:], counts[size + at :], counts[2 * size + at :]
             for point in range(len(some)):
-                above = np.uint32(some[point] + 1) >> 1
+                above = np.uint32((some[point] >> 1) + 1)
                 flagged[point], tp[point] = of_records[above], of_cases[above]
             fn, tn = counts[3 * size + at :], counts[4 * size + at :]
             for point in range(len(some)):

@@ -139,6 +139,7 @@ def locate_block(
     words: ConstIntegers,
     scratch: Codes,
     slots: Codes,
+    are_marks: int,
 ) -> None:
     # Short loops with no branches run in vectors, or keep many cache misses in flight.
     # Each position gives way to its bucket, and the zones' entries to words and then flags.
@@ -155,7 +156,7 @@ def locate_block(
     for row in range(len(values)):
         # The row's own bit is the highest of these.
         bits = entries[row] << (63 - (positions[row] & 31))
-        slots[row] = ((entries[row] >> 32) + 2 * count_ones(bits << 1)) | (bits < 0)
+        slots[row] = ((entries[row] >> 32) + 2 * count_ones(bits << 1)) | ((bits < 0) > are_marks)
     for row in range(len(values)):
         is_near[row] = slots[row] & 1
     listed = list_set(is_near[: len(values)], near)
@@ -183,10 +184,15 @@ def locate(
     words: ConstIntegers,
     scratch: Codes,
     slots: Codes,
+    are_marks: int,
 ) -> None:
-    """Give each value its slot. `marks` ends in PADDING NaNs, and `scratch` is SCRATCH long."""
+    """Give each value its slot. `marks` ends in PADDING NaNs, and `scratch` is SCRATCH long.
+
+    Values that `are_marks` are seldom compared, so they may get the slot just below their own.
+    """
     for at in range(0, len(values), BLOCK):
-        locate_block(values[at : at + BLOCK], marks, zones, words, scratch, slots[at : at + BLOCK])
+        some = slots[at : at + BLOCK]
+        locate_block(values[at : at + BLOCK], marks, zones, words, scratch, some, are_marks)
 
 
 @step
@@ -224,7 +230,7 @@ def count_values(
     prefer_wide_vectors()
     for at in range(0, len(values), BLOCK):
         block = values[at : at + BLOCK]
-        locate_block(block, marks, zones, words, scratch, slots)
+        locate_block(block, marks, zones, words, scratch, slots, 0)
         for row in range(len(block)):
             are_finite &= abs(block[row]) < np.inf
         for row in range(len(block) * by_step):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import ConstFloats, allocate
 from oddsmill.kernels.pages import layouts
+from oddsmill.kernels.sorting import count_not_finite
 from oddsmill.model.basis import Basis
 from oddsmill.sources import arrays
 from oddsmill.sources.encoded import Encoded
@@ -118,7 +119,7 @@ class Batch:
         for name, series in (self.kept(*dict.fromkeys(names)) if names else {}).items():
             numbers = to_numbers(series)
             found[name] = numbers.floats.to_numpy()
-            if not np.isfinite(found[name]).all():
+            if count_not_finite(found[name]):
                 numbers.set_aside(name, self.faults)
         return found
 
