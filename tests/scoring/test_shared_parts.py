@@ -20,6 +20,7 @@ BLANK = pl.lit(None, pl.String).alias("margins")
 SHIFTED = pl.col("age") + 8
 CORRECTED = pl.when(pl.col("id") % 500 == 300).then(50).otherwise("age").alias("age")
 CHANGES = {"number": MONTHS, "vanished": RECODED, "blank": BLANK}
+UNUSUAL = {"margins": RECODED, "age": pl.col("age") // 2 + 15}
 
 
 def faulty(every):
@@ -60,6 +61,7 @@ class Twins:
             assert found == expected
             return found
         self.work, kinds = found.work, [alert.kind for alert in found.alerts]
+        self.notes = found["notes"]
         assert kinds == [alert.kind for alert in expected.alerts]
         if exactly:
             assert (found["alerts"], found["notes"]) == (expected["alerts"], expected["notes"])
@@ -163,7 +165,9 @@ def test_the_rows_that_a_file_gains_are_judged_alone(twins):
 def test_a_change_is_seen_on_the_night_that_a_neighbour_goes(twins, change, kinds, how):
     getattr(twins, how)(24, change)
     twins.path(26).unlink()
-    assert twins.night() == ["gone", *kinds]
+    # What a recoding did to the risks is known only for all sites together.
+    assert twins.night(exactly=change is not RECODED or how == "extend") == ["gone", *kinds]
+    assert twins.notes == []
     twins.send(101, SHIFTED)
     assert twins.night() == ["number"]
 
@@ -182,13 +186,59 @@ def test_an_unusual_file_is_not_compared_with_a_neighbour_that_goes(unscored, ho
     assert unscored.night(format=format) == ["gone"]
 
 
-def test_a_file_may_not_become_like_a_long_neighbour_that_goes(unscored):
+@pytest.mark.parametrize("gone_rows", [1000, 6000])
+@pytest.mark.parametrize("how", ["some sizes", "all sizes", "reversed", "longer", "a new model"])
+@pytest.mark.parametrize("column", UNUSUAL)
+def test_an_unusual_file_may_change_in_many_rows_as_a_neighbour_goes(
+    tmp_path, monkeypatch, column, how, gone_rows
+):
+    twins, size = Twins(tmp_path, monkeypatch, 20, rows=2000), pl.col("size")
+    twins.options["workers"] = 1
+    twins.send(24, UNUSUAL[column], rows=1000)
+    twins.send(26, rows=gone_rows)
+    twins.night()
+    changes = {"some sizes": size + (pl.col("id") % 20 == 0), "reversed": pl.all().reverse()}
+    frame = records(24, 1500 if how == "longer" else 1000).with_columns(UNUSUAL[column])
+    frame.with_columns(changes.get(how, size * 1.01)).write_parquet(twins.path(24))
+    if how == "a new model":
+        twins.options["model"] = samples.model(*TERMS, intercept=-7.01)
+    twins.path(26).unlink()
+    assert twins.night(exactly=False) == ["model"] * (how == "a new model") + ["gone"]
+    assert [repr(column) in note for note in twins.notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"), [(RECODED, ["vanished"]), (MONTHS, ["number"]), (BLANK, ["blank"])]
+)
+def test_a_short_file_is_seen_to_change_as_a_long_neighbour_goes(unscored, change, kinds):
     unscored.send(24, rows=300)
-    unscored.send(26, SHIFTED, RECODED, rows=6000)
+    unscored.send(26, RECODED, rows=6000)
     unscored.night(workers=1)
-    unscored.send(24, SHIFTED, RECODED, rows=300)
+    unscored.send(24, change, rows=300)
     unscored.path(26).unlink()
-    assert unscored.night(exactly=False) == ["gone", "number", "vanished"]
+    assert unscored.night(exactly=False) == ["gone", *kinds]
+
+
+def test_sorted_rows_that_move_as_a_neighbour_goes_have_not_changed_their_levels(unscored):
+    levels = {"1": 0, "2": 0.1, "3": 0.2, "4": 0.7}
+    unscored.options["model"] = samples.model({"column": "density", "levels": levels})
+    rows = records(24, 1000).with_columns(density=pl.Series([1, 2, 3, 4, 4] * 200).sort())
+    rows.write_parquet(unscored.path(24))
+    unscored.night(workers=1)
+    pl.concat([rows[200:], rows[:200]]).write_parquet(unscored.path(24))
+    unscored.path(26).unlink()
+    assert unscored.night(exactly=False) == ["gone"]
+
+
+def test_a_change_that_a_gone_neighbours_counts_hide_is_seen_in_the_risks(unscored):
+    large = pl.col("size") + 40
+    unscored.send(26, large, rows=2000)
+    unscored.night(workers=1)
+    unscored.send(24, large)
+    unscored.path(26).unlink()
+    summary = unscored._run("shared", {})
+    assert [alert.kind for alert in summary.alerts] == ["gone", "risk"]
+    assert ["'size'" in note for note in summary["notes"]] == [True]
 
 
 @pytest.mark.parametrize(("change", "kinds"), [(CORRECTED, []), (SHIFTED, ["number"])])

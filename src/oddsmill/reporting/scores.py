@@ -36,8 +36,7 @@ def scoring(result: Result, unit: str) -> Section:
             "The scaled risks average far from the prevalence that they were scaled to. Unless "
             "these records are a selected set, do not rely on them."
         )
-    if DRIFT_UNCHECKED in summary["notes"]:
-        section.notes.append(DRIFT_UNCHECKED)
+    section.notes += (note for note in summary["notes"] if note.startswith(DRIFT_UNCHECKED))
     if drift:
         ways = plural(len(drift), "way")
         section.headlines.append(f"The new records differ from earlier ones in {ways}.")

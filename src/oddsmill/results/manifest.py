@@ -24,7 +24,7 @@ KEY_INDEX = "key_index"  # a table that only the next night reads
 FORMAT = 1
 SELF_DIGEST = "manifest_digest"
 # A note of `score`, which `report` passes on.
-DRIFT_UNCHECKED = "Drift was not checked in full: the earlier result has no counts to compare with."
+DRIFT_UNCHECKED = "Drift was not checked in full: "  # how such a note begins
 # A listed file is deleted when its result is replaced, so it must lie inside the folder.
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
 # No one edits these by hand, so a change is damage, which the next run repairs.

@@ -14,6 +14,7 @@ import numpy as np
 
 from oddsmill.engine.reuse import Spans
 from oddsmill.figures.wording import plural
+from oddsmill.kernels.arrays import Floats
 from oddsmill.scoring.alerts import Alert, some_of
 from oddsmill.scoring.by_file import ByFile, Identities
 from oddsmill.scoring.ledger import Entry, KnownFile, Ledger
@@ -102,17 +103,13 @@ class Arrivals:
             found |= more
         return {file: self._rows[file] for file in found & self.replaced}
 
-    def changed_rows(self, files: Identities, column: str, has_key: bool) -> int:
-        """Count the earlier rows of some `replaced` files that no longer have the same risk.
-
-        With a key, a row that has no risk may be superseded, which would hide any change in it.
-        """
-        now, changed = self._tonight.risks({self.successors[file] for file in files}, column), 0
+    def paired_risks(self, files: Identities, column: str) -> Floats:
+        """Return the earlier risks of some `replaced` files, over those now in their places."""
+        now, pairs = self._tonight.risks({self.successors[file] for file in files}, column), []
         for file, risks in self._published.risks(files, column).items():
             own = now.get(self.successors[file], risks[:0])[: len(risks)]
-            are_same = np.isclose(own, risks[: len(own)], rtol=0, atol=0, equal_nan=not has_key)
-            changed += len(risks) - int(are_same.sum())
-        return changed
+            pairs.append([risks, np.append(own, np.full(len(risks) - len(own), np.nan))])
+        return np.hstack(pairs)
 
     def lookalikes(self) -> set[str | None]:
         """Return the files that only their kept values can tell from another, or show to be one."""

@@ -13,7 +13,7 @@ import numpy as np
 from oddsmill.cells.levels import level_key
 from oddsmill.kernels.arrays import Floats
 from oddsmill.kernels.histograms import BINS, IN_STEPS, SQUARES
-from oddsmill.scoring.drift import OF_SCORES, Drift, Judge
+from oddsmill.scoring.drift import OF_COLUMNS, OF_SCORES, Drift, Judge
 from oddsmill.scoring.histograms import Histograms
 from oddsmill.scoring.profile import Profile, spans
 from oddsmill.system.classes import dataclass
@@ -72,6 +72,8 @@ class Baseline:
     gaps: Profile = field(default_factory=Profile)
     doubted: Counts = field(default_factory=Counts)
     told: dict[str, int] = field(default_factory=dict)  # the nights of drift, by column or score
+    # The columns in which tonight's altered records were unusual, but like those they replaced.
+    excused: set[str] = field(default_factory=set)
 
     def fill(self, known: Counts, outgrown: bool = False) -> None:
         """Take from `known` what is unknown, and if `outgrown` also what it has more records of."""
@@ -107,6 +109,8 @@ class Baseline:
                 if (change.site, change.column) in differing
                 or 2 * replaced.profile.records(change.site) < change.records
             )
+            unusual = {change.column for change in changes if change.kind in OF_COLUMNS}
+            self.excused = unusual - {change.column for change in found}
         if self.told:
             unlike = {change.column for change in self._compare(self.doubted, tonight)}
             unlike |= {c.column for c in found if not self.doubted.profile.records(c.site)}

@@ -1,12 +1,13 @@
 """Judge a night against the one before: its models, its files, its sites and its records."""
 
+import contextlib
 import datetime
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
+from oddsmill.kernels.arrays import Floats
 from oddsmill.results.manifest import DRIFT_UNCHECKED
 from oddsmill.scoring.alerts import Alert, describe_alerts, model_changes, some_of, without_echoes
 from oddsmill.scoring.arrivals import NEW, OLD, REWRITTEN, Arrivals
@@ -20,11 +21,19 @@ from oddsmill.scoring.profile import Profile
 from oddsmill.scoring.recounting import Tonight
 from oddsmill.sources.store import Store
 from oddsmill.system.classes import dataclass
+from oddsmill.system.imports import deferred
+
+estimating = deferred("oddsmill.scoring.estimating")
 
 # A run within this time of the last arrival is a retry. A later one has waited in vain as well.
 RETRY = datetime.timedelta(hours=20)
 FEW_CHANGES = 10  # A change of values in so many rows is never beyond chance.
 NOW_NORMAL = "The change in {} has lasted or was accepted, and counts as normal from now on."
+NO_COUNTS = DRIFT_UNCHECKED + "the earlier result has no counts to compare with."
+NOT_COMPARED = DRIFT_UNCHECKED + (
+    "rewritten files are unlike the baseline in {}, and may always have been. Their earlier "
+    "counts were kept together with those of a file that is gone."
+)
 
 
 @dataclass
@@ -63,6 +72,7 @@ class Watch:
         memory.preparation = preparation
         self.arrivals = Arrivals(store, files, ledger, is_prepared_anew)
         self.whole, self._dropped_sites = Profile(), set[str]()
+        self._is_estimated = False  # whether some replaced rows are known only in part
 
     def judge(
         self, tonight: Tonight, summary: Mapping[str, Any], is_redone: bool
@@ -90,8 +100,12 @@ class Watch:
         if not (self._job.by and self._has_counts):
             has_arrivals = bool(arrivals.spans(arrivals.files(NEW) | arrivals.files(REWRITTEN)))
         if has_arrivals and self._job.by and ledger.has_result and not baseline.normal:
-            self.notes.append(DRIFT_UNCHECKED)
+            self.notes.append(NO_COUNTS)
         changes, adopted = baseline.take(new, altered, replaced)
+        if self._is_estimated and baseline.excused:
+            self.notes.append(
+                NOT_COMPARED.format(some_of(list(map(repr, sorted(baseline.excused)))))
+            )
         if lost:  # The sites whose files are all gone are reported with those.
             attendance.sites = {k: v for k, v in attendance.sites.items() if k in self.whole.names}
         missing = self._call_roll(attendance, new, altered)
@@ -177,47 +191,42 @@ class Watch:
         )
         sites, dropped = set(rewritten.profile.vectors), set(replaced.profile.vectors)
         if rows:
-            later, first, before = self._split_beside_gone(rows)
-            added, altered = added + later, altered + first
+            mixed = self._count_replaced(rows)[0]
+            later, first, before = self._split_beside_gone(rows, mixed)
+            added, altered, replaced = added + later, altered + first, replaced + before
             sites.update(first.profile.vectors, later.profile.vectors)
-            others = {
-                key: own[0] for key, own in before.profile.vectors.items() if key not in sites
-            }
-            gone = before.profile.records() - sum(rows.values())
-            if sum(others.values()) != gone:  # Otherwise they were the gone files' sites.
+            others = {key: own[0] for key, own in mixed.profile.vectors.items() if key not in sites}
+            gone = mixed.profile.records() - sum(rows.values())
+            if self._is_estimated and sum(others.values()) != gone:  # Or else they went with files.
                 dropped.update(others)
-            if gone <= sum(rows.values()):  # Otherwise a change to their likeness would be unseen.
-                replaced += before
         self._dropped_sites = dropped - sites
         return added, altered, replaced
 
-    def _split_beside_gone(self, rows: dict[str | None, int]) -> tuple[Counts, Counts, Counts]:
-        """Do the same for files of these earlier lengths, whose counts include a gone file's.
+    def _split_beside_gone(self, rows: dict[str | None, int], mixed: Counts) -> list[Counts]:
+        """Do the same for files of these earlier lengths, whose counts are `mixed` with gone ones'.
 
-        What they have gained is found by its place. If their other rows have kept their risks,
-        those give the earlier counts.
+        What they have gained is found by its place.
         """
-        arrivals, changed = self.arrivals, self._changed_rows(rows)
+        arrivals, risks = self.arrivals, self._paired_risks(rows)
+        changed = estimating.changed_rows(self._job, risks)
         are_in_place = arrivals.start_alike or changed <= FEW_CHANGES
         ends = {arrivals.successors[f]: n if are_in_place else sys.maxsize for f, n in rows.items()}
         first = self._tonight.counts([(file, 0, end) for file, end in ends.items()])
         later = self._tonight.counts([(file, end, sys.maxsize) for file, end in ends.items()])
-        mixed = self._count_replaced(rows)[0]
-        moved = Counts(first.without(mixed).profile)  # No risk shows a new site.
-        changed = max(changed, moved.profile.records())
-        if not changed:
-            return later, Counts(), Counts()
-        return later, first, first.without(moved) if changed <= FEW_CHANGES else mixed
+        self._is_estimated = changed > FEW_CHANGES
+        if not (first and (changed or first.without(mixed))):  # No risk shows a new site.
+            return [later, Counts(), Counts()]
+        before = estimating.earlier_counts(self._job, first, mixed, sum(rows.values()), risks)
+        return [later, first, before]
 
-    def _changed_rows(self, files: Identities) -> float:
-        if not self._is_scored_alike:
-            return math.inf
+    def _paired_risks(self, files: Identities) -> dict[str, Floats]:
+        """Return nothing if the earlier risks cannot be compared with tonight's."""
         self._ledger.wait_for_drafts()
-        columns, has_key = (score.column("risk") for score in self._job.scores), bool(self._job.key)
-        try:
-            return sum(self.arrivals.changed_rows(files, column, has_key) for column in columns)
-        except (OSError, ValueError):  # Finding damage is left to `verify`.
-            return math.inf
+        columns = [column for score in self._job.scores for column in estimating.columns_of(score)]
+        with contextlib.suppress(OSError, ValueError):  # Finding damage is left to `verify`.
+            if self._is_scored_alike:
+                return {column: self.arrivals.paired_risks(files, column) for column in columns}
+        return {}
 
     def _count(self, files: Identities) -> Counts:
         if len(files) == len(self.arrivals.kinds):
