@@ -29,7 +29,7 @@ DRIFT_UNCHECKED = "Drift was not checked in full: "  # how such a note begins
 SAFE_NAME = re.compile(r"(?:\w+/)?\w[\w.-]*")
 # No one edits these by hand, so a change is damage, which the next run repairs.
 MACHINE_SUFFIXES = (".arrow", ".parquet", ".lines", KEPT)
-LONG_LIST = 1000
+LONG_LIST = 100
 
 
 class Listing(Frozen):

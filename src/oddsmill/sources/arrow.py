@@ -16,7 +16,9 @@ from oddsmill.sources.wrapped import to_polars
 from oddsmill.system.flatbuffers import (
     BATCH_COMPRESSION,
     FOOTER_BATCHES,
+    FOOTER_DICTIONARIES,
     MESSAGE_HEADER,
+    blocks,
     follow,
     number,
 )
@@ -25,6 +27,7 @@ from oddsmill.system.imports import pl
 # The whole of a name, which has its length before it and a zero after it. A search is far quicker
 # for a pattern that starts with plain text.
 PANDAS_TYPE = re.compile(rb"pandas(?<=\0\0\0pandas)\.(interval|period)\0")
+MESSAGE = re.compile(rb"\xff{4}(?!\0{4})")  # With no length, it would end a stream.
 PLAIN = pa.string(), pa.large_string()
 
 
@@ -35,6 +38,9 @@ class IpcSource(FileSource):
     def __init__(self, found: RecordFile, needs: Needs, alike: dict[bytes, IpcSource]) -> None:
         """`alike` holds the store's first file of each schema, and may grow."""
         super().__init__(found)
+        self._describe(needs, alike)
+
+    def _describe(self, needs: Needs, alike: dict[bytes, IpcSource]) -> None:
         with self.reading(), self.open() as file:
             self._is_stream = (head := file.read(8))[:6] != b"ARROW1"
             if self._is_stream:
@@ -73,6 +79,8 @@ class IpcSource(FileSource):
             # A stream has no footer, so only its end marker shows that no batch is missing.
             if self._is_stream and file.read_at(8, file.size() - 8) != b"\xff" * 4 + bytes(4):
                 raise self.damaged("it is cut short")
+            if not self._is_stream and _has_unlisted_batch(file, described):
+                raise self.damaged("its footer leaves out some of its rows")
 
     def row_bytes(self, kept: Sequence[str]) -> Sequence[int]:
         sampled = super().row_bytes([name for name in kept if name not in self._text_bytes])
@@ -131,12 +139,26 @@ class IpcSource(FileSource):
         return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(file, options=options)
 
 
+def _has_unlisted_batch(file: pa.NativeFile, footer: bytes) -> bool:
+    """One wrong bit in the footer's count would hide the last batches, or all of them."""
+    at = max(map(sum, blocks(footer, FOOTER_BATCHES)[1]), default=0)
+    if not at:
+        # The schema comes first. It is about as long as the footer, which repeats it.
+        head = file.read_at(min(2 * len(footer) + 256, file.size() - len(footer)), 0)
+        schema = len(head) - len(head[8:].lstrip(b"\0"))
+        places = range(schema + 8 & -8, len(head), 8)
+        at = next((place for place in places if MESSAGE.match(head, place)), 0)
+    for block in sorted(blocks(footer, FOOTER_DICTIONARIES)[1]):
+        at = sum(block) if at == block[0] else at
+    return 0 < at < file.size() - len(footer) - 10 and bool(MESSAGE.match(file.read_at(8, at)))
+
+
 def _is_compressed(file: pa.NativeFile, footer: bytes | None) -> bool:
     """Go by the first batch's header. pyarrow does not tell, so this reads Arrow's flatbuffers."""
-    blocks = follow(footer, number(footer, 0), FOOTER_BATCHES) if footer else 0
-    if footer and not (blocks and number(footer, blocks)):
+    listed = blocks(footer, FOOTER_BATCHES)[1] if footer else [(0, 0, 0)]
+    if not listed:
         return False
-    file.seek(number(footer, blocks + 4, 8) if footer else 0)
+    file.seek(listed[0][0])
     for message in pa.ipc.MessageReader.open_stream(file):
         if message.type == "record batch":
             header = message.metadata.to_pybytes()

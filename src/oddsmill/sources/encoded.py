@@ -142,10 +142,12 @@ class Encoded:
 
     def damage(self, number: int) -> InputError:
         """Return the error for a page whose values cannot be decoded."""
-        name = next(use.column for use, c in self.columns.items() if c.first <= number < c.end)
+        use = next(use for use, c in self.columns.items() if c.first <= number < c.end)
+        if use in self._chunks:  # A page of an array may hold the rows of several files.
+            return self.partition.damage(self.partition.first_unreadable(use.column), use.column)
         row = min(max(self.pages["first_row"][number], 0), self.partition.rows - 1)
         [piece], _ = self.partition.trace(np.array([row]))
-        return self.partition.damage(piece, name, layouts.BAD_VALUES)
+        return self.partition.damage(piece, use.column)
 
     def _blanks(self, column: Column) -> Codes:
         rows, pages = allocate(self.partition.rows, np.int32), self.pages[column.first : column.end]

@@ -100,13 +100,10 @@ class Partition:
         """Return the chunks of those columns that the sources hold in Arrow's buffers."""
         changed = {name for piece in self.pieces for name in piece.source.wrapping.changed}
         held = [column for column in columns if column in self.types and column not in changed]
-        found: dict[str, list[pa.Array]] = {}
-        for piece in self.pieces if held else ():
-            for name, chunks in piece.source.read_arrow(held, piece.start, piece.stop).items():
-                found.setdefault(name, []).extend(chunks)
+        found = self.pieces[0].source.read_arrow_pieces(self.pieces, held) if held else {}
         return {name: each for name, each in found.items() if sum(map(len, each)) == self.rows}
 
-    def damage(self, piece: int, column: str, verdict: int) -> InputError:
+    def damage(self, piece: int, column: str, verdict: int = layouts.BAD_VALUES) -> InputError:
         cause = f"in the column {column!r}, {layouts.DAMAGE[verdict]}"
         return self.pieces[piece].source.damaged(cause)
 
@@ -119,15 +116,20 @@ class Partition:
 
     def not_text(self, column: str) -> InputError:
         """Return the error for bytes that are not UTF-8, naming the file that holds them."""
-        for piece in self.pieces:
+        source = self.pieces[self.first_unreadable(column)].source
+        return InputError(
+            f"The column {column!r} of {source.name} is not UTF-8 text. "
+            "Convert it, or restore the file if it is damaged."
+        )
+
+    def first_unreadable(self, column: str) -> int:
+        """Return the piece that a column's fault lies in: the last, if all others can be read."""
+        for number, piece in enumerate(self.pieces[:-1]):
             try:
                 piece.read([column]).cast(pl.String)
             except reader_errors(InputError):
-                break
-        return InputError(
-            f"The column {column!r} of {piece.source.name} is not UTF-8 text. "
-            "Convert it, or restore the file if it is damaged."
-        )
+                return number
+        return len(self.pieces) - 1
 
     def folder_values_of(self, column: str) -> list[str | None]:
         return [piece.source.folder_values.get(column) for piece in self.pieces]

@@ -64,9 +64,9 @@ def open_files(files: Sequence[RecordFile], needs: Needs, text: TextOptions) -> 
         if file.format == "parquet":
             return ParquetSource(file, needs, layouts)
         if file.format == "ipc":
-            from oddsmill.sources.arrow import IpcSource
+            from oddsmill.sources.small_arrow import SmallIpcSource
 
-            return IpcSource(file, needs, schemas)
+            return SmallIpcSource(file, needs, schemas)
         if file.format == "package":
             from oddsmill.sources.packages.files import PackageSource
 

@@ -188,6 +188,16 @@ class Source(abc.ABC):
         """
         return {}
 
+    def read_arrow_pieces(
+        self, pieces: Sequence[Piece], columns: Sequence[str]
+    ) -> dict[str, list[pa.Array]]:
+        """Do as `read_arrow` for consecutive rows of this source and of others with its layout."""
+        found: dict[str, list[pa.Array]] = {}
+        for source, start, stop in pieces:
+            for name, chunks in source.read_arrow(columns, start, stop).items():
+                found.setdefault(name, []).extend(chunks)
+        return found
+
     def read_coded(self, pieces: Sequence[Piece], columns: Sequence[str]) -> dict[str, pa.Array]:
         """Do as `read_pieces`, if the source finds each column's distinct values as it reads."""
         return {}

@@ -1,8 +1,12 @@
 """Find the few fields of Arrow's IPC headers that pyarrow does not show."""
 
+import struct
+
 # Field numbers of Arrow's File.fbs and Message.fbs.
-FOOTER_BATCHES, MESSAGE_HEADER, MESSAGE_BODY_LENGTH = 3, 2, 3
-BATCH_BUFFERS, BATCH_COMPRESSION = 2, 3
+FOOTER_DICTIONARIES, FOOTER_BATCHES, MESSAGE_HEADER, MESSAGE_BODY_LENGTH = 2, 3, 2, 3
+BATCH_LENGTH, BATCH_BUFFERS, BATCH_COMPRESSION = 0, 2, 3
+
+BLOCK = struct.Struct("<qi4xq")  # where a message starts, and the sizes of its header and body
 
 Data = bytes | bytearray | memoryview
 
@@ -21,3 +25,11 @@ def find(data: Data, table: int, field: int) -> int:
 def follow(data: Data, table: int, field: int) -> int:
     """Return where a table's field points, or 0 if it is absent."""
     return (at := find(data, table, field)) and at + number(data, at)
+
+
+def blocks(footer: Data, field: int) -> tuple[slice, list[tuple[int, int, int]]]:
+    """Return where a footer lists its batches or its dictionaries, and the BLOCK of each."""
+    start = follow(footer, number(footer, 0), field) + 4
+    end = start + BLOCK.size * number(footer, start - 4)
+    place = slice(start, end) if 4 < start <= end <= len(footer) else slice(0, 0)
+    return place, list(BLOCK.iter_unpack(footer[place]))
