@@ -354,16 +354,32 @@ def test_many_workers_do_not_cut_the_rows_by_which_a_file_is_known(tmp_path, mon
     assert twins.night(max_rejected=0.1).startswith("30 of 150 new rows cannot be scored")
 
 
-def test_a_file_keeps_its_old_faults_in_a_folder_that_has_none_by_file(unscored, monkeypatch):
+@pytest.fixture(params=["arrow", "parquet"])
+def upgraded(unscored, monkeypatch, request):
+    """The first release stored nothing by file, and none of its parts are used again."""
     unscored.send(24, faulty(4))
-    unscored.options["max_rejected"], whole = 0.1, Tally.to_json
+    unscored.options |= {"max_rejected": 0.1, "format": request.param, "full": True}
+    whole, later = Tally.to_json, ("heads", "checksums", "faults")
     with monkeypatch.context() as patch:
-        patch.setattr(
-            Tally, "to_json", lambda tally: {k: v for k, v in whole(tally).items() if k != "faults"}
-        )
+        patch.setattr(Tally, "to_json", lambda t: {k: whole(t)[k] for k in whole(t).keys() - later})
         unscored.night()
-    unscored.send(24, faulty(4), CORRECTED)
-    assert unscored.night() == []
+    return unscored
+
+
+def test_a_file_keeps_its_old_faults_in_a_folder_of_the_release(upgraded):
+    upgraded.send(24, faulty(4), CORRECTED)
+    assert upgraded.night() == []
+
+
+def test_a_neighbours_faults_are_no_excuse_in_a_folder_of_the_release(upgraded):
+    upgraded.send(26, faulty(8))
+    assert upgraded.night().startswith("125 of 1,000 new rows cannot be scored")
+
+
+@pytest.mark.parametrize(("seed", "kinds"), [(24, ["gone"]), (999, [])])
+def test_a_cut_file_is_told_from_another_in_a_folder_of_the_release(upgraded, seed, kinds):
+    records(seed, 1000).with_columns(faulty(4)).head(500).write_parquet(upgraded.path(24))
+    assert upgraded.night() == kinds
 
 
 def wander(twins, seed, nights):

@@ -55,8 +55,12 @@ class Arrivals:
             is_old = copy is not None and rows == source.rows and not is_prepared_anew
             self.kinds[file.identity] = OLD if is_old else REWRITTEN if rows else NEW
 
-    def settle(self, tonight: ByFile, is_scored_alike: bool) -> None:
-        """A file's risks show whether it has changed."""
+    def settle(self, tonight: ByFile, column: str, is_scored_alike: bool) -> None:
+        """A file's risks show whether it has changed. `column` has those of the first score."""
+        pairs = zip(self._forerunners, self._files, strict=True)
+        self.successors = {self._earlier[n].identity: f.identity for n, f in pairs if n is not None}
+        changed = {old for old, new in self.successors.items() if self.kinds[new] == REWRITTEN}
+        self._published.complete(changed, column)
         self._tonight, heads, earlier = tonight, tonight.heads, self._published.heads
         for source, file, copy in self._each(self._copies):
             if copy is not None and is_scored_alike:
@@ -69,8 +73,6 @@ class Arrivals:
                         self.kinds[file.identity] = OLD
                 elif head and before != file.identity:
                     self.kinds[file.identity] = REWRITTEN
-        pairs = zip(self._forerunners, self._files, strict=True)
-        self.successors = {self._earlier[n].identity: f.identity for n, f in pairs if n is not None}
         rewritten = self.files(REWRITTEN)
         # The earlier identities of the files that were rewritten.
         self.replaced = {old for old, new in self.successors.items() if new in rewritten}
@@ -194,29 +196,28 @@ class Arrivals:
         )
 
     def shortened(self) -> Iterator[Alert]:
-        """Report files that are empty, or start as they did and have lost rows: a broken export.
-
-        If the next file starts otherwise, the rows may only have been divided anew.
-        A part that `ingest` made may also lose its first export, unless a window has moved.
-        """
+        """Report files that have lost rows, as in a broken export."""
         if "table" in self._store.facts:
             return
         losses, new = {}, sum(s.rows for s, f in self._each() if self.kinds[f.identity] == NEW)
         heads, earlier = self._tonight.heads, self._published.heads
-        pairs = (pair for pair in self.successors.items() if pair[0] in earlier)
-        alike = {file for before, file in pairs if earlier[before] == heads.get(file)}
+        alike = {
+            file for old, file in self.successors.items() if earlier.get(old) == heads.get(file)
+        }
+        moved = set() if self.start_alike else self.kinds.keys() - alike
         following = [*self._files[1:], *self._files[-1:]]
         for source, file, copy, before, after in self._each(
             self._copies, self._forerunners, following
         ):
             if copy is None and before is not None and not source.filtered:
                 rows = self._rows[self._earlier[before].identity]
-                is_part = (
-                    LASTING_PART.search(source.name) and rows - source.rows > ROLLED_ROWS * new
-                )
-                is_shorter = rows - source.rows > max(ERASED_SHARE * rows, ERASED_ROWS)
-                is_cut = not source.rows or {file.identity, after.identity} <= alike
-                if is_shorter and (self.start_alike or is_cut or is_part):
+                allowed = max(ERASED_SHARE * rows, ERASED_ROWS)
+                if source.rows and moved & {file.identity, after.identity}:
+                    # The rows may be others, or divided anew. But a part that `ingest` made starts
+                    # otherwise when its first export goes, which only a moving window excuses.
+                    is_part = LASTING_PART.search(source.name)
+                    allowed = max(allowed, ROLLED_ROWS * new) if is_part else rows
+                if rows - source.rows > allowed:
                     losses[self._store.mask(source.name)] = rows - source.rows
         if losses:
             yield Alert(

@@ -1,6 +1,7 @@
 """What a run's parts tell of each file, whether or not files share them."""
 
 import collections
+import contextlib
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from oddsmill.engine.account import Account
 from oddsmill.kernels.arrays import Floats
 from oddsmill.results.parts import read_part
 from oddsmill.scoring.ledger import Entry
-from oddsmill.scoring.tally import UNREAD
+from oddsmill.scoring.tally import UNREAD, head_of
 
 Identities = Collection[str | None]
 KEPT_ROWS = 16
@@ -56,8 +57,6 @@ class ByFile:
                 total.add(Account.from_json(entry.tally))
                 continue
             total.rows += sum(stop - start for file, start, stop in entry.pieces if file in files)
-            if "faults" not in entry.tally:  # A folder of 0.1.0 has only the whole part's.
-                total.causes.update(Account.from_json(entry.tally).causes)
             for piece, column, reason, rows in entry.tally.get("faults", ()):
                 if (file := entry.pieces[piece][0]) in files:
                     total.causes[column, reason] += rows
@@ -73,6 +72,21 @@ class ByFile:
                 found[file].append(risks[: stop - start])
                 risks = risks[stop - start :]
         return {file: np.concatenate(own) for file, own in found.items() if file in files}
+
+    def complete(self, files: Identities, column: str) -> None:
+        """A folder of 0.1.0 has no heads, and no faults by file. Read them from its parts."""
+        for entry in ByFile([e for e in self.entries if "heads" not in e.tally]).holding(files):
+            # Another model has another column, and finding damage is left to `verify`.
+            with contextlib.suppress(KeyError, OSError, ValueError):
+                table, *rejected = (read_part(entry.folder, part) for part in entry.parts)
+                ends = np.cumsum([stop - start for _, start, stop in entry.pieces])
+                pieces = zip(entry.pieces, np.split(table[column].to_numpy(), ends), strict=False)
+                entry.tally["heads"] = [0 if piece[1] else head_of(own) for piece, own in pieces]
+                for listed in rejected:
+                    owners = ends.searchsorted(np.flatnonzero(table[column].is_null()), "right")
+                    causes = (listed[name].to_pylist() for name in ("column", "reason"))
+                    faults = collections.Counter(zip(owners.tolist(), *causes, strict=True))
+                    entry.tally["faults"] = [[*fault, rows] for fault, rows in faults.items()]
 
     def unread(self, files: Identities) -> list[Entry]:
         """Return the entries of which `read_kept_heads` would read the parts."""

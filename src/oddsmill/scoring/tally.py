@@ -96,7 +96,7 @@ class Tally:
 def heads_of(partition: Partition, risks: ConstFloats) -> list[int]:
     """Return for each piece a digest of its file's first risks, or 0 if it starts later."""
     return [
-        0 if piece.start else _digest(risks[at : at + min(piece.rows, HEAD_ROWS)].data)
+        0 if piece.start else head_of(risks[at : at + piece.rows])
         for piece, at in zip(partition.pieces, partition.bounds, strict=False)
     ]
 
@@ -130,8 +130,8 @@ def faults_by_piece(partition: Partition, faults: Faults) -> list[Any]:
     ]
 
 
-def _digest(content: Any) -> int:
-    return 1 + (xxhash.xxh3_64_intdigest(content) >> 12)
+def head_of(risks: ConstFloats) -> int:
+    return 1 + (xxhash.xxh3_64_intdigest(risks[:HEAD_ROWS].data) >> 12)
 
 
 def exact_sum(total: Totals) -> Fraction:

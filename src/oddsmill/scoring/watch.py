@@ -84,7 +84,8 @@ class Watch:
         """
         memory, arrivals, ledger = self._memory, self.arrivals, self._ledger
         self._tonight = tonight
-        arrivals.settle(by_file := ByFile(tonight.entries), self._is_scored_alike)
+        by_file = ByFile(tonight.entries)
+        arrivals.settle(by_file, self._job.scores[0].column("risk"), self._is_scored_alike)
         if by_file.unread(lookalikes := arrivals.lookalikes()):
             ledger.wait_for_drafts()
             by_file.read_kept_heads(lookalikes, self._job.keep)
