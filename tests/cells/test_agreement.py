@@ -266,3 +266,46 @@ def test_ingest_gives_the_same_rows_in_small_parts_and_on_processes(tmp_path, mo
     for result in (apart, small):
         assert result.records.to_pydict() == whole.records.to_pydict()
         assert result.rejected.to_pydict() == whole.rejected.to_pydict()
+
+
+TITLE = "Breast clinic\nMonthly export\n\nWard 7\nInternal use\nAudit\n"
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("columns", [None, ["id", "age"]])
+@pytest.mark.parametrize(
+    "text",
+    [
+        TITLE + "id,age\na1,50\n",
+        TITLE + "id,age\n,years\na1,50\n(1 row affected)\n",
+        "id,age\na1,50\n" + 3 * "Keep this for ten years\n",
+    ],
+)
+def test_lines_that_outnumber_the_records_are_passed_over(tmp_path, text, columns, separator):
+    path = saved(tmp_path, text.replace(",", separator))
+    assert oddsmill.ingest(path, columns=columns).records.to_pylist() == [{"id": "a1", "age": 50}]
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id,age\na,50\nChecked\nSigned\nJones\n", "Line 3 .* footer"),
+        ("id,age\nChecked\nSigned\nJones\n", "Line 1 .* title or footer"),
+        (TITLE + "id,age\n", "Line 7 .* title or footer"),
+        (TITLE + "id,shape\na,oval\n", "Line 7 .* title or footer"),
+        (5 * TITLE + "id,age\na,50\n", "Line 31 .* title or footer"),
+    ],
+)
+def test_a_table_among_other_lines_is_never_one_column(tmp_path, text, words, separator):
+    with pytest.raises(oddsmill.InputError, match=words):
+        oddsmill.ingest(saved(tmp_path, text.replace(",", separator)))
+
+
+def test_one_column_may_hold_separators_if_it_is_quoted_named_or_in_a_workbook(tmp_path):
+    notes = ["seen", "left;right", "old;2019", "none seen", "late"]
+    pl.DataFrame({"note": notes}).write_excel(tmp_path / "a.xlsx")
+    assert oddsmill.ingest(tmp_path / "a.xlsx").records["note"].to_pylist() == notes
+    for form, columns in (('"{}"', None), ("{}", ["note"])):
+        path = saved(tmp_path, "\n".join(["note", *map(form.format, notes)]))
+        assert oddsmill.ingest(path, columns=columns).records["note"].to_pylist() == notes

@@ -28,7 +28,9 @@ from oddsmill.sources.text.headers import (
     Header,
     evident_header,
     find_header,
+    first_wide_line,
     header_key,
+    outnumbered_header,
 )
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.text.remarks import (
@@ -159,6 +161,15 @@ class TextFile(FileSource):
         if not ((header := evident_header(texts[0], needed)) and _is_regular(head, header)):
             texts = _decoded(lines := _first_lines(head, 2 * SAMPLE_LINES))
             header = find_header(above_remarks(texts), needed)
+        # Only titles and footers can make a table seem to have one column.
+        if len(header.names) == 1 and not (header.found or len(given) == 1 or self._sheet):
+            header = outnumbered_header(texts, needed) or header
+            if len(header.names) == 1 and (line := first_wide_line(texts)):
+                raise InputError(
+                    f"Line {line} of {self.name} has several fields, but most lines have one. "
+                    "Remove any title or footer. If the file has one column, put quotes around "
+                    "its values."
+                )
         self._separator, self.names = header.separator, given or header.names
         self.unnamed = {f"column_{n}" for n, name in enumerate(self.names, 1) if not name}
         self.names = [name or f"column_{n}" for n, name in enumerate(self.names, 1)]
@@ -264,7 +275,8 @@ class TextFile(FileSource):
         line = 1 + max(map(sum, zip(*ends, strict=True)), default=0)
         cause = {
             csv_records.RAGGED: f"does not have the header's {len(self.names)} fields. Correct it, "
-            f"and put quotes around any value that holds {self._separator!r}",
+            f"and put quotes around any value that holds {self._separator!r}. Remove any title or "
+            "footer",
             csv_records.STRAY_QUOTE: "has a quote that is not closed at the end of its field. "
             "Close it, and double any quote inside a quoted value",
             csv_records.EMPTY_LINE: "is empty, and could be a gap or a record of blanks. "

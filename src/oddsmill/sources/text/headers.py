@@ -12,6 +12,7 @@ from oddsmill.system.classes import dataclass
 
 SEPARATORS = ",;\t|"
 TITLE_LINES, SAMPLE_LINES = 20, 200
+LINES_TO_A_RECORD = 4  # from a header, past any rules and units
 GAPS = re.compile(r"[\s_()\[\]-]+")
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # A number, a date, a blank marker, or an id such as MRN77123.
@@ -77,6 +78,25 @@ def find_header(lines: list[str], needed: Sequence[str]) -> Header:
         return best
     headers = (header for s in SEPARATORS for header in _headers(lines, s, needed))
     return max(headers, key=_merit, default=NO_HEADER)
+
+
+def outnumbered_header(lines: list[str], needed: Sequence[str]) -> Header | None:
+    """Find a small table among titles and footers: a line of names, over one with some value."""
+    tables = [
+        header
+        for separator in SEPARATORS
+        for header in _headers(lines, separator, needed)
+        for below, _ in itertools.islice(_rows(lines[header.end :], separator), LINES_TO_A_RECORD)
+        if 2 * header.filled > len(header.names) == len(below) > 1
+        and any(LIKE_A_VALUE.fullmatch(cell.strip()) for cell in below)
+    ]
+    return max(tables, key=lambda h: (not h.looks_like_a_record, len(h.names)), default=None)
+
+
+def first_wide_line(lines: list[str]) -> int | None:
+    """Return the number of the first line that some separator splits into several values."""
+    rows = (row for separator in SEPARATORS for row in _rows(lines, separator))
+    return min((end for cells, end in rows if sum(map(bool, cells)) > 1), default=None)
 
 
 @functools.lru_cache(maxsize=1 << 4)
