@@ -41,6 +41,7 @@ _CODE_SPANS = _EDGES.searchsorted(_CODES[1:], "right")
 FEW_VALUES, FEW_ROWS, FEW_SPANS = 10, 32, 4
 # So many rows on one code are a pile, which a quarter as many values nearby do not explain.
 PILE, STRAYS = 5, 0.25
+MOSTLY = 0.75  # If this share of the numbers is whole, the others do not make their steps finer.
 # Beside a value this many of their spreads away, rounding hides how the others differ.
 FARTHEST = 400_000
 
@@ -211,7 +212,7 @@ class Spans:
         bulk = max(below[::-1], above, key=_rows_of)
         least, most = bulk[0].least, bulk[-1].most
         spacing, is_pile = self._spacing(least, most), code.rows >= PILE
-        if code.least < 0 <= least and not below and (is_pile or not self.are_whole):
+        if code.least < 0 <= least and not below and (is_pile or not self._are_mostly_whole):
             # Beside a count's 0, only its size can set a pile apart from a tail.
             nearest = others[at]
             dwarfs = nearest.least == 0 and code.rows > 2 * nearest.rows + 3 * math.sqrt(code.rows)
@@ -225,9 +226,17 @@ class Spans:
     def _spacing(self, least: float, most: float) -> float:
         """Return how far apart neighbouring values are between these ends. -1 and 1 are a pair."""
         if self.few is None:
-            return float(self.are_whole)
+            return float(self._are_mostly_whole)
         values = sorted(value for value in self.few if least <= value <= most)
-        return max((high - low for low, high in itertools.pairwise(values)), default=2)
+        gaps = [high - low for low, high in itertools.pairwise(values)] or [2]
+        return max(*gaps, self._are_mostly_whole)
+
+    @property
+    def _are_mostly_whole(self) -> bool:
+        """The commonest span has no say, since it may be a pile of zeros or an imputed mean."""
+        filled = self.rows.argsort()[-np.count_nonzero(self.rows) : -1]
+        ends, rows = np.array([self.least[filled], self.most[filled]]), self.rows[filled]
+        return bool(rows[(ends % 1 == 0).all(axis=0)].sum() >= MOSTLY * rows.sum())
 
     def _note(self, more: set[float] | None) -> None:
         found = None if self.few is None or more is None else self.few | more
