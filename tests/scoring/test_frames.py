@@ -191,3 +191,23 @@ def test_a_small_frame_gives_the_table_of_a_run_whatever_came_before(convert):
     ):
         expected = oddsmill.score(records, model=model, details=True, **options).table
         assert oddsmill.score(records, model=model, **options).equals(expected)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, in_uneven_chunks, pl.DataFrame.to_pandas])
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int64])
+def test_slopes_that_are_added_four_at_a_time_keep_their_order_and_faults(dtype, convert):
+    draw, names = np.random.default_rng(1), [f"x{n}" for n in range(11)]
+    cells, slopes = draw.integers(-400, 400, (11, ROWS)) / 4, draw.normal(0, 0.01, 11)
+    cells[draw.integers(11, size=40), draw.choice(ROWS, 40, replace=False)] = [np.nan, 101] * 20
+    frame = pl.DataFrame(dict(zip(names, cells, strict=True)), nan_to_null=True).cast(dtype)
+    terms = [
+        {"column": name, "slope": slope, "range": (-100, 100)}
+        for name, slope in zip(names, slopes, strict=True)
+    ]
+    found = samples.run(convert(frame), model=oddsmill.Model(intercept=-1, terms=terms))
+    total = -1.0
+    for slope, column in zip(slopes, frame.cast(pl.Float64), strict=True):
+        total = total + slope * np.where(column.to_numpy() > 100, np.nan, column.to_numpy())
+    np.testing.assert_allclose(found.table["risk"], 1 / (1 + np.exp(-total)), rtol=1e-14)
+    reasons = sorted(found.rejected["reason"].to_pylist())
+    assert reasons == ["blank"] * 20 + ["out of range"] * 20

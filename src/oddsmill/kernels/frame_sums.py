@@ -20,7 +20,7 @@ from oddsmill.kernels.pages.bending import bend
 from oddsmill.kernels.pages.bits import find_rows
 from oddsmill.kernels.pages.cells import cells_at, read_arrow_indices, read_floats, set_rows
 from oddsmill.kernels.pages.dictionaries import COLUMN, DISTINCT, LAST_CODE, code_page
-from oddsmill.kernels.pages.slopes import BLANKS, HIGH, LOW, SLOPE
+from oddsmill.kernels.pages.slopes import BLANKS, HIGH, LOW, SLOPE, add_four_slopes
 from oddsmill.kernels.term_sums import place_in_bands
 from oddsmill.kernels.vectors import prefetch
 
@@ -29,6 +29,7 @@ ADDEND = np.dtype(
         (field, np.int64)
         for field in (
             *("form", "marks_at", "blanks", "cuts", "doubtful", "has_blanks"),  # as in a TERM
+            *("next_page", "end_page"),  # as in a TERM too, but among the windows
             "effects_at",  # those of a blank and of each code, or of each band
             "most_codes",
             "codes",  # how many it has given out
@@ -179,16 +180,16 @@ def add_frame(
     room: Codes,
     words: Integers,
     numbers: Floats,
-    spare_page: layouts.Pages,
+    windows: layouts.Pages,
 ) -> int:
     """Fill `total` from the row `start`. Return the row up to which it is right, or GIVEN_UP.
 
     It stops short if it adds values to the vocabulary, which is that of `code_pages`, since their
     effects are yet to be found. `words` and `numbers` hold a block or the longest dictionary, and
-    `room` three times that.
+    `room` three times that. `windows` has room for each term's part of a block, as a page.
     """
     size, known, end, right = len(words), used[DISTINCT], len(total), len(total)
-    rows, spare, codes, window = room[:size], room[size:], room[2 * size :], spare_page[0]
+    rows, spare, codes = room[:size], room[size:], room[2 * size :]
     vocabulary, coding = (slots, values, spellings, used), (rows, spare, words, recent)
     while start < end:
         stop = min(start + BLOCK, end)
@@ -205,9 +206,16 @@ def add_frame(
         some, scratch = total[start:stop], (rows, codes, numbers)
         some[:] = intercept
         for number, term in enumerate(terms):
-            spare_page[0] = pages[term["page"]]
+            windows[number], term["next_page"] = pages[term["page"]], number
+            window = windows[number]
             window["skip"] += start - window["first_row"]
-            window["count"], table = len(some), effects[term["effects_at"] :]
+            window["first_row"], window["count"] = 0, len(some)
+        for number, term in enumerate(terms):
+            if term["next_page"] > number or add_four_slopes(
+                some, terms[number:], windows, marks, rows
+            ):
+                continue
+            window, table = windows[number], effects[term["effects_at"] :]
             if term["form"] != layouts.LEVELS:
                 page = pages[terms[term["follower"]]["page"]]
                 cell = (

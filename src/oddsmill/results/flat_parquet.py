@@ -14,9 +14,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oddsmill.kernels.arrays import Bytes, Codes, allocate, filled
+from oddsmill.kernels.arrays import Bytes, Codes, allocate, filled, pooled
 from oddsmill.kernels.distinct_values import number_cells
 from oddsmill.kernels.parquet_pages import PADDING, compress_cells, lay_out_texts, pack_codes
+from oddsmill.kernels.sorting import pick_class
 from oddsmill.system.imports import compute, pq
 
 MAGIC = b"PAR1"
@@ -173,12 +174,18 @@ def _without_nulls(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         codes = _without_nulls(column.indices)
         return pa.DictionaryArray.from_arrays(codes, column.dictionary, safe=False)
-    rows = np.flatnonzero(_flags(column, 0))
+    is_present, size = _flags(column, 0), len(column) - column.null_count
     if column.type == pa.bool_():
-        held = np.packbits(_flags(column, 1).take(rows), bitorder="little")
+        held = np.packbits(_flags(column, 1)[is_present], bitorder="little")
+    elif column.type == pa.float64():
+        floats, held = (
+            np.require(_numbers(column), None, "A"),
+            allocate(len(column) + 1, np.float64),
+        )
+        pick_class(floats, is_present.view(np.uint8), True, held)
     else:
-        held = _numbers(column).take(rows)
-    return pa.Array.from_buffers(column.type, len(rows), [None, pa.py_buffer(held)])
+        held = _numbers(column).take(np.flatnonzero(is_present))
+    return pa.Array.from_buffers(column.type, size, [None, pa.py_buffer(held)])
 
 
 def _extremes(values: pa.Array) -> list[bytes | None]:
@@ -206,7 +213,10 @@ def _coded(values: pa.Array) -> tuple[Any, Any]:
     numbers, most = _numbers(values), min(len(values) // 2, MOST_NUMBERS)
     if values.type == pa.date32() and int(high := numbers.max()) - int(low := numbers.min()) < most:
         # Days leave few gaps, so they need no search.
-        found, codes = np.arange(int(low), int(high) + 1).astype(np.int32), numbers - low
+        found, codes = (
+            np.arange(int(low), int(high) + 1).astype(np.int32),
+            pooled(np.subtract, numbers, low),
+        )
     else:
         words = np.require(numbers.view(f"i{numbers.itemsize}"), np.int64, "A")
         firsts, codes = allocate(most, np.int32), allocate(len(words), np.int32)

@@ -116,10 +116,13 @@ class _Adder:
                 form, blanks, cuts, added, its_marks = describe_numbers(term, term.shape, kind)
                 effects += added
                 marks += its_marks
-            rows.append((form, where[1], blanks, cuts, 0, 0, where[0], most, 0, 0, -1, 0, 0, 0))
+            rows.append(
+                (form, where[1], blanks, cuts, 0, 0, 0, -1, where[0], most, 0, 0, -1, 0, 0, 0)
+            )
         self._described = described = np.array(rows, frame_sums.ADDEND)
         of_numbers = np.flatnonzero(described["form"] != layouts.LEVELS)
         described["follower"][of_numbers] = np.roll(of_numbers, -1)
+        self._number_terms = len(of_numbers)
         self._effects, self._marks = np.pad(effects, (0, layouts.MARGIN)), np.array(marks)
         self._numbers = {at: n for n, at in enumerate(described["effects_at"].tolist())}
         self._refuses_blanks = np.isnan(self._effects[described["effects_at"]])
@@ -140,11 +143,14 @@ class _Adder:
         held: list[Any] = []
         pages, firsts = whole_pages(columns, held)
         terms, used, start = self._described, self._vocabulary[3], 0
-        entries = (len(c.dictionary) for cs in columns if hasattr(cs[0], "indices") for c in cs)
+        entries = [
+            max(len(c.dictionary) for c in cs) for cs in columns if hasattr(cs[0], "indices")
+        ]
         if (longest := max(entries, default=0)) >= self._entries:
             self._make_room(longest + 1)
         terms["doubtful"], terms["has_blanks"] = 0, 0
-        bits = (len(total) * len(terms) // CELLS_PER_RECENT + FEW_RECENT).bit_length()
+        plain = len(terms) - len(entries) - self._number_terms
+        bits = (len(total) * plain // CELLS_PER_RECENT + FEW_RECENT).bit_length()
         size = dictionaries.RECENT_FIELDS << min(bits, dictionaries.MOST_RECENT_BITS)
         others = (
             self._effects,
@@ -173,7 +179,7 @@ class _Adder:
                 np.empty(3 * size, np.int32),
                 np.empty(size, np.int64),
                 np.empty(size),
-                np.empty(1, layouts.PAGE),
+                np.empty(count, layouts.PAGE),
             ),
         )
 

@@ -67,7 +67,7 @@ def add_slope(total: Floats, term: Record, values: Any, marks: ConstFloats, null
 
 
 @step
-def add_columns(total: Floats, terms: layouts.Terms, columns: Any, others: Any) -> None:
+def add_columns(total: Floats, terms: Any, columns: Any, others: Any) -> None:
     (w, x, y, z), (pages, marks, rows) = columns, others
     a, b = marks[terms[0]["marks_at"] :], marks[terms[1]["marks_at"] :]
     c, d = marks[terms[2]["marks_at"] :], marks[terms[3]["marks_at"] :]
@@ -91,9 +91,7 @@ def add_columns(total: Floats, terms: layouts.Terms, columns: Any, others: Any) 
 
 
 @step
-def add_cells(
-    total: Floats, terms: layouts.Terms, starts: Any, count: int, dtype: Any, others: Any
-) -> None:
+def add_cells(total: Floats, terms: Any, starts: Any, count: int, dtype: Any, others: Any) -> None:
     first, second = array_at(starts[0], count, dtype), array_at(starts[1], count, dtype)
     third, fourth = array_at(starts[2], count, dtype), array_at(starts[3], count, dtype)
     add_columns(total, terms, (first, second, third, fourth), others)
@@ -115,7 +113,7 @@ def start_beside(term: Record, pages: layouts.Pages, model: Record, rows: Codes)
 
 @routine
 def add_four_slopes(
-    total: Floats, terms: layouts.Terms, pages: layouts.Pages, marks: ConstFloats, rows: Codes
+    total: Floats, terms: Any, pages: layouts.Pages, marks: ConstFloats, rows: Codes
 ) -> bool:
     """Add the next page of each of the first four terms, if those are alike. Return whether so.
 
