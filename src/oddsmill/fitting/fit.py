@@ -15,9 +15,9 @@ from oddsmill.options.declaring import takes
 from oddsmill.options.fitting import READINGS, FitOptions
 from oddsmill.regression.factors import make_readers
 from oddsmill.regression.plans import Plan
+from oddsmill.regression.predictor import Predictor
 from oddsmill.regression.readers import FactorReader
 from oddsmill.regression.specification import (
-    Predictor,
     Specification,
     build_specification,
     check_readings,

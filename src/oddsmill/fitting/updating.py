@@ -16,11 +16,11 @@ from oddsmill.options.checks import listed, load_model
 from oddsmill.options.fitting import FitOptions
 from oddsmill.regression import newton
 from oddsmill.regression.column_summaries import ColumnSummaries
+from oddsmill.regression.predictor import Predictor
 from oddsmill.regression.probes import Algorithm, Records
 from oddsmill.regression.readers import LogOddsReader, NumberReader
 from oddsmill.regression.sandwich import with_errors
 from oddsmill.regression.specification import (
-    Predictor,
     build_specification,
     check_readings,
     with_readings,

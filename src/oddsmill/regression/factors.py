@@ -11,8 +11,8 @@ from oddsmill.cells.levels import BLANK_MARKERS, DASHES, without_blanks
 from oddsmill.engine.engine import Engine
 from oddsmill.engine.reducer import Gather
 from oddsmill.errors import InputError, UsageError
+from oddsmill.regression.predictor import Predictor
 from oddsmill.regression.readers import FactorReader, NumberReader, Reader
-from oddsmill.regression.specification import Predictor
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.source import Source
 

@@ -10,8 +10,8 @@ import numpy as np
 from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Floats, Integers, Shorts
 from oddsmill.model.basis import NumberBasis, Term
+from oddsmill.regression.predictor import Predictor
 from oddsmill.regression.spans import Skim, Spans
-from oddsmill.regression.specification import Predictor
 from oddsmill.risks.adding import as_stored
 from oddsmill.risks.features import checked_numbers, read_numbers
 from oddsmill.risks.log_odds import OVERFLOW, LogOdds

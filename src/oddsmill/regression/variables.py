@@ -19,8 +19,8 @@ from oddsmill.model.basis import Basis
 from oddsmill.model.terms import Factor
 from oddsmill.regression.column_summaries import PERCENTILES, ColumnSummary
 from oddsmill.regression.knots import FEWEST_KNOTS
+from oddsmill.regression.predictor import Predictor
 from oddsmill.regression.readers import MOST_LEVELS, Cells, NumberReader, too_many_levels
-from oddsmill.regression.specification import Predictor
 from oddsmill.risks.design import Categories, Encoding, Feature, Values, as_categories
 from oddsmill.sources.finding import natural_order
 from oddsmill.system.classes import dataclass
