@@ -219,6 +219,15 @@ def test_a_short_file_is_seen_to_change_as_a_long_neighbour_goes(unscored, chang
     assert unscored.night(exactly=False) == ["gone", *kinds]
 
 
+def test_a_slight_shift_is_not_taken_to_start_from_a_gone_neighbours_numbers(unscored):
+    unscored.send(4, MONTHS, rows=5000)
+    unscored.send(6, rows=8000)
+    unscored.night(workers=1)
+    unscored.send(4, MONTHS + 8, rows=5000)
+    unscored.path(6).unlink()
+    assert unscored.night(exactly=False) == ["gone"]
+
+
 def test_sorted_rows_that_move_as_a_neighbour_goes_have_not_changed_their_levels(unscored):
     levels = {"1": 0, "2": 0.1, "3": 0.2, "4": 0.7}
     unscored.options["model"] = samples.model({"column": "density", "levels": levels})

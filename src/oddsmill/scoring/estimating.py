@@ -120,7 +120,7 @@ def _bins(keys: Integers, group: int) -> slice:
 def _fitted(wanted: Floats, most: Floats, size: float) -> Floats:
     """Cut the counts down to `most`, and put the rest first where it makes the least difference."""
     found = np.minimum(wanted, most)
-    for likeness in (wanted, 1):
+    for likeness in (wanted, wanted > 0, 1):
         if (weights := (most - found) * likeness).sum() > 0:
             found = np.minimum(found + max(size - found.sum(), 0) * weights / weights.sum(), most)
     return found
