@@ -1,14 +1,18 @@
 import concurrent.futures
 import functools
 import pickle
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import oddsmill
 from oddsmill.evaluation.distinct_ids import DistinctIds
 
+MAPPINGS = Path("/proc/self/maps")
 CENTRES = st.sampled_from([0, 90, -700, 10**6, 10**12, 2**63 - 60, 60 - 2**63])
 PARTS = st.builds(
     lambda centre, steps, repeats: np.repeat(np.array(steps, np.int64) + centre, repeats),
@@ -43,3 +47,19 @@ def test_a_long_store_counts_as_in_a_set(order, step, stray):
     if stray is not None:
         ids[stray] = 10**17
     assert count(np.array_split(ids, 13)) == len(set(ids.tolist()))
+
+
+@pytest.mark.skipif(not MAPPINGS.exists(), reason="Only Linux lists a process's mapped files.")
+def test_listed_ids_keep_no_arrow_file_in_memory(tmp_path, monkeypatch):
+    rows, path, mapped = np.arange(1000), tmp_path / "records.arrow", []
+    pl.DataFrame({"id": rows % 500 * 10**9, "y": rows % 7 == 5, "x": rows}).write_ipc(path)
+    monkeypatch.setattr("oddsmill.evaluation.evaluate.MOST_EXACT_ROWS", 0)
+    counting = DistinctIds.count
+
+    def watched(ids, executor):
+        mapped.append(str(path) in MAPPINGS.read_text())
+        return counting(ids, executor)
+
+    monkeypatch.setattr(DistinctIds, "count", watched)
+    result = oddsmill.evaluate(path, outcome="y", scores="x", patient="id")
+    assert (result.summary["patients"], mapped) == (500, [False])

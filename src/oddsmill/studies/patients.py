@@ -115,7 +115,10 @@ def read_ids(batch: Batch, column: str, dtype: pl.DataType, hashes: bool) -> pl.
     """Return `plain_ids`. If `hashes` will do, text gives those, in a third of the time."""
     if hashes and dtype == pl.String:
         return hashed_ids(column, batch.kept_arrays({column: dtype})[column])
-    return plain_ids(cast_kept(batch.kept(column)[column], dtype, batch.partition))
+    ids = plain_ids(cast_kept(batch.kept(column)[column], dtype, batch.partition))
+    # Such ids may be held to the end of a pass. Unless copied, they keep their file in memory.
+    is_lent = dtype == pl.Int64 and batch.partition.pieces[0].source.lends_memory
+    return ids + 0 if hashes and is_lent else ids
 
 
 def set_aside_blanks(ids: pl.Series, found: faults.Faults) -> None:
