@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 import oddsmill
 from oddsmill.evaluation.distinct_ids import DistinctIds
+from oddsmill.kernels.distinct_values import GOLDEN
+from oddsmill.kernels.influences import POOLS, deal
 
 MAPPINGS = Path("/proc/self/maps")
 CENTRES = st.sampled_from([0, 90, -700, 10**6, 10**12, 2**63 - 60, 60 - 2**63])
@@ -47,6 +49,21 @@ def test_a_long_store_counts_as_in_a_set(order, step, stray):
     if stray is not None:
         ids[stray] = 10**17
     assert count(np.array_split(ids, 13)) == len(set(ids.tolist()))
+
+
+def test_ids_whose_products_are_complements_count_apart():
+    ids = np.arange(100, dtype=np.uint64)
+    twins = np.uint64(-pow(GOLDEN, -2, 2**64) % 2**64) - ids
+    assert count([np.append(ids, twins).view(np.int64)]) == 200
+
+
+@pytest.mark.parametrize("step", [1, 10**9, 2**37, 2**43])
+def test_evenly_spaced_ids_fill_pools_as_chance_does(step):
+    """Effective sizes are read from the variance of the pools' totals, which must be Poisson's."""
+    ids, pools = step * np.arange(300_000), np.empty(300_000, np.uint16)
+    deal(ids, np.zeros(len(ids), np.uint8), pools)
+    sizes = np.bincount(pools, minlength=POOLS)
+    assert sizes.var() == pytest.approx(sizes.mean(), rel=0.04)
 
 
 @pytest.mark.skipif(not MAPPINGS.exists(), reason="Only Linux lists a process's mapped files.")
