@@ -175,6 +175,7 @@ def _without_nulls(column: pa.Array) -> pa.Array:
         codes = _without_nulls(column.indices)
         return pa.DictionaryArray.from_arrays(codes, column.dictionary, safe=False)
     is_present, size = _flags(column, 0), len(column) - column.null_count
+    held: NDArray[Any]
     if column.type == pa.bool_():
         held = np.packbits(_flags(column, 1)[is_present], bitorder="little")
     elif column.type == pa.float64():
