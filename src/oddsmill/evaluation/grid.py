@@ -7,6 +7,7 @@ risk. The cut is found on the very function that `score` scales with, so the two
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -64,10 +65,20 @@ class Cuts:
         most = find(first)
         self.index = SlotIndex(union(rest.result(), most))
         self.steps = len(self.index.marks) + 1
+        # While the records are read, this builds the index too.
+        self._slots = {first: beside(lambda: self._locate(first), self.shares)}
 
-    def locate(self, table: str, first: int, last: int) -> Codes:
-        """Return the slots of a table's cuts, in these rows."""
-        return self.index.locate(self._cuts[table][first:last].ravel(), are_marks=True)
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers only count."""
+        return vars(self) | {"_cuts": {}, "_slots": {}}
+
+    def slots(self, table: str) -> Codes:
+        """Return those of a table's cuts, with a row for each odds ratio."""
+        return self._slots[table].result() if table in self._slots else self._locate(table)
+
+    def _locate(self, table: str) -> Codes:
+        cuts = self._cuts[table]
+        return self.index.locate(cuts.ravel(), are_marks=True).reshape(cuts.shape)
 
     def binned(self, counts: Integers) -> Integers:
         """From counts by step, return those below the first edge, and from each edge up."""
@@ -95,7 +106,7 @@ class Reached:
 
     def fill(self, table: str, points: Points, first: int, last: int) -> None:
         """Fill the rows of these prevalences, in every group."""
-        slots, start = self.cuts.locate(table, first, last), first * points.shape[2]
+        slots, start = self.cuts.slots(table)[first:last].ravel(), first * points.shape[2]
         sums = self._sums.reshape(-1)
         count_points(sums, self.cuts.steps, slots, start, points.counts, points.fractions)
 
@@ -108,8 +119,13 @@ class GridCounts:
     """
 
     def __init__(
-        self, whole: Sequence[Cuts], grouped: Sequence[Cuts], sampling: Sampling | None
+        self,
+        whole: Sequence[Cuts],
+        grouped: Sequence[Cuts],
+        sampling: Sampling | None,
+        threads: int,
     ) -> None:
+        self._threads = threads
         self._whole, self._grouped, self._sampling = whole, grouped, sampling
         self.squares: list[Integers] = [
             np.zeros(cuts.steps if sampling else 0, np.int64) for cuts in whole
@@ -129,7 +145,7 @@ class GridCounts:
         cases = case_rows(seen.is_case)
         case_weights = seen.weights_of(cases)
         for score, (cuts, risks) in enumerate(zip(self._whole, seen.scores, strict=True)):
-            cuts.index.count(risks, seen.weights, self.whole[score][0])
+            cuts.index.count_together(risks, seen.weights, self.whole[score][0], self._threads)
             cuts.index.count(risks[cases], case_weights, self.whole[score][1])
             if self._sampling:
                 cuts.index.count(risks, squares, self.squares[score])

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddsmill.kernels.arrays import Integers, allocate
+from oddsmill.kernels.sorting import count_not_finite
 from oddsmill.sources.new_arrays import number_array, repeated_text, text_array
 
 
@@ -40,8 +41,8 @@ def _to_array(values: Any, shape: tuple[int, ...]) -> pa.Array:
         return repeated_text(values, math.prod(shape))
     if isinstance(values, Labels):
         return text_array(values.texts, _spread(values.places, shape))
-    is_blank = np.isnan(values) if values.dtype == np.float64 else None
-    is_blank = _spread(is_blank, shape) if is_blank is not None and is_blank.any() else None
+    has_blanks = values.dtype == np.float64 and count_not_finite(values.ravel())
+    is_blank = _spread(np.isnan(values), shape) if has_blanks else None
     return number_array(_spread(values, shape), is_blank)
 
 

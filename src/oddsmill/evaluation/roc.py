@@ -1,7 +1,6 @@
 """`oddsmill.roc`: the curve of arrays that are already in memory."""
 
 import functools
-import math
 import warnings
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -10,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oddsmill.engine.executors import beside, threads
+from oddsmill.engine.executors import threads
 from oddsmill.errors import InputError, ResultWarning, UsageError
 from oddsmill.evaluation.bootstrap import Bootstrap
 from oddsmill.evaluation.caveats import area_warnings
@@ -21,7 +20,7 @@ from oddsmill.evaluation.sampling import Sampling
 from oddsmill.evaluation.sorted_classes import SortedClasses
 from oddsmill.evaluation.units import SamplingUnits
 from oddsmill.kernels import curves, sorting
-from oddsmill.kernels.arrays import ConstFloats, Floats, Integers, filled
+from oddsmill.kernels.arrays import ConstFloats, Floats, filled
 from oddsmill.options import kinds
 from oddsmill.options.evaluation import MOST_REPLICATES
 from oddsmill.sources.batch import to_coded
@@ -36,7 +35,6 @@ from oddsmill.system.cores import available_cores
 if TYPE_CHECKING:
     from oddsmill.evaluation.binormal_fit import BinormalFit
 
-BLOCK = 1 << 20
 # From this share of cases, sorting is faster than looking each record up.
 MANY_CASES = 0.2
 # A second thread gains nothing on so few rows, where a case costs as much as many others.
@@ -202,22 +200,9 @@ def _count(
         _check_finite(scores)
     cases = Cases(of_cases, weights[rows] if len(weights) else weights)
 
-    # Threads take blocks as they come free, and this one starts without waiting for the others.
-    size = min(max(cases.index.slots, BLOCK // 16), BLOCK)
-    starts = iter(range(0, len(scores), size))
-
-    def count() -> Integers:
-        counts = filled(cases.index.slots, 0, np.int64)
-        for at in starts:
-            if not cases.index.count(scores[at : at + size], weights[at : at + size], counts):
-                _check_finite(scores)
-        return counts
-
-    tasks = math.ceil(len(scores) / max(BLOCK // 8, cases.index.slots // 4))
-    others = [beside(count) for _ in range(min(tasks, workers or available_cores()) - 1)]
-    counts = count()
-    for other in others:
-        counts += other.result()
+    counts = filled(cases.index.slots, 0, np.int64)
+    if not cases.index.count_together(scores, weights, counts, workers or available_cores()):
+        _check_finite(scores)
     curve = cases.curve(counts, sampling)
     if sampling:
         numbers = np.arange(len(scores), dtype=np.int32)

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from oddsmill.engine.executors import beside
 from oddsmill.errors import InputError
 from oddsmill.kernels import slots
 from oddsmill.kernels.arrays import (
@@ -20,6 +21,8 @@ from oddsmill.kernels.arrays import (
 MOST_MARKS = 500_000_000
 # Whole numbers that start here are evenly spaced as floats, which suits the index.
 FIRST_RANK = 2.0**52
+# In a block that one of several threads counts.
+FEWEST_ROWS, MOST_ROWS = 1 << 16, 1 << 20
 
 
 class SlotIndex:
@@ -53,3 +56,25 @@ class SlotIndex:
         """
         scratch = np.empty(slots.SCRATCH, np.int32)
         return slots.count_values(values, *self._index, scratch, weights, counts)
+
+    def count_together(
+        self, values: ConstFloats, weights: ConstIntegers, counts: Integers, threads: int
+    ) -> bool:
+        """Do as `count`. Threads take blocks as they come free, and this one waits for none."""
+        size = min(max(len(counts) // 2, FEWEST_ROWS), MOST_ROWS)
+        starts, index = iter(range(0, len(values), size)), self._index
+
+        def count(own: Integers) -> Integers | None:
+            scratch = np.empty(slots.SCRATCH, np.int32)
+            for rows in (slice(at, at + size) for at in starts):
+                if not slots.count_values(values[rows], *index, scratch, weights[rows], own):
+                    return None
+            return own
+
+        tasks = min(-(-len(values) // max(2 * FEWEST_ROWS, len(counts) // 4)), threads)
+        others = [beside(lambda: count(filled(len(counts), 0, np.int64))) for _ in range(tasks - 1)]
+        are_finite = count(counts) is not None
+        for more in (other.result() for other in others if not other.cancel()):
+            counts += 0 if more is None else more
+            are_finite &= more is not None
+        return are_finite

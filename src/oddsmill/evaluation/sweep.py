@@ -71,8 +71,10 @@ def sweep(options: SweepOptions) -> Result:
     grid = SweepGrid(thresholds, np.array(edges), values, study.outcome is not None)
     with open_survey(study, options, takes_part=True) as survey:
         # Each worker gets an equal share of the rows, since the counts are long to merge.
+        # A frame's own risks take less time to read than two threads spend in taking turns.
         engine = survey.engine
-        engine.partitions = plan_partitions(engine.store, engine.workers.count, taper=False)
+        shares = 1 if engine.store.sources[0].is_frame and not models else engine.workers.count
+        engine.partitions = plan_partitions(engine.store, shares, taper=False)
         try:
             tables, facts = sweep_records(survey, grid, axes, options.scaling)
         except MisfitError:

@@ -55,7 +55,8 @@ def sweep_records(
             some = {name: own for name, own in layout.thresholds.items() if name in BY_GROUP}
             grouped.append(Cuts(some, layout.odds_ratios, NO_EDGES, workers))
     size = max(2 * cuts.steps for cuts in whole) * (8 if study.by else 1)
-    start = functools.partial(GridCounts, whole, grouped, sampling)
+    threads = max(workers // len(survey.engine.partitions), 1)
+    start = functools.partial(GridCounts, whole, grouped, sampling, threads)
     counts = survey.collect("Sweeping", start, size)
 
     records, cases = survey.counts.records, survey.counts.cases

@@ -15,7 +15,7 @@ from oddsmill.kernels.arrays import (
 )
 from oddsmill.kernels.compile import kernel, operation, step
 from oddsmill.kernels.machine import _address, address_of, float_of, ir, types
-from oddsmill.kernels.vectors import prefetch
+from oddsmill.kernels.vectors import prefer_wide_vectors, prefetch
 
 # Words that outgrow the cache are dealt to few buckets, and the rest to a bucket or two each.
 CACHED, FEW_BITS, MOST_BITS = 1 << 15, 11, 16
@@ -159,6 +159,7 @@ def union(few: ConstFloats, many: ConstFloats) -> Floats:
 
 @kernel
 def count_not_finite(values: ConstFloats) -> int:
+    prefer_wide_vectors()
     count = 0
     for row in range(len(values)):
         count += not abs(values[row]) < np.inf

@@ -15,6 +15,7 @@ from oddsmill.cells.levels import BLANK_MARKERS, level_key
 from oddsmill.cells.numbers import to_floats
 from oddsmill.kernels import distinct_values
 from oddsmill.kernels.arrays import Codes, ConstIntegers, Integers, allocate
+from oddsmill.kernels.pages.gathering import spread_bits
 from oddsmill.kernels.slots import count_slots, recode
 from oddsmill.sources import faults
 from oddsmill.sources.types import PLAIN_NUMBERS, kind_of
@@ -149,12 +150,10 @@ def to_flags(series: pl.Series) -> NDArray[np.bool_] | None:
         return None
     if series.dtype == pl.Boolean:
         array = series.rechunk().to_arrow()
-        bits = np.unpackbits(
-            np.frombuffer(array.buffers()[1], np.uint8, offset=array.offset >> 3),
-            count=(array.offset & 7) + len(array),
-            bitorder="little",
-        )
-        return bits[array.offset & 7 :].view(np.bool_)
+        first, skipped = divmod(array.offset, 8)
+        flags = allocate((skipped + len(array) + 7) >> 3, np.int64)
+        spread_bits(np.frombuffer(array.buffers()[1], np.uint8, len(flags), first), flags)
+        return flags.view(np.bool_)[skipped:][: len(array)]
     numbers = series.to_numpy()
     ones: NDArray[np.bool_] = numbers == 1
     return ones if np.count_nonzero(ones) + np.count_nonzero(numbers == 0) == len(ones) else None

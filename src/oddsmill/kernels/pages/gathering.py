@@ -128,6 +128,14 @@ def clear_bits(bitmap: Bytes, rows: ConstCodes) -> None:
 
 
 @kernel
+def spread_bits(bitmap: ConstBytes, flags: Integers) -> None:
+    """Give each bit a byte that is 0 or 1. `np.unpackbits` would take fresh memory for them."""
+    for at in range(len(flags)):
+        alone = (bitmap[at] * 0x0101010101010101) & -0x7FBFDFEFF7FBFDFF
+        flags[at] = ((alone + 0x7F7F7F7F7F7F7F7F) >> 7) & 0x0101010101010101
+
+
+@kernel
 def spread_codes(codes: ConstCodes, bitmap: ConstBytes, skip: int, out: Codes) -> None:
     """Put the codes, in order, at the places of the set bits from `skip` on."""
     done = 0
