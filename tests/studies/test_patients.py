@@ -1,5 +1,6 @@
 """Text ids, against a plain reading of the rules."""
 
+import itertools
 import re
 
 import polars as pl
@@ -51,6 +52,13 @@ def test_every_character_of_an_id_counts(size):
     texts = {"5" * at + new + "5" * (size - at - 1) for at in range(size) for new in "059/:xé"}
     texts |= {"0" + text for text in texts}
     assert hashed(list(texts)).n_unique() == len(texts)
+
+
+@pytest.mark.parametrize("after", range(16))
+def test_a_letter_is_never_taken_for_a_digit(after):
+    pairs = itertools.product("0123456789:;<=>?/_abcjkpqyz", repeat=2)
+    texts = ["p" * 9 + "".join(pair) + "7" * after for pair in pairs]
+    assert hashed(texts).n_unique() == len(texts)
 
 
 def test_a_null_is_blank_whatever_bytes_lie_under_it():

@@ -69,8 +69,7 @@ class Cuts:
         self._slots = {first: beside(lambda: self._locate(first), self.shares)}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Workers only count."""
-        return vars(self) | {"_cuts": {}, "_slots": {}}
+        return vars(self) | {"_slots": {}}
 
     def slots(self, table: str) -> Codes:
         """Return those of a table's cuts, with a row for each odds ratio."""

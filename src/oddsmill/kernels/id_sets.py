@@ -4,20 +4,14 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.random import mixed
 from oddsmill.kernels.vectors import prefer_wide_vectors
 
 
 @step
-def _stir(word: int, shift: int) -> int:
-    """With its sign in the shift, a word would give the same as its complement."""
-    return word ^ (word >> shift & (1 << 64 - shift) - 1)
-
-
-@step
 def hash_of(word: int) -> int:
-    """The mixer of SplitMix64. Distinct words have distinct hashes, which fall as if by chance."""
-    word = _stir(word, 30) * -0x40A7B892E31B1A47
-    return _stir(_stir(word, 27) * -0x6B2FB644ECCEEE15, 31)
+    """Distinct words have distinct hashes, which fall as if by chance."""
+    return int(np.int64(mixed(word)))
 
 
 @kernel

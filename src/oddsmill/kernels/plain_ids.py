@@ -4,7 +4,8 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes, ConstBytes, ConstIntegers, Integers
 from oddsmill.kernels.compile import kernel, step
-from oddsmill.kernels.distinct_values import GOLDEN, mix
+from oddsmill.kernels.distinct_values import GOLDEN
+from oddsmill.kernels.id_sets import hash_of
 from oddsmill.kernels.machine import load
 from oddsmill.kernels.vectors import prefer_wide_vectors
 
@@ -54,17 +55,13 @@ def last_bytes(word: int, count: int) -> int:
 def split_digits(word: int) -> tuple[int, int]:
     """Return eight bytes with each digit set to 0, and the number that the digits spell."""
     values = word ^ ZERO * EACH_BYTE
-    is_other = ((values & 0x7F * EACH_BYTE) + (0x80 - 10) * EACH_BYTE | values) >> 7
+    # With a sign, the compiler would take it that this sum leaves the top bit clear.
+    raised = np.uint64(values & 0x7F * EACH_BYTE) + np.uint64((0x80 - 10) * EACH_BYTE)
+    is_other = (int(np.int64(raised)) | values) >> 7
     digits = values & 15 * (~is_other & EACH_BYTE)
     pairs = (10 * digits + (digits >> 8)) & 0x00FF00FF00FF00FF
     fours = (100 * pairs + (pairs >> 16)) & 0x0000FFFF0000FFFF
     return word ^ digits, (10_000 * fours + (fours >> 32)) & 0xFFFFFFFF
-
-
-@step
-def fold(digest: int, word: int) -> int:
-    """Equal hashes are taken for equal ids, so each word is mixed twice."""
-    return mix(mix(digest ^ word, 0), 0)
 
 
 @kernel
@@ -87,7 +84,7 @@ def hash_texts(
         for row in range(len(own) if most > min(longest, TAIL) else 0):
             start, stop = TAIL + starts[row], stops[row]
             for at in range(stop, start, -8):
-                own[row] = fold(own[row], last_bytes(load(padded, at - 8, 8), at - start))
+                own[row] = hash_of(own[row] ^ last_bytes(load(padded, at - 8, 8), at - start))
             long_row = first + row if stops[row] - starts[row] > longest else long_row
         for row in range(len(own)):
             highs[row], lows[row] = load(padded, stops[row], 8), load(padded, stops[row] + 8, 8)
@@ -95,5 +92,7 @@ def hash_texts(
             size = stops[row] - starts[row]
             high, hundred_millions = split_digits(last_bytes(highs[row], size - 8))
             low, units = split_digits(last_bytes(lows[row], size))
-            own[row] = fold(fold(own[row], high), low) + 100_000_000 * hundred_millions + units
+            own[row] = (
+                hash_of(hash_of(own[row] ^ high) ^ low) + 100_000_000 * hundred_millions + units
+            )
     return long_row

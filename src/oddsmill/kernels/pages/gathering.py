@@ -131,8 +131,9 @@ def clear_bits(bitmap: Bytes, rows: ConstCodes) -> None:
 def spread_bits(bitmap: ConstBytes, flags: Integers) -> None:
     """Give each bit a byte that is 0 or 1. `np.unpackbits` would take fresh memory for them."""
     for at in range(len(flags)):
-        alone = (bitmap[at] * 0x0101010101010101) & -0x7FBFDFEFF7FBFDFF
-        flags[at] = ((alone + 0x7F7F7F7F7F7F7F7F) >> 7) & 0x0101010101010101
+        # Each half is spread by itself, since the compiler takes it that no product overflows.
+        low, high = (bitmap[at] & 15) * 0x204081, (bitmap[at] >> 4) * 0x204081
+        flags[at] = (low & 0x01010101) | (high & 0x01010101) << 32
 
 
 @kernel
