@@ -90,3 +90,13 @@ def test_a_type_that_pyarrow_lacks_is_not_just_called_damage(tmp_path):
         InputError, match=r"a\.parquet has a type or an encoding that cannot be read"
     ):
         open_store(tmp_path / "a.parquet", Needs(kept=("wide",)))
+
+
+def test_a_column_whose_nullability_pyarrow_would_pass_over_is_refused(tmp_path):
+    """It would take the column as required, and its levels for its first values."""
+    pq.write_table(pa.table({"flag": [False] * 20}), path := tmp_path / "a.parquet")
+    optional = b"\x25\x02\x18\x04flag"
+    path.write_bytes(path.read_bytes().replace(optional, b"\x24" + optional[1:]))
+    assert pq.read_metadata(path).schema.column(0).max_definition_level == 0
+    with pytest.raises(InputError, match=r"a\.parquet is damaged"):
+        open_store(path, Needs(levels=("flag",)))

@@ -5,18 +5,23 @@ pyarrow's own accessor for a chunk ends the process when the chunk's statistics 
 
 from oddsmill.kernels.arrays import ConstBytes, Integers
 from oddsmill.kernels.compile import kernel, step
+from oddsmill.kernels.machine import load
 from oddsmill.kernels.pages.thrift import (
     ABSENT,
+    I32,
     SPAN,
+    STOP,
     STRUCT,
     read_fields,
     read_list,
     read_struct,
     read_varint,
+    skip,
 )
 
 # Field numbers of parquet.thrift, and where in the scratch each struct's fields go.
-ROWS, ROW_GROUPS = 3, 4
+SCHEMA, ROWS, ROW_GROUPS = 2, 3, 4
+REPETITION, CONVERTED_TYPE = 3, 6
 COLUMNS, GROUP_ROWS = 1, 3
 METADATA = 3
 FILE, GROUP, CHUNK = 0, SPAN, 2 * SPAN
@@ -82,3 +87,23 @@ def locate_chunks(
     if start > size and read_varint(footer, start - 1 - size, end) == (2 * total, start - 1):
         start -= 1 + size
     return groups, columns, total, start, at
+
+
+@kernel
+def has_mistyped_field(footer: ConstBytes, scratch: Integers) -> bool:
+    """pyarrow passes over such a field of the schema, and so can take levels for values."""
+    end = len(footer)
+    at, is_found = read_fields(footer, 0, end, scratch, FILE, 0, SCHEMA)
+    left, _, at = read_list(footer, at if is_found else -1, end)
+    field = 0
+    while left and at < end:
+        delta, kind = divmod(load(footer, at, 1), 16)
+        if kind == STOP:
+            left, field, at = left - 1, 0, at + 1
+            continue
+        stated, after = read_varint(footer, at + 1, end)
+        field, at = (field + delta, at + 1) if delta else (stated >> 1, after)
+        if (field == REPETITION or field == CONVERTED_TYPE) and kind != I32:
+            return True
+        at = skip(footer, at, end, kind, scratch)
+    return False

@@ -18,7 +18,13 @@ from pyarrow._parquet import ParquetReader  # Its public home imports every clou
 
 from oddsmill.errors import InputError
 from oddsmill.kernels.pages import layouts
-from oddsmill.kernels.pages.footer import FACTS, SMALLEST_CHUNK, UNREADABLE, locate_chunks
+from oddsmill.kernels.pages.footer import (
+    FACTS,
+    SMALLEST_CHUNK,
+    UNREADABLE,
+    has_mistyped_field,
+    locate_chunks,
+)
 from oddsmill.kernels.pages.thrift import SCRATCH
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
@@ -110,6 +116,8 @@ class ParquetSource(FileSource):
             if form not in layouts or groups == UNREADABLE:
                 reader = ParquetReader()
                 reader.open(pa.BufferReader(MAGIC + stored))
+                if has_mistyped_field(data, scratch):
+                    raise self.damaged(INCONSISTENT)
                 recent = itertools.islice(reversed(layouts.values()), RECENT_LAYOUTS)
                 layouts[form] = self._find_layout(reader.metadata, needs, recent)
         self.layout = layouts[form]
