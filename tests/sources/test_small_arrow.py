@@ -5,6 +5,7 @@ import pickle
 import random
 import warnings
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -12,9 +13,10 @@ import pytest
 import oddsmill
 from oddsmill import InputError
 from oddsmill.sources.arrow import IpcSource
+from oddsmill.sources.partitions import PARTITION_BYTES, plan_partitions
 from oddsmill.sources.source import Needs, Piece
 from oddsmill.sources.store import open_store
-from oddsmill.system.flatbuffers import FOOTER_BATCHES, blocks
+from oddsmill.system.flatbuffers import FOOTER_BATCHES, FOOTER_SCHEMA, blocks, follow, number
 from tests import samples, twins
 
 RECORDS = samples.records(600).with_columns(note=pl.format("a long enough note {}", "id"))
@@ -23,9 +25,9 @@ MODEL = oddsmill.Model.checked(samples.MODEL, "The sample")
 EDGES = [0, 61, 62, 199, 203, 203, 400, 517, 600]
 
 
-def with_pyarrow(codec=None, rows=None):
+def with_pyarrow(codec=None, rows=None, **others):
     def write(frame, path):
-        table, options = frame.to_arrow(), pa.ipc.IpcWriteOptions(compression=codec)
+        table, options = frame.to_arrow(), pa.ipc.IpcWriteOptions(compression=codec, **others)
         with pa.ipc.new_file(path, table.schema, options=options) as writer:
             writer.write_table(table, rows)
 
@@ -40,6 +42,7 @@ WRITERS = {
     "pyarrow": [with_pyarrow()],
     "batches": [with_pyarrow(rows=30)],
     "lz4": [with_pyarrow("lz4")],
+    "legacy": [with_pyarrow(use_legacy_format=True)],
     "polars": [pl.DataFrame.write_ipc],
     "categories": [with_categories],
     "in turn": [
@@ -116,3 +119,49 @@ def test_a_footer_that_counts_too_few_batches_is_refused(writers, tmp_path):
     assert pa.ipc.open_file(path).num_record_batches == batches - 1
     with pytest.raises(InputError, match=r"full\.arrow is damaged: its footer leaves out"):
         oddsmill.score(tmp_path, model=MODEL)
+
+
+def test_an_empty_file_may_have_any_bytes_in_its_schema(tmp_path):
+    RECORDS.write_ipc(tmp_path / "full.arrow")
+    schema = RECORDS.to_arrow().schema.with_metadata({"mask": b"\xff" * 40})
+    pa.ipc.new_file(tmp_path / "empty.arrow", schema).close()
+    assert oddsmill.score(tmp_path, model=MODEL)["risk"].to_pylist() == EXPECTED
+
+
+def test_big_endian_files_keep_their_numbers(tmp_path):
+    numbers = np.linspace(-2, 2, 9)
+    with_pyarrow()(pl.DataFrame({"x": numbers.byteswap()}), path := tmp_path / "a.arrow")
+    content = bytearray(path.read_bytes())
+    footer = memoryview(content)[-10 - number(content, len(content) - 10) :]
+    schema = follow(footer, number(footer, 0), FOOTER_SCHEMA)
+    # pyarrow leaves the byte order out. It gets the next field's place, where there is no zero.
+    places = schema - number(footer, schema) + 4
+    footer[places : places + 2] = footer[places + 2 : places + 4]
+    for name in "abc":
+        path.with_stem(name).write_bytes(content)
+    assert pa.ipc.open_file(path).read_all()["x"].to_pylist() == list(numbers)
+    scores = oddsmill.score(tmp_path, model=samples.model({"column": "x", "slope": 1}))
+    assert scores["risk"].to_pylist() == samples.close(np.tile(1 / (1 + np.exp(-numbers)), 3))
+
+
+@pytest.mark.parametrize(
+    ("writers", "rows"), [("lz4", 1000), ("polars", 1000), ("polars", 200), ("pyarrow", 200)]
+)
+def test_long_texts_in_later_files_make_partitions_short(writers, rows, tmp_path):
+    [write], text = WRITERS[writers], "no finding " * 800
+    write(pl.DataFrame({"note": ["none"] * 9}), tmp_path / "0.arrow")
+    for name in range(1, 20):
+        write(
+            pl.DataFrame({"note": text}).select(pl.all().gather([0] * rows)),
+            tmp_path / f"{name}.arrow",
+        )
+    partitions = plan_partitions(open_store(tmp_path, Needs(kept=("note",))), 1)
+    assert max(partition.rows - 9 for partition in partitions) * len(text) <= PARTITION_BYTES
+
+
+def test_views_hold_few_wide_files_in_memory(tmp_path):
+    wide = RECORDS.with_columns(**{f"unused_{n}": pl.col("size") for n in range(300)})
+    for name in range(30):
+        wide.write_ipc(tmp_path / f"{name}.arrow")
+    for partition in plan_partitions(open_store(tmp_path, Needs(levels=("margins",))), 1):
+        assert sum(piece.source.size for piece in partition.pieces) <= PARTITION_BYTES

@@ -146,7 +146,8 @@ def _has_unlisted_batch(file: pa.NativeFile, footer: bytes) -> bool:
         # The schema comes first. It is about as long as the footer, which repeats it.
         head = file.read_at(min(2 * len(footer) + 256, file.size() - len(footer)), 0)
         schema = len(head) - len(head[8:].lstrip(b"\0"))
-        places = range(schema + 8 & -8, len(head), 8)
+        length = number(head, schema + 4) if MESSAGE.match(head, schema) else 0
+        places = range(schema + 8 + max(length, 0) & -8, len(head), 8)
         at = next((place for place in places if MESSAGE.match(head, place)), 0)
     for block in sorted(blocks(footer, FOOTER_DICTIONARIES)[1]):
         at = sum(block) if at == block[0] else at

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from oddsmill.kernels.arrays import allocate
-from oddsmill.sources.arrow import IpcSource
+from oddsmill.sources.arrow import MESSAGE, IpcSource
 from oddsmill.sources.local import ENDING_BYTES, digest_ending
-from oddsmill.sources.source import ARROW_ERRORS, Chunks, Needs, Piece
+from oddsmill.sources.source import ARROW_ERRORS, CELL_BYTES, VARYING, Chunks, Needs, Piece
 from oddsmill.system import flatbuffers
 from oddsmill.system.flatbuffers import find, follow, number
 
@@ -47,22 +47,26 @@ class SmallIpcSource(IpcSource):
     def _read_headers(self) -> tuple[bytes, list[tuple[int, int, int]]]:
         """Return all that the file shares with its like, and each batch's start, size and rows.
 
-        There are no batches if anything is unusual. Dictionaries have numbers of the file's own.
+        There are no batches if anything is unusual. Dictionaries have numbers of the file's own,
+        and pyarrow gives any schema in this machine's byte order.
         """
         self.read_into(ending := bytearray(min(self.size, ENDING_BYTES)), self.size - len(ending))
         self.footer_digest, length = digest_ending(ending), number(ending, len(ending) - 10)
         if not (ending.endswith(b"ARROW1") and 0 < length < len(ending) - 10):
             return b"", []
         footer = bytes(ending[-10 - length : -10])
-        if flatbuffers.blocks(footer, flatbuffers.FOOTER_DICTIONARIES)[1]:
+        _, dictionaries = flatbuffers.blocks(footer, flatbuffers.FOOTER_DICTIONARIES)
+        if dictionaries or flatbuffers.is_big_endian(footer):
             return b"", []
         place, blocks = flatbuffers.blocks(footer, flatbuffers.FOOTER_BATCHES)
         batches, codecs = [], set()
         for start, head, body in blocks:
             if not (start >= 8 and head > 8 and 0 <= body < self.size - start - head):
                 return b"", []
-            self.read_into(header := bytearray(head - 8), start + 8)
-            batch = follow(header, number(header, 0), flatbuffers.MESSAGE_HEADER)
+            self.read_into(header := bytearray(head), start)
+            if not MESSAGE.match(header):  # Before Arrow 0.15, a message had no marker.
+                return b"", []
+            batch = follow(header, 8 + number(header, 8), flatbuffers.MESSAGE_HEADER)
             at = batch and find(header, batch, flatbuffers.BATCH_LENGTH)
             if not (at and 0 < (rows := number(header, at, 8)) <= 8 * self.size):
                 return b"", []
@@ -71,22 +75,25 @@ class SmallIpcSource(IpcSource):
         return footer[: place.start] + footer[place.stop :] + bytes(sorted(codecs)), batches
 
     def row_bytes(self, kept: Sequence[str]) -> Sequence[int]:
-        """Whatever a file has more for each row than the first of its like, may be kept text."""
-        if (first := self._first or self) is self:
+        """Views point into the stream that they came in, so they hold all of it in memory."""
+        if not (first := self._first) or (first is self and not self._has_views):
             return super().row_bytes(kept)
-        if (widest := first._widest.get(tuple(kept))) is None:
-            widest = first._widest[tuple(kept)] = max(first.row_bytes(kept))
-        more = max(self.size // self.rows - first.size // first.rows, 0)
-        return [widest + more] * len(self._spans)
-
-    @functools.cached_property
-    def _widest(self) -> dict[tuple[str, ...], int]:
-        return {}
+        texts = [name for name in kept if self.kinds.get(name) in VARYING]
+        size = self.size if texts or first._has_views else 0
+        # Only plain text is sure to be no larger than its file.
+        if texts and (self.is_compressed or first._has_views):
+            found = first._read_joined([Piece(self, 0, self.rows)], texts)
+            size += sum(map(_expanded_bytes, itertools.chain(*found.values())))
+        return [CELL_BYTES * len(kept) + size // self.rows] * len(self._spans)
 
     @functools.cached_property
     def _schema_message(self) -> bytes:
         with self.reading(), self._map() as file:
             return bytes(self._open(file, []).schema.serialize())
+
+    @functools.cached_property
+    def _has_views(self) -> bool:
+        return "_view" in str(pa.ipc.read_schema(pa.py_buffer(self._schema_message)).types)
 
     def read_arrow_pieces(
         self, pieces: Sequence[Piece], columns: Sequence[str]
@@ -129,3 +136,11 @@ class SmallIpcSource(IpcSource):
         except ARROW_ERRORS:
             return {}
         return {name: table.column(name).chunks for name in columns}
+
+
+def _expanded_bytes(array: pa.Array) -> int:
+    """Many views may show one text. Each has four words, of which the first is its length."""
+    if array.type not in (pa.string_view(), pa.binary_view()):
+        return int(array.get_total_buffer_size())
+    words = np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset)
+    return int(words[::4].sum())

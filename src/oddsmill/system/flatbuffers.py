@@ -2,7 +2,8 @@
 
 import struct
 
-# Field numbers of Arrow's File.fbs and Message.fbs.
+# Field numbers of Arrow's File.fbs, Schema.fbs and Message.fbs.
+FOOTER_SCHEMA, SCHEMA_ENDIANNESS = 1, 0
 FOOTER_DICTIONARIES, FOOTER_BATCHES, MESSAGE_HEADER, MESSAGE_BODY_LENGTH = 2, 3, 2, 3
 BATCH_LENGTH, BATCH_BUFFERS, BATCH_COMPRESSION = 0, 2, 3
 
@@ -33,3 +34,8 @@ def blocks(footer: Data, field: int) -> tuple[slice, list[tuple[int, int, int]]]
     end = start + BLOCK.size * number(footer, start - 4)
     place = slice(start, end) if 4 < start <= end <= len(footer) else slice(0, 0)
     return place, list(BLOCK.iter_unpack(footer[place]))
+
+
+def is_big_endian(footer: Data) -> bool:
+    at = find(footer, follow(footer, number(footer, 0), FOOTER_SCHEMA), SCHEMA_ENDIANNESS)
+    return bool(at and number(footer, at, 2))
