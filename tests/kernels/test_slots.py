@@ -1,4 +1,6 @@
 import bisect
+import io
+import pickle
 
 import numpy as np
 from hypothesis import given
@@ -43,3 +45,16 @@ def test_a_cut_is_the_lowest_risk_that_reaches_the_threshold(thresholds, k):
 
     assert (scaled(cuts) >= thresholds).all()
     assert ((scaled(np.nextafter(cuts, 0)) < thresholds) | (cuts == 0)).all()
+
+
+def test_an_index_may_be_built_while_it_is_sent_to_a_worker():
+    index, values, sent = SlotIndex(np.array([1.0, 2.0])), np.array([0.5, 2.0]), io.BytesIO()
+
+    class Interrupted(pickle.Pickler):
+        def reducer_override(self, value):
+            if isinstance(value, np.ndarray):
+                index.locate(values)
+            return NotImplemented
+
+    Interrupted(sent).dump(index)
+    assert pickle.loads(sent.getvalue()).locate(values).tolist() == [0, 3]

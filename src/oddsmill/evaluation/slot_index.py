@@ -1,6 +1,7 @@
 """Sorted marks to count scores against. `kernels.slots` describes the slots."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class SlotIndex:
         if len(marks) > MOST_MARKS:
             raise InputError(f"The cases have over {MOST_MARKS:,} distinct scores, the limit.")
         self.marks, self.slots = marks, 2 * len(marks) + 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each worker builds its own index. Here another thread may be adding it just now."""
+        return {"marks": self.marks, "slots": self.slots}
 
     @functools.cached_property
     def _index(self) -> tuple[Floats, Integers, Integers]:
