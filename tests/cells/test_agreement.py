@@ -302,6 +302,11 @@ def test_a_table_among_other_lines_is_never_one_column(tmp_path, text, words, se
         oddsmill.ingest(saved(tmp_path, text.replace(",", separator)))
 
 
+def test_the_last_values_of_one_column_are_not_taken_for_a_table(tmp_path):
+    with pytest.raises(oddsmill.InputError, match=r"Line 6 .* put quotes"):
+        oddsmill.ingest(saved(tmp_path, "codes\nC50\nD24\nD05\nC51\nC50|D05\nD05|174\n"))
+
+
 def test_one_column_may_hold_separators_if_it_is_quoted_named_or_in_a_workbook(tmp_path):
     notes = ["seen", "left;right", "old;2019", "none seen", "late"]
     pl.DataFrame({"note": notes}).write_excel(tmp_path / "a.xlsx")

@@ -86,6 +86,8 @@ def outnumbered_header(lines: list[str], needed: Sequence[str]) -> Header | None
         header
         for separator in SEPARATORS
         for header in _headers(lines, separator, needed)
+        # Lines of one word each are likelier a name over its values than a title.
+        if header.line < 2 or any(" " in line.strip() for line in lines[: header.line])
         for below, _ in itertools.islice(_rows(lines[header.end :], separator), LINES_TO_A_RECORD)
         if 2 * header.filled > len(header.names) == len(below) > 1
         and any(LIKE_A_VALUE.fullmatch(cell.strip()) for cell in below)
