@@ -10,8 +10,8 @@ import pytest
 from oddsmill.results import flat_parquet
 from oddsmill.results.parts import write_draft, write_records
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 
 

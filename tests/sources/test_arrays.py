@@ -14,8 +14,8 @@ import oddsmill
 from oddsmill import InputError
 from oddsmill.sources import arrays
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Needs, Use
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs, Use
 from oddsmill.sources.store import open_store
 from oddsmill.sources.values import to_numbers
 from tests import samples, twins

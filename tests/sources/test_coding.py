@@ -6,8 +6,8 @@ import random
 
 import pytest
 
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.sources.text import coding, delimited
 from tests import samples

@@ -13,8 +13,8 @@ import xlsxwriter
 import oddsmill
 from oddsmill import InputError, UsageError
 from oddsmill.sources import frames, partitions, spool
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.parquet import cursors
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from tests import samples, twins
 

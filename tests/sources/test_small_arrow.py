@@ -13,8 +13,9 @@ import pytest
 import oddsmill
 from oddsmill import InputError
 from oddsmill.sources.arrow import IpcSource
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import PARTITION_BYTES, plan_partitions
-from oddsmill.sources.source import Needs, Piece
+from oddsmill.sources.source import Piece
 from oddsmill.sources.store import open_store
 from oddsmill.system.flatbuffers import FOOTER_BATCHES, FOOTER_SCHEMA, blocks, follow, number
 from tests import samples, twins

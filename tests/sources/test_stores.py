@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from oddsmill import InputError, UsageError
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from tests import samples, twins
 

@@ -12,8 +12,9 @@ from urllib.parse import quote
 import polars as pl
 
 from oddsmill.sources.finding import NULL_PARTITION, RecordFile
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.places import open_files
-from oddsmill.sources.source import Needs, Opened, Request
+from oddsmill.sources.source import Opened, Request
 from oddsmill.sources.store import OPENERS, Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.text.streams import codec_of, wide_encoding

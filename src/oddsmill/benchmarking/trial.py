@@ -31,7 +31,8 @@ from oddsmill.scoring.planning import make_job
 from oddsmill.scoring.verb import score
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import kept_types
-from oddsmill.sources.source import Needs, reader_errors
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import reader_errors
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.stages import timing_stages
 

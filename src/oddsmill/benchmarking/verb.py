@@ -18,9 +18,9 @@ from oddsmill.results import manifest
 from oddsmill.results.result import Result
 from oddsmill.sources.databases.addresses import address_in
 from oddsmill.sources.finding import find_files
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.places import as_places, table_of
 from oddsmill.sources.privacy import PathMask
-from oddsmill.sources.source import Needs
 from oddsmill.sources.text.options import TextOptions
 
 SCRATCH = "oddsmill-benchmark-"

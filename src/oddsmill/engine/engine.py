@@ -13,8 +13,8 @@ from oddsmill.engine.reducer import Accounting, Reducer, State
 from oddsmill.errors import InputError, OddsmillError
 from oddsmill.sources.ahead import ReadAhead
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import Partition, plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 from oddsmill.system import huge_pages
 from oddsmill.system.classes import dataclass

@@ -21,8 +21,8 @@ from oddsmill.prepare.opening import open_records
 from oddsmill.results import drawings
 from oddsmill.results.result import Result
 from oddsmill.scoring.verb import score
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.places import as_places
-from oddsmill.sources.source import Needs
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.stats.estimates import critical_value
 from oddsmill.system.extras import require_extra

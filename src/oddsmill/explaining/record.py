@@ -26,8 +26,8 @@ from oddsmill.risks.design import Feature
 from oddsmill.risks.features import read_features
 from oddsmill.risks.references import baseline_of, term_rows, without_blanks
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Use
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Use
 from oddsmill.sources.store import Store
 
 # A number for each feature, by its term and its place there.

@@ -14,7 +14,7 @@ from oddsmill.follow_up.stored import StoredScores
 from oddsmill.kernels.arrays import Bytes, Codes, ConstFloats, Floats, Integers, allocate
 from oddsmill.kernels.cuts import list_above
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Needs, Use
+from oddsmill.sources.needs import Needs, Use
 from oddsmill.studies.groups import Names, add_names
 from oddsmill.system.classes import dataclass
 

@@ -19,9 +19,9 @@ from oddsmill.options.shared import Prepares, ReadsRecords, Selects
 from oddsmill.prepare.opening import is_prepared, open_records, select_rows
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import kept_types
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.new_arrays import number_array, text_array
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 

@@ -20,10 +20,11 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.faults import SUPERSEDED
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.kept import kept_types
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.new_arrays import number_array
 from oddsmill.sources.parquet.files import ParquetSource
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Chunks, Needs, Piece, Source
+from oddsmill.sources.source import Chunks, Piece, Source
 from oddsmill.sources.store import Store
 from oddsmill.sources.types import Types, plain_kind
 from oddsmill.sources.wrapped import polars_type, to_polars

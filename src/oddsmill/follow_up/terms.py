@@ -12,7 +12,7 @@ from oddsmill.model.model import Model
 from oddsmill.risks.adding import as_stored
 from oddsmill.risks.references import baseline_of, term_rows, without_blanks
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Use
+from oddsmill.sources.needs import Use
 from oddsmill.system.classes import dataclass
 
 # A smaller effect is a rounding error, as of a float32 against its own reference.

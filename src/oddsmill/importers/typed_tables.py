@@ -18,8 +18,8 @@ from oddsmill.errors import InputError, ModelError
 from oddsmill.importers.algebra import Inexpressible
 from oddsmill.importers.piecewise import Numbers, Summand, express
 from oddsmill.importers.typed_formulas import read_formula
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.system.classes import dataclass
 

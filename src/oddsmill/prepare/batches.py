@@ -20,9 +20,9 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.faults import Faults
 from oddsmill.sources.kept import cast_kept
+from oddsmill.sources.needs import Use
 from oddsmill.sources.parquet.decoder import NO_PAGES
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Use
 from oddsmill.sources.types import FLOATS, TEXT
 from oddsmill.sources.values import Coded
 from oddsmill.sources.wrapped import to_series

@@ -21,7 +21,7 @@ from oddsmill.prepare.recoding import Recoding
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.databases.addresses import address_in
 from oddsmill.sources.kept import kept_types
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import Store, open_store
 
 NO_MATCH = "no row to join"

@@ -13,7 +13,7 @@ from oddsmill.errors import InputError
 from oddsmill.model.model import Model
 from oddsmill.options.shared import Prepares, ReadsRecords
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import Store, open_store
 from oddsmill.sources.text.options import TextOptions
 

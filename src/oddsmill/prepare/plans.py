@@ -12,7 +12,8 @@ from oddsmill.errors import InputError
 from oddsmill.prepare.evaluating import Evaluator
 from oddsmill.prepare.preparation import Preparation
 from oddsmill.prepare.recoding import Recoding
-from oddsmill.sources.source import Needs, Source
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import Source
 from oddsmill.sources.store import missing_columns
 from oddsmill.sources.text.options import TextOptions
 

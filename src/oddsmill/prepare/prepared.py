@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import Integers
 from oddsmill.prepare.batches import PreparedBatch
 from oddsmill.prepare.plans import Plan
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import PARTITION_BYTES, Partition
-from oddsmill.sources.source import Needs, Piece, Source
+from oddsmill.sources.source import Piece, Source
 from oddsmill.sources.store import check_columns
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.classes import dataclass

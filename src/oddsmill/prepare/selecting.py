@@ -20,8 +20,9 @@ from oddsmill.errors import InputError
 from oddsmill.prepare.preparation import in_rows
 from oddsmill.prepare.prepared import PreparedSource, Selection, check_prepared, prepared
 from oddsmill.prepare.skipping import judge
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import Partition, pack
-from oddsmill.sources.source import Needs, Piece
+from oddsmill.sources.source import Piece
 
 
 def select(engine: Engine, known: Mapping[str, Any] | None, job: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from oddsmill.prepare.plans import ROLES, Plan
 from oddsmill.prepare.preparation import Preparation
 from oddsmill.prepare.prepared import PreparedSource, check_prepared
 from oddsmill.prepare.recipe import Recipe, read_recipe
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import Store, find_store
 from oddsmill.sources.text.options import TextOptions
 

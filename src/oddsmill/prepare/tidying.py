@@ -15,8 +15,8 @@ from oddsmill.prepare.naming import Naming
 from oddsmill.prepare.preparation import Preparation
 from oddsmill.prepare.readings import Contents, Planner
 from oddsmill.prepare.recipe import Recipe
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import Partition, plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import check_columns, open_store
 from oddsmill.sources.text.delimited import TextSource
 from oddsmill.sources.text.options import TextOptions

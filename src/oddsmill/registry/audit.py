@@ -25,8 +25,8 @@ from oddsmill.registry.exams import (
 from oddsmill.registry.linking import USUAL_MONTHS
 from oddsmill.results import manifest
 from oddsmill.results.result import Result
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.studies.groups import Names, check_not_ids

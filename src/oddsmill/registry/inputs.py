@@ -14,9 +14,9 @@ from oddsmill.prepare.opening import is_prepared
 from oddsmill.prepare.recipe import Recipe
 from oddsmill.sources.finding import find_files
 from oddsmill.sources.frames import FrameSource
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.objects.addresses import shown
 from oddsmill.sources.places import as_places, table_of
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store, check_columns, open_store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.classes import dataclass

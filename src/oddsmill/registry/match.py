@@ -31,9 +31,9 @@ from oddsmill.results import manifest
 from oddsmill.results.result import Result
 from oddsmill.sources.databases.addresses import address_in, database_at
 from oddsmill.sources.finding import find_files
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
 from oddsmill.sources.places import as_places, table_of
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import Store, open_store
 from oddsmill.studies.statuses import AMBIGUOUS, STATUSES
 from oddsmill.system.paths import DATA

@@ -16,7 +16,7 @@ from oddsmill.registry import anatomy
 from oddsmill.results.filesystem import copy
 from oddsmill.results.publishing import Publication
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.sources.text.headers import header_key
 from oddsmill.studies.statuses import BENIGN, CANCER, STATUSES

@@ -17,8 +17,8 @@ from oddsmill.risks.features import checked_numbers, read_numbers
 from oddsmill.risks.log_odds import OVERFLOW, LogOdds
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Use
 from oddsmill.sources.packs import MOST_CODES, digits
-from oddsmill.sources.source import Use
 from oddsmill.sources.values import Coded
 from oddsmill.system.classes import dataclass
 

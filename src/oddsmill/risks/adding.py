@@ -11,7 +11,7 @@ from oddsmill.kernels.pages import adding, layouts
 from oddsmill.model.basis import Basis, Shape
 from oddsmill.risks.level_counts import BLANK_PLACE, LevelCounter
 from oddsmill.sources.encoded import Encoded
-from oddsmill.sources.source import Use
+from oddsmill.sources.needs import Use
 
 NO_CODES, NO_ROWS = np.zeros(0, np.int32), np.zeros(0, np.int64)
 PRECISIONS: Mapping[Any, str] = {"Float32": "float32", "Float16": "float16"}

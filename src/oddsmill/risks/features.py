@@ -16,7 +16,7 @@ from oddsmill.risks.adding import add_encoded, as_stored
 from oddsmill.risks.level_counts import BLANK_PLACE, LevelCounter
 from oddsmill.sources import faults
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Use
+from oddsmill.sources.needs import Use
 from oddsmill.sources.types import NUMERIC, kind_of
 from oddsmill.sources.values import to_numbers
 

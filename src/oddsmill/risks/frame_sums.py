@@ -22,8 +22,9 @@ from oddsmill.sources.batch import Batch
 from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.faults import BLANK, because
 from oddsmill.sources.frames import FEW_CATEGORIES, FrameSource
+from oddsmill.sources.needs import Use
 from oddsmill.sources.parquet.decoder import NO_PAGES
-from oddsmill.sources.source import Chunks, Use
+from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import INTEGERS, PLAIN_NUMBERS, TEXTS
 from oddsmill.sources.values import level_texts
 

@@ -18,8 +18,9 @@ from oddsmill.risks.log_odds import LogOdds, model_risks
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.frames import FrameSource
 from oddsmill.sources.kept import cast_kept, kept_types
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import Partition, plan_partitions
-from oddsmill.sources.source import Needs, Piece
+from oddsmill.sources.source import Piece
 from oddsmill.sources.store import Store, check_columns, check_names, open_store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.cores import available_cores

@@ -12,7 +12,7 @@ from oddsmill.model.terms import Factor
 from oddsmill.risks.level_counts import CountedColumn
 from oddsmill.risks.log_odds import LogOdds
 from oddsmill.scoring.prevalences import Prevalences
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.system.classes import dataclass
 

@@ -8,8 +8,8 @@ from oddsmill.cells.levels import level_key
 from oddsmill.cells.notation import read_number
 from oddsmill.errors import InputError
 from oddsmill.model.terms import Factor
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.stats.odds import is_prevalence
 from oddsmill.system.classes import dataclass

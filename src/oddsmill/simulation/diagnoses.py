@@ -17,7 +17,7 @@ from oddsmill.risks.log_odds import LogOdds, model_risks
 from oddsmill.simulation import lexicon, made_up
 from oddsmill.simulation.population import Array, Levels, Population, draw_population, site_names
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.system.imports import pl
 

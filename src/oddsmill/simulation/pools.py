@@ -29,7 +29,7 @@ from oddsmill.prepare.opening import open_records, select_rows, unrepeated_steps
 from oddsmill.simulation.entries import Origin, Reweighting
 from oddsmill.simulation.scenarios import Grid
 from oddsmill.sources.batch import Batch
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.studies.outcomes import Outcome

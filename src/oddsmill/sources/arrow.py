@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
-from oddsmill.sources.source import Chunks, Needs
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import Chunks
 from oddsmill.sources.wrapped import to_polars
 from oddsmill.system.flatbuffers import (
     BATCH_COMPRESSION,

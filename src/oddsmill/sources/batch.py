@@ -20,11 +20,12 @@ from oddsmill.sources import arrays
 from oddsmill.sources.encoded import Encoded
 from oddsmill.sources.faults import Faults
 from oddsmill.sources.kept import cast_kept
+from oddsmill.sources.needs import Needs, Use
 from oddsmill.sources.packs import Packs
 from oddsmill.sources.parquet.categories import has_codes, read_codes
 from oddsmill.sources.parquet.decoder import CONVERTED, NO_PAGES, PageDecoder
 from oddsmill.sources.partitions import CODE_BYTES, Partition
-from oddsmill.sources.source import Chunks, Needs, Piece, Use
+from oddsmill.sources.source import Chunks, Piece
 from oddsmill.sources.types import (
     CATEGORIES,
     IN_ARROW,

@@ -14,9 +14,10 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import Codes, Floats, Integers, allocate, filled
 from oddsmill.kernels.pages import dictionaries, gathering, layouts
 from oddsmill.sources.arrays import list_pages
+from oddsmill.sources.needs import Use
 from oddsmill.sources.parquet.decoder import Paged
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Chunks, Use
+from oddsmill.sources.source import Chunks
 from oddsmill.sources.types import CATEGORIES, FLOATS, INTEGERS, TEXT, kept_in_arrow
 from oddsmill.sources.values import Coded, level_texts
 from oddsmill.system.classes import dataclass

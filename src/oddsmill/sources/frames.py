@@ -13,15 +13,8 @@ import pyarrow as pa
 from oddsmill.errors import InputError
 from oddsmill.sources import pandas_frames
 from oddsmill.sources.arrays import few_chunks, to_chunks
-from oddsmill.sources.source import (
-    Chunks,
-    Needs,
-    Opened,
-    Request,
-    Source,
-    expanded_bytes,
-    reader_errors,
-)
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import Chunks, Opened, Request, Source, expanded_bytes, reader_errors
 from oddsmill.sources.spool import BLOCK_BYTES, Spool
 from oddsmill.sources.types import PLAIN_NUMBERS
 from oddsmill.sources.wrapped import Wrapping, to_polars

@@ -15,7 +15,8 @@ from oddsmill.errors import InputError
 from oddsmill.kernels.arrays import ConstIntegers, Integers
 from oddsmill.kernels.pages import layouts
 from oddsmill.sources.ahead import Fetch
-from oddsmill.sources.source import Needs, Piece, reader_errors
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import Piece, reader_errors
 from oddsmill.system.imports import pl
 
 if TYPE_CHECKING:

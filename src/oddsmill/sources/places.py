@@ -10,9 +10,10 @@ from oddsmill.sources.ahead import Fetch, ReadAhead
 from oddsmill.sources.databases.addresses import address_in
 from oddsmill.sources.finding import RecordFile, find_files
 from oddsmill.sources.local import ENDING_BYTES
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.objects.addresses import shown
 from oddsmill.sources.parquet.files import Layout, ParquetSource
-from oddsmill.sources.source import Needs, Opened, Request, Source
+from oddsmill.sources.source import Opened, Request, Source
 from oddsmill.sources.table_formats import find_table
 from oddsmill.sources.text.options import TextOptions
 

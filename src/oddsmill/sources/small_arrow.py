@@ -17,7 +17,8 @@ import pyarrow as pa
 from oddsmill.kernels.arrays import allocate
 from oddsmill.sources.arrow import MESSAGE, IpcSource
 from oddsmill.sources.local import ENDING_BYTES, digest_ending
-from oddsmill.sources.source import ARROW_ERRORS, CELL_BYTES, VARYING, Chunks, Needs, Piece
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import ARROW_ERRORS, CELL_BYTES, VARYING, Chunks, Piece
 from oddsmill.system import flatbuffers
 from oddsmill.system.flatbuffers import find, follow, number
 

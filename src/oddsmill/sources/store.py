@@ -9,9 +9,10 @@ from typing import Any
 from oddsmill.errors import InputError, UsageError
 from oddsmill.options.shared import Selects
 from oddsmill.sources.databases.addresses import open_database
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.places import open_places, open_table
 from oddsmill.sources.privacy import PathMask
-from oddsmill.sources.source import Needs, Opened, Request, Source
+from oddsmill.sources.source import Opened, Request, Source
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.sources.types import NO_VALUES
 from oddsmill.system.classes import dataclass

@@ -15,7 +15,7 @@ from oddsmill.options.shared import Clustered, ReadsRecords, Settings
 from oddsmill.prepare.opening import open_records, select_rows
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.kept import kept_types
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import Store
 from oddsmill.sources.text.options import TextOptions
 from oddsmill.studies.patients import read_ids

@@ -21,7 +21,7 @@ from oddsmill.options.shared import Sampled
 from oddsmill.risks.log_odds import LogOdds, check_risks, model_risks
 from oddsmill.sources.batch import Batch
 from oddsmill.sources.faults import BLANK, BLANK_MARKER
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.values import Coded
 from oddsmill.studies.birads import KNOWN_CANCER, read_ranks
 from oddsmill.studies.groups import Groups, read_combinations

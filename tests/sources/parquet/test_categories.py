@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from oddsmill.errors import InputError
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.parquet import categories
 from oddsmill.sources.partitions import plan_partitions
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from tests import samples, twins
 from tests.sources.tables.writing import Delta

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from oddsmill.errors import InputError
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.sources.types import CATEGORIES, IN_ARROW, Types, kind_of
 

@@ -9,8 +9,8 @@ import pytest
 
 from oddsmill.sources import partitions as partitions
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.parquet import categories, decoder, listing
-from oddsmill.sources.source import Needs
 from oddsmill.sources.store import open_store
 from tests import samples, twins
 from tests.random_tables import assert_as_the_twin, random_table

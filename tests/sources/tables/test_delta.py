@@ -12,7 +12,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import oddsmill
 from oddsmill import InputError, UsageError
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.store import open_store
 from oddsmill.sources.tables import deletes
 from oddsmill.system import extras

@@ -36,9 +36,10 @@ from oddsmill.scoring.keys.hashing import (
 from oddsmill.scoring.keys.searching import repeated_hashes
 from oddsmill.sources.ahead import Fetch
 from oddsmill.sources.kept import kept_types
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import Partition, pack
 from oddsmill.sources.privacy import MASK
-from oddsmill.sources.source import Marks, Needs, Piece, Source
+from oddsmill.sources.source import Marks, Piece, Source
 from oddsmill.sources.types import Types, kinds_of
 from oddsmill.system.classes import dataclass
 from oddsmill.system.imports import pl

@@ -10,7 +10,8 @@ import polars as pl
 from oddsmill.errors import InputError, UsageError
 from oddsmill.sources.databases.database import Database
 from oddsmill.sources.frames import FrameSource
-from oddsmill.sources.source import Needs, Source
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import Source
 
 LAST_SEMICOLON = re.compile(r""";(?:[\s;]|--[^\n'"]*+)*+\Z""")
 

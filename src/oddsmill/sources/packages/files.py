@@ -12,8 +12,9 @@ import xxhash
 from oddsmill.errors import InputError
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.packages import clocks
-from oddsmill.sources.source import CELL_BYTES, Needs
+from oddsmill.sources.source import CELL_BYTES
 from oddsmill.sources.wrapped import Wrapping
 from oddsmill.sources.wrappers import ValueLabels
 from oddsmill.system.extras import require_extra

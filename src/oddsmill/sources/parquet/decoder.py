@@ -8,11 +8,11 @@ import numpy as np
 
 from oddsmill.kernels.arrays import Bytes
 from oddsmill.kernels.pages import layouts
+from oddsmill.sources.needs import Use
 from oddsmill.sources.parquet import listing
 from oddsmill.sources.parquet.expanding import CODECS, OF_KERNELS, open_pages
 from oddsmill.sources.parquet.files import ParquetSource
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Use
 from oddsmill.system.stages import stage
 
 # Past this, a column of a partition goes to Polars.

@@ -28,13 +28,9 @@ from oddsmill.kernels.pages.footer import (
 from oddsmill.kernels.pages.thrift import SCRATCH
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.parquet import cursors, listing, widths
-from oddsmill.sources.source import (
-    ARROW_ERRORS,
-    Needs,
-    Piece,
-    reader_errors,
-)
+from oddsmill.sources.source import ARROW_ERRORS, Piece, reader_errors
 from oddsmill.sources.types import INTEGERS, TEXTS, Types, kinds_of, plain_kind
 from oddsmill.sources.wrapped import Wrapping, to_polars
 from oddsmill.system.classes import dataclass

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from oddsmill.kernels.arrays import Integers
 from oddsmill.sources.ahead import Fetch
 from oddsmill.sources.batch import Batch
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.partitions import Partition
-from oddsmill.sources.source import Chunks, Needs, Piece, Source
+from oddsmill.sources.source import Chunks, Piece, Source
 from oddsmill.sources.tables.columns import Column
 from oddsmill.sources.tables.files import FileOpener, TableFile
 from oddsmill.sources.tables.folders import Table

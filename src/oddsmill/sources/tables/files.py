@@ -12,9 +12,10 @@ import pyarrow as pa
 import xxhash
 
 from oddsmill.sources.finding import RecordFile
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.parquet import cursors
 from oddsmill.sources.parquet.files import Layout, ParquetSource
-from oddsmill.sources.source import Chunks, Needs, Piece, Source
+from oddsmill.sources.source import Chunks, Piece, Source
 from oddsmill.sources.tables.columns import Column, field_id
 from oddsmill.sources.tables.folders import Table
 from oddsmill.sources.tables.snapshot import DataFile

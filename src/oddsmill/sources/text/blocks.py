@@ -21,7 +21,7 @@ from oddsmill.kernels.pages.gathering import is_ascii
 from oddsmill.model.documents import to_text
 from oddsmill.sources.finding import RecordFile
 from oddsmill.sources.local import FileSource, digest_ending
-from oddsmill.sources.source import Needs
+from oddsmill.sources.needs import Needs
 from oddsmill.sources.text import streams
 from oddsmill.sources.text.headers import (
     SAMPLE_LINES,

@@ -17,7 +17,8 @@ from oddsmill.cells.inference import Inspection
 from oddsmill.cells.levels import LOOSE_MARKERS, YES_OR_NO, find_words, keys_of, without_blanks
 from oddsmill.kernels.arrays import Codes, allocate
 from oddsmill.sources.finding import RecordFile
-from oddsmill.sources.source import Needs, Piece
+from oddsmill.sources.needs import Needs
+from oddsmill.sources.source import Piece
 from oddsmill.sources.text.blocks import TextFile
 from oddsmill.sources.text.coding import CodedCells, by_row, code_cells
 from oddsmill.sources.text.options import TextOptions
