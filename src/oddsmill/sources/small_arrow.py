@@ -85,6 +85,8 @@ class SmallIpcSource(IpcSource):
         if texts and (self.is_compressed or first._has_views):
             found = first._read_joined([Piece(self, 0, self.rows)], texts)
             size += sum(map(_expanded_bytes, itertools.chain(*found.values())))
+        elif texts:
+            size = max(size - first._fixed_bytes * self.rows, 0)
         return [CELL_BYTES * len(kept) + size // self.rows] * len(self._spans)
 
     @functools.cached_property
@@ -92,9 +94,18 @@ class SmallIpcSource(IpcSource):
         with self.reading(), self._map() as file:
             return bytes(self._open(file, []).schema.serialize())
 
+    @property
+    def _types(self) -> list[pa.DataType]:
+        return list(pa.ipc.read_schema(pa.py_buffer(self._schema_message)).types)
+
     @functools.cached_property
     def _has_views(self) -> bool:
-        return "_view" in str(pa.ipc.read_schema(pa.py_buffer(self._schema_message)).types)
+        return "_view" in str(self._types)
+
+    @functools.cached_property
+    def _fixed_bytes(self) -> int:
+        """What a row's numbers and dates take."""
+        return int(sum(kind.bit_width for kind in filter(pa.types.is_primitive, self._types)) // 8)
 
     def read_arrow_pieces(
         self, pieces: Sequence[Piece], columns: Sequence[str]
